@@ -1,0 +1,35 @@
+cmake_minimum_required(VERSION 3.26)
+project(fastprob LANGUAGES C)
+
+option(FASTPROB_WERROR "Treat C warnings as errors" OFF)
+
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+add_subdirectory(csrc)
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.SABIModule NumPy)
+set(native_dir "${CMAKE_CURRENT_SOURCE_DIR}/src/fastprob/_native")
+file(GLOB bindings CONFIGURE_DEPENDS "${native_dir}/*.pyx")
+file(GLOB declarations CONFIGURE_DEPENDS "${native_dir}/*.pxd")
+if(APPLE)
+  set(CMAKE_INSTALL_RPATH "@loader_path")
+else()
+  set(CMAKE_INSTALL_RPATH "$ORIGIN")
+endif()
+
+foreach(binding IN LISTS bindings)
+  cmake_path(GET binding STEM name)
+  add_custom_command(
+    OUTPUT "${name}.c"
+    COMMAND Python::Interpreter -m cython -3 -I "${CMAKE_CURRENT_SOURCE_DIR}/src"
+            -X boundscheck=False,wraparound=False,binding=False "${binding}" -o "${name}.c"
+    DEPENDS "${binding}" ${declarations}
+    VERBATIM)
+  python_add_library(${name} MODULE USE_SABI 3.11 WITH_SOABI "${name}.c")
+  target_link_libraries(${name} PRIVATE fastprob)
+  target_include_directories(${name} PRIVATE ${Python_NumPy_INCLUDE_DIRS})
+  target_compile_definitions(${name} PRIVATE NPY_NO_DEPRECATED_API=NPY_2_0_API_VERSION)
+  target_compile_options(${name} PRIVATE -O2)
+  install(TARGETS ${name} DESTINATION fastprob/_native)
+endforeach()
+install(TARGETS fastprob LIBRARY DESTINATION fastprob/_native RUNTIME DESTINATION fastprob/_native)

@@ -1,0 +1,38 @@
+# libfastprob: every kernel, and no Python. A file's ending says how often it is compiled:
+#   *.c       once
+#   *.tier.c  once per SIMD tier, with real = float
+#   *.simd.c  once per SIMD tier and float type
+file(GLOB_RECURSE plain_sources CONFIGURE_DEPENDS *.c)
+file(GLOB_RECURSE tier_sources CONFIGURE_DEPENDS *.tier.c)
+file(GLOB_RECURSE simd_sources CONFIGURE_DEPENDS *.simd.c)
+list(FILTER plain_sources EXCLUDE REGEX "\\.(tier|simd)\\.c$")
+
+# Keep in step with FP_EACH_TIER in runtime/dispatch.h.
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64|ARM64)$")
+  set(tiers neon)
+else()
+  set(tiers baseline avx2 avx512)
+  set(flags_avx2 -mavx2 -mfma -mbmi -mbmi2 -mpopcnt)
+  set(flags_avx512 ${flags_avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+endif()
+
+# No contraction: an FMA happens only where the source asks for one, which the error bounds rely on.
+add_compile_options(-O3 -ffp-contract=off -fno-math-errno -Wall -Wextra $<$<BOOL:${FASTPROB_WERROR}>:-Werror>)
+
+find_package(Threads REQUIRED)
+add_library(fastprob SHARED ${plain_sources})
+target_include_directories(fastprob PUBLIC .)
+target_link_libraries(fastprob PRIVATE Threads::Threads $<$<PLATFORM_ID:Linux>:m>)
+
+function(add_variant tier bits)
+  add_library(${tier}_f${bits} OBJECT ${ARGN})
+  target_include_directories(${tier}_f${bits} PRIVATE .)
+  target_compile_definitions(${tier}_f${bits} PRIVATE FP_TIER=${tier} FP_BITS=${bits})
+  target_compile_options(${tier}_f${bits} PRIVATE ${flags_${tier}})
+  target_link_libraries(fastprob PRIVATE ${tier}_f${bits})
+endfunction()
+
+foreach(tier IN LISTS tiers)
+  add_variant(${tier} 32 ${simd_sources} ${tier_sources})
+  add_variant(${tier} 64 ${simd_sources})
+endforeach()

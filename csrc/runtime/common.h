@@ -1,0 +1,40 @@
+// What every C file of fastprob shares.
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+typedef enum { FP_OK, FP_NO_MEMORY, FP_INTERRUPTED } fp_status;
+typedef enum { FP_FLOAT32, FP_FLOAT64 } fp_dtype;
+
+#define INLINE static inline __attribute__((always_inline))
+#define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
+// Before a loop of constant length, so that the array it indexes can live in registers.
+#define UNROLL _Pragma("GCC unroll 32")
+
+#define TRY(call)                                                                                            \
+    do {                                                                                                     \
+        fp_status status_ = (call);                                                                          \
+        if (status_ != FP_OK) return status_;                                                                \
+    } while (0)
+
+enum { CACHE_LINE = 64 };
+
+INLINE int64_t min_i64(int64_t a, int64_t b) { return a < b ? a : b; }
+INLINE int64_t max_i64(int64_t a, int64_t b) { return a > b ? a : b; }
+INLINE int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+INLINE int64_t round_up(int64_t a, int64_t multiple) { return ceil_div(a, multiple) * multiple; }
+
+// Carves cache-aligned arrays out of one block. Run the same carving first on an empty arena, `(arena){0}`,
+// and `used` is the size that the block needs.
+typedef struct {
+    char *block;
+    size_t used;
+} arena;
+
+INLINE void *arena_take(arena *from, int64_t count, size_t size) {
+    size_t start = from->used;
+    from->used += (size_t)round_up(count * (int64_t)size, CACHE_LINE);
+    return from->block ? from->block + start : NULL;
+}

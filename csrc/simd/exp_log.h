@@ -1,0 +1,65 @@
+// Vector exp, log and log1p. docs/kernels.md gives their measured errors, which the tests hold.
+#pragma once
+
+#include "simd/coefficients.h"
+#include "simd/vector.h"
+
+// ln 2 in two parts. The high one ends in enough zeros that its product with any exponent is exact.
+#define LN2_HIGH BY_TYPE(0x1.62e4p-1f, 0x1.62e42feep-1)
+#define LN2_LOW BY_TYPE(0x1.7f7d1cp-20f, 0x1.a39ef35793c76p-33)
+// Adding this rounds to an integer, and leaves that integer in the low bits of the sum.
+#define ROUNDER BY_TYPE(0x1.8p23f, 0x1.8p52)
+// The log of the smallest normal number, rounded up.
+#define EXP_UNDERFLOW BY_TYPE(-87.33654f, -708.396418532264)
+
+// Horner's rule, highest power first.
+INLINE vreal v_polynomial(vreal x, const real *coefficients, int count) {
+    vreal sum = v_splat(coefficients[0]);
+    UNROLL
+    for (int i = 1; i < count; i++) sum = v_fma(sum, x, v_splat(coefficients[i]));
+    return sum;
+}
+
+// exp(x) for x <= 88 (float) or 709 (double), and NaN for NaN. A result below the smallest normal number is
+// 0. With x = k ln 2 + r and |r| <= ln 2 / 2, it is 2^k exp(r).
+INLINE vreal v_exp(vreal x) {
+    static const real series[] = {BY_TYPE(EXP_F32, EXP_F64)};
+    vreal rounder = v_splat(ROUNDER + EXPONENT_BIAS);
+    vreal biased_k = v_fma(x, v_splat((real)1.4426950408889634), rounder);
+    vreal k = biased_k - rounder;
+    vreal r = v_fma(k, v_splat(-LN2_LOW), v_fma(k, v_splat(-LN2_HIGH), x));
+    vreal two_to_k = (vreal)((vuint)biased_k << MANTISSA_BITS);
+    return v_keep(~(x < EXP_UNDERFLOW), two_to_k * v_polynomial(r, series, sizeof series / sizeof(real)));
+}
+
+// log(x) + correction + extra_k ln 2, for a positive normal x. With x = 2^k (1 + f) and 1 + f between
+// sqrt(1/2) and sqrt(2), log(1 + f) = 2 atanh(s) for s = f / (2 + f). Since 2 s = f - s f, the exact term f
+// leads and the rounding of s only touches the small rest.
+INLINE vreal v_log_normal(vreal x, vreal correction, vreal extra_k) {
+    static const real series[] = {BY_TYPE(ATANH_F32, ATANH_F64)};
+    vuint one = (vuint)v_splat(1), root_half = (vuint)v_splat((real)0.7071067811865476);
+    vuint biased_k = ((vuint)x + (one - root_half)) >> MANTISSA_BITS;
+    vreal k = (vreal)(biased_k | (vuint)v_splat(ROUNDER)) - (ROUNDER + EXPONENT_BIAS) + extra_k;
+    vreal f = (vreal)((vuint)x - (biased_k << MANTISSA_BITS) + one) - 1;
+    vreal s = f / (2 + f), z = s * s;
+    vreal rest = v_fma(z, v_polynomial(z, series, sizeof series / sizeof(real)), -f);
+    return v_fma(k, v_splat(LN2_HIGH), f + v_fma(s, rest, v_fma(k, v_splat(LN2_LOW), correction)));
+}
+
+// `result` where x is positive and finite, and elsewhere what log(x) is there.
+INLINE vreal v_log_specials(vreal x, vreal result) {
+    vreal special = v_select(x == 0, v_splat(-INFINITY), v_select(x < 0, v_splat(NAN), x));
+    return v_select((x > 0) & (x <= REAL_MAX), result, special);
+}
+
+INLINE vreal v_log(vreal x) {
+    vint subnormal = x < REAL_MIN;
+    vreal normal = v_select(subnormal, x * (real)0x1p60, x);
+    return v_log_specials(x, v_log_normal(normal, v_splat(0), v_keep(subnormal, v_splat(-60))));
+}
+
+// With u = 1 + x as rounded, log1p(x) = log(u) + (x - (u - 1)) / u to first order.
+INLINE vreal v_log1p(vreal x) {
+    vreal u = 1 + x;
+    return v_log_specials(u, v_log_normal(u, (x - (u - 1)) / u, v_splat(0)));
+}

@@ -1,0 +1,125 @@
+// `real` and `vreal` for the tier and float type being compiled. Arithmetic, comparisons and bit operations
+// are the compiler's own vector operators; a comparison gives a `vint` mask, each lane all ones or zero.
+#pragma once
+
+#include <float.h>
+#include <math.h>
+#include <string.h>
+
+#include "runtime/dispatch.h"
+
+#if FP_BITS == 32
+typedef float real;
+typedef int32_t real_int;
+typedef uint32_t real_uint;
+#define BY_TYPE(f32, f64) f32
+#else
+typedef double real;
+typedef int64_t real_int;
+typedef uint64_t real_uint;
+#define BY_TYPE(f32, f64) f64
+#endif
+
+#define REAL_DTYPE BY_TYPE(FP_FLOAT32, FP_FLOAT64)
+#define REAL_MAX BY_TYPE(FLT_MAX, DBL_MAX)
+#define REAL_MIN BY_TYPE(FLT_MIN, DBL_MIN)
+#define UNIT_ROUNDOFF BY_TYPE(0x1p-24f, 0x1p-53)
+#define MANTISSA_BITS BY_TYPE(23, 52)
+#define EXPONENT_BIAS BY_TYPE(127, 1023)
+
+#if defined(__AVX512F__)
+#define VECTOR_BYTES 64
+#define REGISTERS 32
+#elif defined(__AVX2__)
+#define VECTOR_BYTES 32
+#define REGISTERS 16
+#elif defined(__aarch64__)
+#define VECTOR_BYTES 16
+#define REGISTERS 32
+#else
+#define VECTOR_BYTES 16
+#define REGISTERS 16
+#endif
+#define LANES (VECTOR_BYTES * 8 / FP_BITS)
+
+typedef real vreal __attribute__((vector_size(VECTOR_BYTES)));
+typedef real_int vint __attribute__((vector_size(VECTOR_BYTES)));
+typedef real_uint vuint __attribute__((vector_size(VECTOR_BYTES)));
+typedef real vreal_unaligned __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(real))));
+
+INLINE vreal v_splat(real x) { return x - (vreal){0}; }
+INLINE vreal v_load(const real *from) { return *(const vreal_unaligned *)from; }
+INLINE void v_store(real *to, vreal x) { *(vreal_unaligned *)to = x; }
+
+INLINE vint v_lane_numbers(void) {
+    vint numbers = {0};
+    UNROLL
+    for (int lane = 0; lane < LANES; lane++) numbers[lane] = lane;
+    return numbers;
+}
+INLINE vint v_first_lanes(int64_t n) { return v_lane_numbers() < (real_int)n; }
+
+// Each instruction set's header gives:
+//   v_fma(a, b, c)                  a * b + c, rounded once where the tier has FMA
+//   v_max(a, b), v_min(a, b)        b if either is NaN
+//   v_sqrt(x)
+//   v_select(mask, yes, no)
+//   v_mask_bits(mask)               bit i is lane i
+//   v_any(mask)
+// and, with HAS_MASKED_MEMORY, v_load_masked and v_store_masked.
+#if defined(__aarch64__)
+#include "simd/isa_neon.h"
+#else
+#include "simd/isa_x86.h"
+#endif
+
+// The first n <= LANES lanes. Neither touches memory beyond them.
+INLINE vreal v_load_first(const real *from, int64_t n, real fill) {
+#ifdef HAS_MASKED_MEMORY
+    return v_select(v_first_lanes(n), v_load_masked(from, n), v_splat(fill));
+#else
+    vreal x = v_splat(fill);
+    UNROLL
+    for (int lane = 0; lane < LANES; lane++)
+        if (lane < n) x[lane] = from[lane];
+    return x;
+#endif
+}
+
+INLINE void v_store_first(real *to, vreal x, int64_t n) {
+#ifdef HAS_MASKED_MEMORY
+    v_store_masked(to, x, n);
+#else
+    UNROLL
+    for (int lane = 0; lane < LANES; lane++)
+        if (lane < n) to[lane] = x[lane];
+#endif
+}
+
+INLINE vreal v_keep(vint mask, vreal x) { return (vreal)((vint)x & mask); }
+INLINE vreal v_abs(vreal x) { return v_keep(~(vint)v_splat(-0.0), x); }
+
+// Lane i takes lane i ^ distance. The compiler turns this into one shuffle.
+INLINE vreal v_swap_lanes(vreal x, int distance) {
+#if defined(__clang__)
+    vreal swapped = x;
+    UNROLL
+    for (int lane = 0; lane < LANES; lane++) swapped[lane] = x[lane ^ distance];
+    return swapped;
+#else
+    return __builtin_shuffle(x, v_lane_numbers() ^ distance);
+#endif
+}
+
+#define DEFINE_REDUCTION(name, combine)                                                                      \
+    INLINE real name(vreal x) {                                                                              \
+        if (LANES > 8) x = combine(x, v_swap_lanes(x, 8 % LANES));                                           \
+        if (LANES > 4) x = combine(x, v_swap_lanes(x, 4 % LANES));                                           \
+        if (LANES > 2) x = combine(x, v_swap_lanes(x, 2 % LANES));                                           \
+        return combine(x, v_swap_lanes(x, 1))[0];                                                            \
+    }
+
+INLINE vreal v_add(vreal a, vreal b) { return a + b; }
+DEFINE_REDUCTION(v_sum, v_add)
+DEFINE_REDUCTION(v_largest, v_max)
+DEFINE_REDUCTION(v_smallest, v_min)

@@ -1,0 +1,24 @@
+"""Fast, exact probabilistic classification on the CPU."""
+
+from importlib import import_module as _import_module
+from typing import Any as _Any
+
+from fastprob._runtime import get_num_threads, set_num_threads, show_config
+
+__version__ = "0.1.0"
+
+# These need SciPy and scikit-learn, which take a second to import, so they load on first use.
+_LAZY_NAMES: dict[str, str] = {}
+
+__all__ = ["get_num_threads", "set_num_threads", "show_config", *_LAZY_NAMES]
+
+
+def __getattr__(name: str) -> _Any:
+    if name not in _LAZY_NAMES:
+        raise AttributeError(f"module 'fastprob' has no attribute {name!r}")
+    globals()[name] = value = getattr(_import_module(f"fastprob.{_LAZY_NAMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

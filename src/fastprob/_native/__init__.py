@@ -1,0 +1,1 @@
+"""Cython bindings to libfastprob. They trust their callers: every argument is checked before it gets here."""

@@ -1,0 +1,75 @@
+"""The SIMD tier, the thread pool, and the check for finite values."""
+
+cimport numpy as cnp
+from libc.stdint cimport int64_t
+
+from fastprob._native.common cimport check, data, dtype_of, fp_dtype, fp_status
+
+cnp.import_array()
+
+
+cdef extern from "runtime/dispatch.h":
+    int fp_tier_count()
+    const char *fp_tier_name(int tier)
+    int fp_get_tier()
+    void fp_set_tier(int tier)
+
+cdef extern from "runtime/pool.h":
+    """
+    static bool signal_raised(void) {
+        PyGILState_STATE state = PyGILState_Ensure();
+        bool raised = PyErr_CheckSignals() != 0;
+        PyGILState_Release(state);
+        return raised;
+    }
+    """
+    void *signal_raised
+    enum: FP_MAX_THREADS
+    void fp_set_num_threads(int n_threads)
+    int fp_get_num_threads()
+    void fp_set_interrupt_check(void *interrupted)
+
+cdef extern from "arrays/arrays.h" nogil:
+    ctypedef bint atomic_bool
+    ctypedef struct fp_finite_job:
+        const void *values
+        void *copy
+        int64_t size
+        atomic_bool *all_finite
+    fp_status fp_check_finite(fp_dtype dtype, const fp_finite_job *job)
+
+
+fp_set_interrupt_check(signal_raised)
+MAX_THREADS = FP_MAX_THREADS
+
+
+def tiers():
+    return [fp_tier_name(tier).decode() for tier in range(fp_tier_count())]
+
+
+def get_tier():
+    return fp_tier_name(fp_get_tier()).decode()
+
+
+def set_tier(name):
+    fp_set_tier(tiers().index(name))
+
+
+def get_num_threads():
+    return fp_get_num_threads()
+
+
+def set_num_threads(int n):
+    fp_set_num_threads(n)
+
+
+def all_finite(cnp.ndarray values, cnp.ndarray copy=None):
+    cdef atomic_bool finite = True
+    cdef fp_dtype dtype = dtype_of(values)
+    cdef fp_finite_job job = fp_finite_job(
+        values=data(values), copy=data(copy), size=cnp.PyArray_SIZE(values), all_finite=&finite
+    )
+    with nogil:
+        status = fp_check_finite(dtype, &job)
+    check(status)
+    return finite
