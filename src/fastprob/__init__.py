@@ -3,14 +3,23 @@
 from importlib import import_module as _import_module
 from typing import Any as _Any
 
+from fastprob._distribution import Distribution
 from fastprob._runtime import get_num_threads, set_num_threads, show_config
 
 __version__ = "0.1.0"
 
 # These need SciPy and scikit-learn, which take a second to import, so they load on first use.
-_LAZY_NAMES: dict[str, str] = {}
+_LAZY_NAMES: dict[str, str] = {
+    "ConstantClassifier": "_constant",
+}
 
-__all__ = ["get_num_threads", "set_num_threads", "show_config", *_LAZY_NAMES]
+__all__ = [
+    "Distribution",
+    "get_num_threads",
+    "set_num_threads",
+    "show_config",
+    *_LAZY_NAMES,
+]
 
 
 def __getattr__(name: str) -> _Any:

@@ -1,0 +1,165 @@
+"""From the arguments of `fit` to checked arrays."""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import DataConversionWarning
+
+from fastprob._checks import Doubles, Indices, as_array, as_weights
+from fastprob._distribution import Distribution
+from fastprob._labels import Labels, as_classes, as_labels, columns_of, encode, quote
+
+
+@dataclass(frozen=True)
+class TrainingSet:
+    """Checked training rows, at least one, all of positive weight.
+
+    `X` and `weights` may be the caller's own arrays: never write to them, and copy them to keep them.
+    """
+
+    X: Any  # From `as_features`.
+    classes: Labels  # Sorted. A declared label may have no rows.
+    codes: Indices  # Each row's position in `classes`; for soft labels, that of the most probable.
+    weights: Doubles | None = None  # sample_weight times class_weight. None: all 1.
+    soft_labels: Doubles | None = None  # (rows, classes), if y was a Distribution.
+    kept: np.ndarray | None = None  # A mask over the caller's rows, if some had no weight and were removed.
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.codes)
+
+    @property
+    def n_classes(self) -> int:
+        return len(self.classes)
+
+    @cached_property
+    def class_totals(self) -> Doubles:
+        """The total weight of each class. It is 0 only for a declared label without rows."""
+        if self.soft_labels is None:
+            return np.bincount(self.codes, self.weights, self.n_classes).astype(np.float64)
+        return (self.soft_labels * (1 if self.weights is None else self.weights[:, None])).sum(axis=0)
+
+    @cached_property
+    def pseudo_count(self) -> float:
+        """The weight credited to a declared label without rows."""
+        return half_a_row(self.weights)
+
+    def take(self, rows: Indices | np.ndarray) -> "TrainingSet":
+        """Return a copy of some rows, with the same classes."""
+        weights, soft_labels = (None if x is None else x[rows] for x in (self.weights, self.soft_labels))
+        return TrainingSet(self.X[rows], self.classes, self.codes[rows], weights, soft_labels)
+
+
+def half_a_row(weights: Doubles | None) -> float:
+    """Return 0.5, or half the mean weight if that is less: weights below 1 are not counts of rows."""
+    return 0.5 if weights is None else 0.5 * min(1.0, float(weights.mean()))
+
+
+def training_set(
+    X: Any, y: Any, sample_weight: Any = None, *, classes: Any = None, class_weight: Any = None
+) -> TrainingSet:
+    """Check and encode the labels and weights of the rows X, which come from `as_features`."""
+    if not X.shape[0]:
+        raise ValueError(f"X has 0 sample(s) (shape={X.shape}) while a minimum of 1 is required.")
+    data = _with_soft_labels(X, y) if isinstance(y, Distribution) else TrainingSet(X, *_encode_target(y))
+    if data.n_rows != X.shape[0]:
+        raise ValueError(f"X has {X.shape[0]} rows but y has {data.n_rows}: give one label for each row.")
+    if sample_weight is not None:
+        data = replace(data, weights=as_weights(sample_weight, data.n_rows))
+    if class_weight is not None:
+        data = _with_class_weight(data, class_weight)
+    if data.weights is not None:
+        data = _without_weightless_rows(data, data.weights)
+    return data if classes is None else with_classes(data, np.sort(as_classes(classes)))
+
+
+def as_target(y: Any) -> Labels:
+    """Return the labels that `fit` was given as a 1-D array."""
+    if y is None:
+        raise ValueError("fit requires y to be passed, but the target y is None.")
+    array = as_array(y, "y")
+    if array.shape[1:] == (1,):
+        message = "A column-vector y was passed when a 1d array was expected. Pass the column itself."
+        warnings.warn(message, DataConversionWarning, stacklevel=2)
+        array = y = array[:, 0]
+    return as_labels(y if isinstance(y, list | tuple) else array, "y")
+
+
+def _encode_target(y: Any) -> tuple[Labels, Indices]:
+    classes, codes = encode(as_target(y))
+    if classes.dtype.kind == "f":
+        fractional = classes[np.isinf(classes) | (classes != np.floor(classes))]
+        if len(fractional):
+            raise ValueError(
+                f"Unknown label type: y is continuous, with values such as {fractional[0]}. Bin it into "
+                "classes, or pass probabilities as fastprob.Distribution(probs, classes)."
+            )
+    return classes, codes
+
+
+def _with_soft_labels(X: Any, y: Distribution) -> TrainingSet:
+    order = np.argsort(y.classes)
+    probs = np.ascontiguousarray(np.atleast_2d(y.probs)[:, order])
+    probs /= probs.sum(axis=1, keepdims=True)
+    return TrainingSet(X, y.classes[order], probs.argmax(axis=1), soft_labels=probs)
+
+
+def _with_class_weight(data: TrainingSet, class_weight: Any) -> TrainingSet:
+    factors = _class_factors(data, class_weight)
+    weights = 1.0 if data.weights is None else data.weights
+    if data.soft_labels is None:
+        return replace(data, weights=weights * factors[data.codes])
+    # A soft label is a bundle of fractional rows, one for each class.
+    shares = data.soft_labels * factors
+    totals = shares.sum(axis=1)
+    shares /= np.where(totals > 0, totals, 1)[:, None]
+    return replace(data, codes=shares.argmax(axis=1), weights=weights * totals, soft_labels=shares)
+
+
+def _class_factors(data: TrainingSet, class_weight: Any) -> Doubles:
+    if isinstance(class_weight, str) and class_weight == "balanced":
+        totals = data.class_totals
+        return totals.sum() / max(1, np.count_nonzero(totals)) / np.where(totals > 0, totals, np.inf)
+    if not isinstance(class_weight, Mapping):
+        raise ValueError(f"class_weight must be None, 'balanced' or a dict by label, not {class_weight!r}.")
+    labels = data.classes.tolist()
+    # A fold may lack a label. But a spare key beside a label with no key is a slip, such as "1" for 1.
+    spare = class_weight.keys() - set(labels)
+    if spare and not class_weight.keys() >= set(labels):
+        raise ValueError(
+            f"class_weight names {sorted(spare, key=repr)}, but the labels of y are {quote(data.classes)}."
+        )
+    return as_weights([class_weight.get(label, 1) for label in labels], len(labels), "class_weight")
+
+
+def _without_weightless_rows(data: TrainingSet, weights: Doubles) -> TrainingSet:
+    with np.errstate(over="ignore"):
+        total = weights.sum()
+    if total == 0:
+        raise ValueError("Every row's weight is zero: sample_weight and class_weight must leave some row.")
+    if total == np.inf:
+        raise ValueError("The sum of sample_weight overflows. Scale the weights down.")
+    if weights.all():
+        return data
+    kept = weights > 0
+    data = replace(data.take(kept), kept=kept)
+    if data.soft_labels is not None:
+        return data
+    present, codes = encode(data.codes)
+    return replace(data, classes=data.classes[present], codes=codes)
+
+
+def with_classes(data: TrainingSet, classes: Labels) -> TrainingSet:
+    """Renumber the labels by their positions in `classes`, which is sorted and must hold them all."""
+    columns = columns_of(data.classes, classes)
+    if columns.min() < 0:
+        raise ValueError(f"y has labels that classes lacks: {quote(data.classes[columns < 0])}. Add them.")
+    soft_labels = None
+    if data.soft_labels is not None:
+        soft_labels = np.zeros((data.n_rows, len(classes)))
+        soft_labels[:, columns] = data.soft_labels
+    return replace(data, classes=classes, codes=columns[data.codes], soft_labels=soft_labels)
