@@ -1,10 +1,14 @@
 cmake_minimum_required(VERSION 3.26)
 project(fastprob LANGUAGES C)
 
-option(FASTPROB_WERROR "Treat C warnings as errors" OFF)
+if(NOT CMAKE_C_COMPILER_ID MATCHES "GNU|Clang" OR CMAKE_C_COMPILER_FRONTEND_VARIANT STREQUAL "MSVC")
+  message(FATAL_ERROR "fastprob needs the vector extensions of GCC or Clang. On Windows, set CC=clang and "
+                      "CMAKE_GENERATOR=Ninja.")
+endif()
 
 set(CMAKE_C_STANDARD 11)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(BUILD_SHARED_LIBS ON) # All bindings share one pool.
 add_subdirectory(csrc)
 
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.SABIModule NumPy)

@@ -7,6 +7,9 @@ file(GLOB_RECURSE tier_sources CONFIGURE_DEPENDS *.tier.c)
 file(GLOB_RECURSE simd_sources CONFIGURE_DEPENDS *.simd.c)
 list(FILTER plain_sources EXCLUDE REGEX "\\.(tier|simd)\\.c$")
 
+option(FASTPROB_WERROR "Treat C warnings as errors" OFF)
+option(FASTPROB_EMULATE_AVX512 "For tests: compile the AVX-512 tier to AVX2 code, with Clang and SIMDe" OFF)
+
 # Keep in step with FP_EACH_TIER in runtime/dispatch.h.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64|ARM64)$")
   set(tiers neon)
@@ -14,15 +17,24 @@ else()
   set(tiers baseline avx2 avx512)
   set(flags_avx2 -mavx2 -mfma -mbmi -mbmi2 -mpopcnt)
   set(flags_avx512 ${flags_avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+  if(FASTPROB_EMULATE_AVX512)
+    set(flags_avx512 ${flags_avx2} -Wno-psabi -include "${CMAKE_CURRENT_LIST_DIR}/../tests/c/emulate_avx512.h")
+  endif()
 endif()
 
 # No contraction: an FMA happens only where the source asks for one, which the error bounds rely on.
 add_compile_options(-O3 -ffp-contract=off -fno-math-errno -Wall -Wextra $<$<BOOL:${FASTPROB_WERROR}>:-Werror>)
 
 find_package(Threads REQUIRED)
-add_library(fastprob SHARED ${plain_sources})
+add_library(fastprob ${plain_sources})
+# threadpoolctl finds the pool by this file name, also on Windows.
+set_target_properties(fastprob PROPERTIES PREFIX lib WINDOWS_EXPORT_ALL_SYMBOLS ON)
+set_source_files_properties(runtime/dispatch.c PROPERTIES
+  COMPILE_DEFINITIONS FP_EMULATE_AVX512=$<BOOL:${FASTPROB_EMULATE_AVX512}>)
 target_include_directories(fastprob PUBLIC .)
 target_link_libraries(fastprob PRIVATE Threads::Threads $<$<PLATFORM_ID:Linux>:m>)
+# Calls inside the library go straight to their targets.
+target_link_options(fastprob PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:-Bsymbolic-functions>)
 
 function(add_variant tier bits)
   add_library(${tier}_f${bits} OBJECT ${ARGN})

@@ -5,7 +5,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-typedef enum { FP_OK, FP_NO_MEMORY, FP_INTERRUPTED } fp_status;
+typedef enum { FP_OK, FP_NO_MEMORY, FP_INTERRUPTED, FP_FORKED } fp_status;
 typedef enum { FP_FLOAT32, FP_FLOAT64 } fp_dtype;
 
 #define INLINE static inline __attribute__((always_inline))

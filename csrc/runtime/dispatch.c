@@ -6,8 +6,22 @@ static atomic_int active_tier;
 
 #if defined(__x86_64__)
 #include <cpuid.h>
+#ifdef __APPLE__
+#include <sys/sysctl.h>
+#endif
 
 static bool has_all(unsigned bits, unsigned wanted) { return (bits & wanted) == wanted; }
+
+// macOS starts to save a thread's AVX-512 registers when it first uses one, so XCR0 does not show them yet.
+static bool saves_zmm_on_demand(void) {
+#ifdef __APPLE__
+    int enabled = 0;
+    size_t size = sizeof enabled;
+    return sysctlbyname("hw.optional.avx512f", &enabled, &size, NULL, 0) == 0 && enabled;
+#else
+    return false;
+#endif
+}
 
 int fp_tier_count(void) {
     unsigned eax, ebx, ecx, edx, saved_by_os;
@@ -18,8 +32,9 @@ int fp_tier_count(void) {
     __asm__("xgetbv" : "=a"(saved_by_os), "=d"(edx) : "c"(0));
     __cpuid_count(7, 0, eax, ebx, ecx, edx);
     if (!has_all(saved_by_os, ymm_state) || !has_all(ebx, bit_AVX2 | bit_BMI | bit_BMI2)) return 1;
+    if (FP_EMULATE_AVX512) return 3;
     const unsigned avx512 = bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL;
-    return has_all(saved_by_os, zmm_state) && has_all(ebx, avx512) ? 3 : 2;
+    return has_all(ebx, avx512) && (has_all(saved_by_os, zmm_state) || saves_zmm_on_demand()) ? 3 : 2;
 }
 #else
 int fp_tier_count(void) { return 1; }

@@ -3,8 +3,14 @@
 
 #include "runtime/common.h"
 
-bool fp_start_thread(void (*run)(int), int argument); // detached, and deaf to signals
-void fp_after_fork(void (*reset)(void));              // `reset` runs in each forked child
+// Some systems' default is as little as 128 KB, and tasks keep tiles on the stack.
+enum { FP_STACK_BYTES = 4 << 20 };
+
+typedef void (*fp_thread_main)(int);
+
+// Starts a detached thread, deaf to signals, on `run(argument)`. All threads must have the same `run`.
+bool fp_start_thread(fp_thread_main run, int argument);
+void fp_after_fork(void (*reset)(void)); // `reset` runs in each forked child
 void fp_yield(void);
 int64_t fp_nanoseconds(void);
 

@@ -4,38 +4,35 @@
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
-#include <stdlib.h>
 #include <time.h>
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t woken = PTHREAD_COND_INITIALIZER;
+static _Atomic fp_thread_main thread_main;
 
-typedef struct {
-    void (*run)(int);
-    int argument;
-} thread_start;
-
-static void *enter_thread(void *pointer) {
-    thread_start start = *(thread_start *)pointer;
-    free(pointer);
-    start.run(start.argument);
+static void *enter_thread(void *argument) {
+    fp_thread_main run = thread_main;
+    run((int)(intptr_t)argument);
     return NULL;
 }
 
-bool fp_start_thread(void (*run)(int), int argument) {
-    thread_start *start = malloc(sizeof *start);
-    if (!start) return false;
-    *start = (thread_start){run, argument};
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
+bool fp_start_thread(fp_thread_main run, int argument) {
+    thread_main = run;
+    pthread_attr_t attributes;
+    if (pthread_attr_init(&attributes) != 0) return false;
+    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+    pthread_attr_setstacksize(&attributes, FP_STACK_BYTES);
+    // The thread inherits this mask. Its own faults stay open, so that a crash reporter can see them.
+    sigset_t blocked, before;
+    sigfillset(&blocked);
+    sigdelset(&blocked, SIGSEGV);
+    sigdelset(&blocked, SIGBUS);
+    sigdelset(&blocked, SIGILL);
+    pthread_sigmask(SIG_SETMASK, &blocked, &before);
     pthread_t thread;
-    bool started = pthread_create(&thread, NULL, enter_thread, start) == 0;
+    bool started = pthread_create(&thread, &attributes, enter_thread, (void *)(intptr_t)argument) == 0;
     pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (started)
-        pthread_detach(thread);
-    else
-        free(start);
+    pthread_attr_destroy(&attributes);
     return started;
 }
 

@@ -31,7 +31,7 @@ static struct {
     job *current;
     atomic_int n_wanted;
     _Alignas(CACHE_LINE) atomic_int inside;
-    atomic_int sleepers;
+    _Alignas(CACHE_LINE) atomic_bool asleep[FP_MAX_THREADS];
     _Alignas(CACHE_LINE) atomic_bool owned;
     int n_workers;
     stretch stretches[FP_MAX_THREADS];
@@ -41,7 +41,7 @@ static atomic_int thread_limit = 1;
 static bool (*interrupt_check)(void);
 
 static _Thread_local struct {
-    bool is_worker;
+    bool is_worker, owns_pool;
     int64_t last_poll;
     job *running;
 } self;
@@ -56,7 +56,12 @@ fp_status fp_checkpoint(void) {
     int64_t now = fp_nanoseconds();
     if (now - self.last_poll < POLL_NANOSECONDS) return FP_OK;
     self.last_poll = now;
-    if (!interrupt_check()) return FP_OK;
+    // The check may run any code, which a task's flushing of subnormals must not reach.
+    float_mode mode = get_float_mode();
+    set_float_mode(STANDARD_MODE);
+    bool interrupted = interrupt_check();
+    set_float_mode(mode);
+    if (!interrupted) return FP_OK;
     if (self.running) self.running->status = FP_INTERRUPTED;
     return FP_INTERRUPTED;
 }
@@ -113,9 +118,9 @@ static void await_offer(worker *me) {
     for (int64_t spins = 0; !has_offer(me); spins++) {
         relax(spins);
         if (spins % 64 != 63 || fp_nanoseconds() < deadline) continue;
-        pool.sleepers++;
+        pool.asleep[me->thread] = true;
         fp_sleep_until(has_offer, me);
-        pool.sleepers--;
+        pool.asleep[me->thread] = false;
         return;
     }
 }
@@ -130,13 +135,27 @@ static void serve(int thread) {
     }
 }
 
+// A forked child has only the thread that forked. If that one was inside its own job, in a signal handler,
+// then the workers' tasks are half done: the job fails, and its owner closes it as usual.
 static void forget_workers(void) {
-    pool.epoch = 0;
-    pool.inside = pool.sleepers = pool.n_workers = 0;
-    pool.owned = false;
+    pool.inside = pool.n_workers = 0;
+    for (int thread = 0; thread < FP_MAX_THREADS; thread++) pool.asleep[thread] = false;
+    if (self.owns_pool) {
+        pool.current->status = FP_FORKED;
+    } else {
+        pool.epoch = 0;
+        pool.owned = false;
+    }
 }
 
 __attribute__((constructor)) static void prepare_for_forks(void) { fp_after_fork(forget_workers); }
+
+// Workers beyond `n_threads` may sleep on, so that a run of small jobs makes no system call.
+static void wake_workers(int n_threads) {
+    bool any_asleep = false;
+    for (int thread = 1; thread < n_threads; thread++) any_asleep |= pool.asleep[thread];
+    if (any_asleep) fp_wake_all();
+}
 
 static void run_on_pool(job *work, int64_t n_tasks, int n_threads) {
     while (pool.n_workers + 1 < n_threads && fp_start_thread(serve, pool.n_workers + 1)) pool.n_workers++;
@@ -149,7 +168,8 @@ static void run_on_pool(job *work, int64_t n_tasks, int n_threads) {
     pool.current = work;
     pool.n_wanted = n_threads;
     pool.epoch++;
-    if (pool.sleepers) fp_wake_all();
+    wake_workers(n_threads);
+    self.owns_pool = true;
     take_part(work, 0);
     pool.epoch++;
     self.running = work;
@@ -158,6 +178,7 @@ static void run_on_pool(job *work, int64_t n_tasks, int n_threads) {
         if (spins % 1024 == 1023) fp_checkpoint();
     }
     self.running = NULL;
+    self.owns_pool = false;
 }
 
 fp_status fp_parallel_for(int64_t n_tasks, size_t scratch_bytes, fp_task run, const void *context) {

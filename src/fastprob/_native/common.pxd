@@ -1,6 +1,6 @@
 # What every binding needs to hand arrays to C and to turn its status into an exception.
 cimport numpy as cnp
-from cpython.exc cimport PyErr_NoMemory
+from cpython.exc cimport PyErr_NoMemory, PyErr_SetString
 
 
 cdef extern from "runtime/common.h":
@@ -8,6 +8,7 @@ cdef extern from "runtime/common.h":
         FP_OK
         FP_NO_MEMORY
         FP_INTERRUPTED
+        FP_FORKED
     ctypedef enum fp_dtype:
         FP_FLOAT32
         FP_FLOAT64
@@ -24,5 +25,7 @@ cdef inline fp_dtype dtype_of(cnp.ndarray array) noexcept:
 cdef inline int check(fp_status status) except -1:
     if status == FP_NO_MEMORY:
         PyErr_NoMemory()
+    if status == FP_FORKED:
+        PyErr_SetString(RuntimeError, "a signal handler forked during this call, so the child must repeat it")
     # On FP_INTERRUPTED, the signal handler's exception is already set.
     return 0 if status == FP_OK else -1

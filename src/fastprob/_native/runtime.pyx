@@ -1,5 +1,8 @@
 """The SIMD tier, the thread pool, and the check for finite values."""
 
+import os
+import threading
+
 cimport numpy as cnp
 from libc.stdint cimport int64_t
 
@@ -16,13 +19,19 @@ cdef extern from "runtime/dispatch.h":
 
 cdef extern from "runtime/pool.h":
     """
+    static unsigned long main_thread;
+
+    // Only the main thread runs signal handlers. Any other would wait for the GIL in vain, and at exit it
+    // would be ended there, while the workers still use its stack.
     static bool signal_raised(void) {
+        if (PyThread_get_thread_ident() != main_thread) return false;
         PyGILState_STATE state = PyGILState_Ensure();
         bool raised = PyErr_CheckSignals() != 0;
         PyGILState_Release(state);
         return raised;
     }
     """
+    unsigned long main_thread
     void *signal_raised
     enum: FP_MAX_THREADS
     void fp_set_num_threads(int n_threads)
@@ -39,6 +48,14 @@ cdef extern from "arrays/arrays.h" nogil:
     fp_status fp_check_finite(fp_dtype dtype, const fp_finite_job *job)
 
 
+def _note_main_thread():
+    global main_thread
+    main_thread = threading.main_thread().ident
+
+
+_note_main_thread()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_note_main_thread)
 fp_set_interrupt_check(signal_raised)
 MAX_THREADS = FP_MAX_THREADS
 

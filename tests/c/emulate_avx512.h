@@ -1,0 +1,27 @@
+// With FASTPROB_EMULATE_AVX512, this comes before each source of the AVX-512 tier. SIMDe then stands in for the
+// 64-byte intrinsics, so that the tier's own source runs on a CPU with AVX2.
+#pragma once
+
+#define SIMDE_X86_AVX512F_ENABLE_NATIVE_ALIASES
+#define SIMDE_X86_AVX512BW_ENABLE_NATIVE_ALIASES
+#define SIMDE_X86_AVX512DQ_ENABLE_NATIVE_ALIASES
+#include <simde/x86/avx512.h>
+
+// Debian's SIMDe lacks the masked loads and stores. They must not touch the lanes that are masked out.
+#define DEFINE_MASKED_MEMORY(suffix, vector, scalar)                                                         \
+    static inline vector masked_load_##suffix(unsigned mask, const scalar *from) {                           \
+        scalar lanes[64 / sizeof(scalar)] = {0};                                                             \
+        for (; mask; mask &= mask - 1) lanes[__builtin_ctz(mask)] = from[__builtin_ctz(mask)];               \
+        return simde_mm512_loadu_##suffix(lanes);                                                            \
+    }                                                                                                        \
+    static inline void masked_store_##suffix(scalar *to, unsigned mask, vector x) {                          \
+        for (; mask; mask &= mask - 1) to[__builtin_ctz(mask)] = x[__builtin_ctz(mask)];                     \
+    }
+DEFINE_MASKED_MEMORY(ps, simde__m512, float)
+DEFINE_MASKED_MEMORY(pd, simde__m512d, double)
+#define _mm512_maskz_loadu_ps masked_load_ps
+#define _mm512_maskz_loadu_pd masked_load_pd
+#define _mm512_mask_storeu_ps masked_store_ps
+#define _mm512_mask_storeu_pd masked_store_pd
+
+#define __AVX512F__ 1
