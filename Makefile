@@ -1,21 +1,25 @@
 # Each target makes its own virtual environment under .venv/, and rebuilds fastprob when a source has changed.
-# ARGS goes to pytest:  make test ARGS="tests/tree -x"
+# ARGS goes to pytest:  make test ARGS="tests/tree -x".  docs/install.md lists the targets and what they need.
 
 PYTHON ?= python3
+PYTHONS ?= python3.11 python3.12 python3.13
 unexport PYTHONPATH
 
 # Folders are listed too, so that deleting a file counts as a change.
 SOURCES := CMakeLists.txt $(shell find csrc src -name __pycache__ -prune -o -print)
 C_FILES := $(shell find csrc tests -name '*.[ch]')
+PYTEST = pytest --numprocesses=auto --maxprocesses=4 $(ARGS)
+inside = PATH="$(CURDIR)/.venv/$(1)/bin:$$PATH"
 
-.PHONY: demo test bench lint format clean
+.PHONY: demo test bench lint format clean wheel test-install test-oldest
+.PHONY: test-tiers test-windows test-avx512 sanitize sanitize-pool always
 .SECONDARY:
 
 demo: .venv/demo/installed
 	.venv/demo/bin/python examples/demo.py
 
 test: .venv/test/installed
-	.venv/test/bin/pytest --numprocesses=auto --maxprocesses=4 $(ARGS)
+	.venv/test/bin/$(PYTEST)
 
 bench: .venv/bench/installed
 	.venv/bench/bin/pytest $(or $(ARGS),bench)
@@ -33,7 +37,77 @@ format: .venv/lint/ready
 	.venv/lint/bin/clang-format -i $(C_FILES)
 
 clean:
-	rm -rf .venv build dist
+	rm -rf .venv build dist wheelhouse
+
+# Wheels
+
+wheel: wheelhouse
+
+wheelhouse: .venv/wheel/ready $(SOURCES)
+	rm -rf dist $@
+	.venv/wheel/bin/python -m build
+	$(call inside,wheel) auditwheel repair dist/*.whl
+	.venv/wheel/bin/twine check --strict dist/*.tar.gz $@/*.whl
+
+test-install: wheelhouse
+	for python in $(PYTHONS); do tools/try_install.sh $$python wheelhouse/*.whl || exit; done
+	tools/try_install.sh $(PYTHON) "git+file://$(CURDIR)"
+
+test-oldest: wheelhouse .venv/oldest/ready
+	.venv/oldest/bin/pip install --quiet --force-reinstall --no-deps wheelhouse/*.whl
+	.venv/oldest/bin/$(PYTEST)
+
+# Other CPUs and compilers, and the sanitizers
+
+test-tiers: build/c/aarch64 build/c/x86-64 build/c/avx512
+	qemu-aarch64 build/c/aarch64/test_pool
+	qemu-aarch64 build/c/aarch64/test_kernels neon
+	qemu-x86_64 -cpu qemu64 build/c/x86-64/test_kernels baseline
+	qemu-x86_64 -cpu max build/c/avx512/test_kernels avx512
+
+test-windows: build/c/windows
+	WINEPREFIX="$(CURDIR)/build/wine" WINEDEBUG=-all wine build/c/windows/test_pool.exe
+	WINEPREFIX="$(CURDIR)/build/wine" WINEDEBUG=-all wine build/c/windows/test_kernels.exe
+
+test-avx512: build/python/avx512
+	PYTHONPATH="$(CURDIR)/$<" .venv/test/bin/$(PYTEST)
+
+# Python is not built with ASan, so its runtime is preloaded, with the C++ runtime whose exceptions it watches.
+sanitize: build/python/asan sanitize-pool
+	LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so.6)" \
+	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 UBSAN_OPTIONS=print_stacktrace=1 \
+	PYTHONPATH="$(CURDIR)/$<" .venv/test/bin/$(PYTEST) --capture=sys
+
+sanitize-pool:
+	mkdir -p build
+	clang -O1 -g -fsanitize=thread -Icsrc -o build/test_pool_tsan \
+	    tests/c/test_pool.c tests/c/check.c csrc/runtime/pool.c csrc/runtime/platform_posix.c
+	TSAN_OPTIONS=allocator_may_return_null=1 build/test_pool_tsan
+
+CLANG_X86 = -DCMAKE_C_COMPILER=clang -DCMAKE_SYSTEM_PROCESSOR=x86_64
+build/c/%: SYSTEM = Linux
+build/c/aarch64: OPTIONS = -DCMAKE_C_COMPILER=aarch64-linux-gnu-gcc -DCMAKE_SYSTEM_PROCESSOR=aarch64
+build/c/x86-64: OPTIONS = $(CLANG_X86) -DCMAKE_C_COMPILER_TARGET=x86_64-linux-gnu
+build/c/avx512: OPTIONS = $(CLANG_X86) -DCMAKE_C_COMPILER_TARGET=x86_64-linux-gnu -DFASTPROB_EMULATE_AVX512=ON
+build/c/windows: SYSTEM = Windows
+build/c/windows: OPTIONS = $(CLANG_X86) -DCMAKE_C_COMPILER_TARGET=x86_64-w64-mingw32
+build/c/windows: LINK = -L$(dir $(shell x86_64-w64-mingw32-gcc -print-libgcc-file-name))
+
+build/c/%: .venv/build/ready always
+	$(call inside,build) cmake -S tests/c -B $@ -G Ninja --log-level=WARNING -DCMAKE_BUILD_TYPE=Release \
+	    -DCMAKE_SYSTEM_NAME=$(SYSTEM) -DCMAKE_EXE_LINKER_FLAGS="-static $(LINK)" $(OPTIONS)
+	.venv/build/bin/ninja --quiet -C $@
+
+build/python/avx512: SETTINGS = CC=clang SKBUILD_CMAKE_DEFINE="FASTPROB_EMULATE_AVX512=ON"
+build/python/asan: SETTINGS = CC=gcc SKBUILD_CMAKE_BUILD_TYPE=None \
+    CFLAGS="-O1 -g1 -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all"
+
+build/python/%: .venv/test/ready $(SOURCES)
+	rm -rf $@
+	$(SETTINGS) $(call inside,test) pip install --quiet --no-build-isolation --no-deps \
+	    -C build-dir=build/$* --target $@ .
+
+# Environments: one for each dependency group of pyproject.toml
 
 .venv/%/ready: pyproject.toml
 	$(PYTHON) -m venv $(@D)
@@ -41,9 +115,6 @@ clean:
 	$(@D)/bin/pip install --quiet --group $*
 	touch $@
 
-.venv/test/installed: EXTRAS = [dask,plot]
-.venv/bench/installed: EXTRAS = [dask,plot]
-
 .venv/%/installed: .venv/%/ready $(SOURCES)
-	PATH="$(CURDIR)/$(@D)/bin:$$PATH" pip install --quiet --no-build-isolation -C build-dir=build/$* ".$(EXTRAS)"
+	$(call inside,$*) pip install --quiet --no-build-isolation -C build-dir=build/$* .
 	touch $@

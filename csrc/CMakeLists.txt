@@ -23,7 +23,7 @@ else()
 endif()
 
 # No contraction: an FMA happens only where the source asks for one, which the error bounds rely on.
-add_compile_options(-O3 -ffp-contract=off -fno-math-errno -Wall -Wextra $<$<BOOL:${FASTPROB_WERROR}>:-Werror>)
+add_compile_options(-ffp-contract=off -fno-math-errno -Wall -Wextra $<$<BOOL:${FASTPROB_WERROR}>:-Werror>)
 
 find_package(Threads REQUIRED)
 add_library(fastprob ${plain_sources})

@@ -1,5 +1,5 @@
-// With FASTPROB_EMULATE_AVX512, this comes before each source of the AVX-512 tier. SIMDe then stands in for the
-// 64-byte intrinsics, so that the tier's own source runs on a CPU with AVX2.
+// With FASTPROB_EMULATE_AVX512, this comes before each source of the AVX-512 tier. SIMDe then stands in for
+// the 64-byte intrinsics, so that the tier's own source runs on a CPU with AVX2.
 #pragma once
 
 #define SIMDE_X86_AVX512F_ENABLE_NATIVE_ALIASES

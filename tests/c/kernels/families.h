@@ -1,0 +1,24 @@
+// A test for each kernel family, and arrays of the float type under test.
+#pragma once
+
+#include <math.h>
+
+#include "check.h"
+#include "runtime/dispatch.h"
+
+extern fp_dtype dtype;
+
+void test_finite(void);
+
+// All memory is zeroed, and lasts until `free_arrays`.
+void *new_array(int64_t count, size_t size);
+void *new_reals(int64_t count);
+void *random_reals(int64_t count, double scale); // uniform in (-scale, scale)
+int64_t *random_labels(int64_t count, int64_t n_classes);
+void free_arrays(void);
+
+double get(const void *reals, int64_t i);
+void put(void *reals, int64_t i, double value);
+
+// Within `roundings` rounding errors of the float type, relative to 1 + |expected|.
+bool is_close(double actual, double expected, double roundings);
