@@ -11,6 +11,7 @@ __version__ = "0.1.0"
 # These need SciPy and scikit-learn, which take a second to import, so they load on first use.
 _LAZY_NAMES: dict[str, str] = {
     "ConstantClassifier": "_constant",
+    "TreeClassifier": "_tree.classifier",
 }
 
 __all__ = [

@@ -1,0 +1,140 @@
+// Carries out the splits that a level's search has chosen.
+#include <stdlib.h>
+#include <string.h>
+
+#include "runtime/pool.h"
+#include "tree/growth.h"
+
+typedef struct {
+    const growth *tree;
+    const level *current;
+    fp_tree_node *records;
+} division;
+
+// The values on either side of a cut. An infinity stands for a side that has only missing values.
+typedef struct {
+    double below, above;
+    bool any_missing;
+} gap;
+
+static int heaviest_first(const void *first, const void *second) {
+    const share *a = first, *b = second;
+    return a->weight != b->weight ? (a->weight < b->weight) - (a->weight > b->weight)
+                                  : a->parent_slot - b->parent_slot;
+}
+
+void fp_list_classes(const growth *tree, node *child, const share *classes, int64_t n_classes,
+                     void *scratch) {
+    int32_t *slots = tree->slots + child->start;
+    int64_t n = child->n_rows, *counts = memset(scratch, 0, class_scratch_bytes(n_classes));
+    double *weights = scratch, size = tree->weights ? 0 : (double)n;
+    for (int64_t i = 0; !tree->weights && i < n; i++) counts[slots[i]]++;
+    for (int64_t i = 0; tree->weights && i < n; i++) {
+        weights[slots[i]] += tree->weights[child->start + i];
+        size += row_size(tree->job, tree->weights[child->start + i]);
+    }
+    child->size = size;
+    for (int32_t k = 0; k < n_classes; k++) {
+        double weight = tree->weights ? weights[k] : (double)counts[k];
+        if (weight > 0)
+            child->classes[child->n_classes++] = (share){weight, classes ? classes[k].label : k, k};
+        child->weight += weight;
+    }
+    qsort(child->classes, (size_t)child->n_classes, sizeof(share), heaviest_first);
+    int64_t *new_slots = scratch;
+    for (int64_t k = 0; k < child->n_classes; k++) new_slots[child->classes[k].parent_slot] = k;
+    for (int64_t i = 0; i < n; i++) slots[i] = (int32_t)new_slots[slots[i]];
+    for (int64_t i = 0; tree->row_slots && i < n; i++)
+        tree->row_slots[tree->rows[child->start + i]] = slots[i];
+}
+
+static gap find_coded_sides(const growth *tree, const node *at, uint8_t *sides) {
+    const column *source = &tree->columns[at->best.column];
+    const int32_t *rows = tree->rows + at->start;
+    int64_t cut = at->best.code, missing = source->missing_code;
+    int64_t goes_left = at->best.missing_left ? missing : -1;
+    bool present[MAX_LEVELS + 1];
+    memset(present, false, source->n_levels + 1);
+    for (int64_t i = 0, n = at->n_rows; i < n; i++) {
+        int64_t code = source->codes[rows[i]];
+        sides[i] = (code > cut) & (code != goes_left);
+        present[code] = true;
+    }
+    for (int64_t i = 0; tree->row_sides && i < at->n_rows; i++) tree->row_sides[rows[i]] = sides[i];
+    int64_t below = cut, above = cut + 1;
+    while (below >= 0 && !present[below]) below--;
+    while (above < missing && !present[above]) above++;
+    return (gap){below >= 0 ? source->levels[below] : -INFINITY,
+                 above < missing ? source->levels[above] : INFINITY, present[missing]};
+}
+
+static gap find_listed_sides(const growth *tree, const node *at, uint8_t *sides) {
+    const column *source = &tree->columns[at->best.column];
+    const fp_table *table = &tree->job->table;
+    const entry *list = source->list + at->start;
+    int64_t n = at->n_rows, i = 0;
+    for (; code_of(list[i]) <= at->best.code; i++) tree->row_sides[index_of(list[i])] = 0;
+    double below = table_value(table, table_offset(table, index_of(list[i - 1]), source->feature));
+    double above = table_value(table, table_offset(table, index_of(list[i]), source->feature));
+    for (; i < n; i++)
+        tree->row_sides[index_of(list[i])] =
+            !at->best.missing_left || code_of(list[i]) != source->missing_code;
+    for (i = 0; i < n; i++) sides[i] = tree->row_sides[tree->rows[at->start + i]];
+    return (gap){below, isnan(above) ? INFINITY : above, code_of(list[n - 1]) == source->missing_code};
+}
+
+// The midpoint, unless it rounds up to the value above.
+static double threshold_in(gap between) {
+    double middle = between.below / 2 + between.above / 2;
+    bool separates = middle >= between.below && (middle < between.above || middle == INFINITY);
+    return separates ? middle : between.below;
+}
+
+// Stable. Returns the number of items on the left.
+INLINE int64_t partition(void *array, size_t size, const node *at, const uint8_t *sides, char *spare) {
+    char *items = (char *)array + (size_t)at->start * size;
+    size_t n = (size_t)at->n_rows, n_right = 0;
+    for (size_t i = 0; i < n; i++) {
+        uint64_t item;
+        memcpy(&item, items + i * size, size);
+        memcpy(items + (i - n_right) * size, &item, size);
+        memcpy(spare + n_right * size, &item, size);
+        n_right += sides[i];
+    }
+    memcpy(items + (n - n_right) * size, spare, n_right * size);
+    return (int64_t)(n - n_right);
+}
+
+static void divide_node(const growth *tree, const node *at, fp_tree_node *record, char *scratch) {
+    uint8_t *sides = (uint8_t *)scratch + (size_t)at->n_rows * sizeof(double);
+    gap between = at->best.column < tree->n_coded ? find_coded_sides(tree, at, sides)
+                                                  : find_listed_sides(tree, at, sides);
+    int64_t n_left = partition(tree->rows, sizeof *tree->rows, at, sides, scratch);
+    partition(tree->slots, sizeof *tree->slots, at, sides, scratch);
+    if (tree->weights) partition(tree->weights, sizeof *tree->weights, at, sides, scratch);
+    node *left = at->children, *right = left + 1;
+    left->start = at->start;
+    left->n_rows = n_left;
+    right->start = at->start + n_left;
+    right->n_rows = at->n_rows - n_left;
+    fp_list_classes(tree, left, at->classes, at->n_classes, scratch);
+    fp_list_classes(tree, right, at->classes, at->n_classes, scratch);
+    record->feature = at->best.feature;
+    record->threshold = threshold_in(between);
+    record->missing_left = between.any_missing ? at->best.missing_left : left->weight > right->weight;
+}
+
+static fp_status divide_batch(const void *context, int64_t batch, void *scratch) {
+    const division *job = context;
+    for (int64_t i = job->current->batch_starts[batch]; i < job->current->batch_starts[batch + 1]; i++) {
+        const node *at = &job->current->nodes[i];
+        if (at->children) divide_node(job->tree, at, &job->records[at->id], scratch);
+    }
+    return FP_OK;
+}
+
+fp_status fp_divide_level(const growth *tree, const level *current, fp_tree_node *records) {
+    size_t scratch_bytes = (size_t)current->max_rows * (sizeof(double) + 1);
+    return fp_parallel_for(current->n_batches, scratch_bytes, divide_batch,
+                           &(division){tree, current, records});
+}

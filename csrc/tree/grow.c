@@ -1,0 +1,223 @@
+// The loop over levels, and the memory that it needs.
+#include <stdlib.h>
+#include <string.h>
+
+#include "tree/growth.h"
+
+// A node keeps a histogram only if it has this many rows for each cell, which bounds their memory.
+enum { ROWS_PER_KEPT_CELL = 4, BATCH_ROWS = 1 << 13 };
+
+// Never of size 0, so that NULL means failure.
+static void *zeroed(int64_t count, size_t size) { return calloc((size_t)count + 1, size); }
+
+static int64_t search_order(const column *c) {
+    return c->n_levels == 1 ? MAX_LEVELS + 2 : c->list ? MAX_LEVELS + 1 : c->n_levels;
+}
+
+static int compare_columns(const void *first, const void *second) {
+    const column *a = first, *b = second;
+    return search_order(a) != search_order(b) ? (int)(search_order(a) - search_order(b))
+                                              : a->feature - b->feature;
+}
+
+static fp_status prepare_columns(growth *tree) {
+    const fp_table *table = &tree->job->table;
+    tree->columns = zeroed(table->n_columns, sizeof(column));
+    tree->levels_before = zeroed(table->n_columns + 1, sizeof(int64_t));
+    if (!tree->columns || !tree->levels_before) return FP_NO_MEMORY;
+    TRY(fp_rank_columns(table, tree->job->codes, tree->columns));
+    qsort(tree->columns, (size_t)table->n_columns, sizeof(column), compare_columns);
+    for (int64_t j = 0; j < table->n_columns && tree->columns[j].n_levels > 1; j++) {
+        tree->n_varying++;
+        tree->n_coded += !tree->columns[j].list;
+        tree->levels_before[j + 1] = tree->levels_before[j] + tree->columns[j].n_levels;
+    }
+    return FP_OK;
+}
+
+static fp_status prepare_rows(growth *tree) {
+    const fp_grow_job *job = tree->job;
+    int64_t n = job->table.n_rows;
+    if (!(tree->rows = zeroed(n, sizeof(int32_t))) || !(tree->slots = zeroed(n, sizeof(int32_t))))
+        return FP_NO_MEMORY;
+    for (int32_t i = 0; i < n; i++) tree->rows[i] = i;
+    memcpy(tree->slots, job->labels, (size_t)n * sizeof(int32_t));
+    if (tree->n_varying > tree->n_coded &&
+        (!(tree->row_slots = zeroed(n, sizeof(int32_t))) || !(tree->row_sides = zeroed(n, 1))))
+        return FP_NO_MEMORY;
+    if (job->weights) {
+        if (!(tree->weights = zeroed(n, sizeof(double)))) return FP_NO_MEMORY;
+        memcpy(tree->weights, job->weights, (size_t)n * sizeof(double));
+    } else {
+        if (!(tree->terms = zeroed(n + 1, sizeof(double)))) return FP_NO_MEMORY;
+        for (int64_t count = 0; count <= n; count++) tree->terms[count] = term(job->gini, (double)count);
+    }
+    return FP_OK;
+}
+
+static void free_growth(growth *tree) {
+    for (int64_t j = 0; tree->columns && j < tree->job->table.n_columns; j++) {
+        free(tree->columns[j].levels);
+        free(tree->columns[j].list);
+    }
+    void *arrays[] = {tree->columns, tree->levels_before, tree->terms,     tree->rows,
+                      tree->slots,   tree->weights,       tree->row_slots, tree->row_sides};
+    for (size_t i = 0; i < sizeof arrays / sizeof *arrays; i++) free(arrays[i]);
+}
+
+static fp_status allocate_level(level *next, int64_t n_nodes, int64_t n_shares) {
+    next->nodes = zeroed(n_nodes, sizeof(node));
+    next->classes = zeroed(n_shares, sizeof(share));
+    next->batch_starts = zeroed(n_nodes + 1, sizeof(int64_t));
+    if (!next->nodes || !next->classes || !next->batch_starts) return FP_NO_MEMORY;
+    next->n_nodes = n_nodes;
+    return FP_OK;
+}
+
+static void free_level(level *old) {
+    for (int64_t i = 0; i < old->n_nodes; i++) free(old->nodes[i].kept);
+    free(old->nodes);
+    free(old->classes);
+    free(old->constant);
+    free(old->batch_starts);
+    *old = (level){0};
+}
+
+static fp_status plant_root(const growth *tree, level *first) {
+    int64_t n_classes = tree->job->n_classes;
+    TRY(allocate_level(first, 1, n_classes));
+    void *scratch = malloc(class_scratch_bytes(n_classes));
+    if (!scratch) return FP_NO_MEMORY;
+    first->nodes->n_rows = tree->job->table.n_rows;
+    first->nodes->classes = first->classes;
+    fp_list_classes(tree, first->nodes, NULL, n_classes, scratch);
+    free(scratch);
+    return FP_OK;
+}
+
+INLINE size_t power_of_two_above(int64_t n) { return (size_t)2 << (63 - __builtin_clzll((uint64_t)n | 1)); }
+
+// An array's capacity follows from its length.
+static void *extend(void *array, int64_t length, int64_t extra, size_t size) {
+    size_t capacity = power_of_two_above(length + extra);
+    return array && capacity == power_of_two_above(length) ? array : realloc(array, capacity * size);
+}
+
+static fp_status record_node(const fp_grow_job *job, node *at, int64_t depth, fp_tree *out) {
+    fp_tree_node *nodes = extend(out->nodes, out->n_nodes, 1, sizeof *nodes);
+    if (!nodes) return FP_NO_MEMORY;
+    out->nodes = nodes;
+    fp_tally *tallies = extend(out->tallies, out->n_tallies, at->n_classes, sizeof *tallies);
+    if (!tallies) return FP_NO_MEMORY;
+    out->tallies = tallies;
+    double terms = 0;
+    for (int64_t k = 0; k < at->n_classes; k++) {
+        tallies[out->n_tallies + k] = (fp_tally){at->classes[k].label, at->classes[k].weight};
+        terms += term(job->gini, at->classes[k].weight / at->weight);
+    }
+    at->id = out->n_nodes++;
+    nodes[at->id] = (fp_tree_node){.feature = -1,
+                                   .left = -1,
+                                   .parent = at->parent ? (int32_t)at->parent->id : -1,
+                                   .weight = at->weight,
+                                   .impurity = side_cost(job->gini, 1, terms),
+                                   .first_tally = out->n_tallies,
+                                   .n_tallies = (int32_t)at->n_classes,
+                                   .depth = (int32_t)depth};
+    out->n_tallies += at->n_classes;
+    if (at->parent && at == at->parent->children) nodes[at->parent->id].left = (int32_t)at->id;
+    return FP_OK;
+}
+
+// Sums of weights round, so only counts can be subtracted. Two siblings' histograms must fit where one does.
+static fp_status keep_histograms(const growth *tree, node *at) {
+    int64_t max_cells = min_i64(MAX_CELLS / 2, at->n_rows / ROWS_PER_KEPT_CELL);
+    while (!tree->weights && at->n_kept_columns < tree->n_coded) {
+        int64_t end = min_i64(at->n_kept_columns + GROUP, tree->n_coded);
+        if (tree->columns[end - 1].n_levels * at->width > max_cells) break;
+        at->n_kept_columns = end;
+    }
+    if (!at->n_kept_columns) return FP_OK;
+    at->kept = malloc((size_t)(tree->levels_before[at->n_kept_columns] * at->width) * sizeof *at->kept);
+    return at->kept ? FP_OK : FP_NO_MEMORY;
+}
+
+// Decides which nodes to search, and batches them. Leaves n_rows at 0 if there are none.
+static fp_status open_level(const growth *tree, level *current, int64_t depth) {
+    const fp_grow_job *job = tree->job;
+    int64_t n_open = 0, batched_rows = 0;
+    for (node *at = current->nodes; at < current->nodes + current->n_nodes; at++) {
+        at->open = at->n_classes > 1 && depth < job->max_depth && at->size > 2 * (double)job->min_leaf - 1;
+        at->width = round_up(at->n_classes + (tree->weights != NULL), CELL_LANES);
+        at->bound = at->best.cost = INFINITY;
+        n_open += at->open;
+    }
+    uint8_t *constant = current->constant = zeroed(n_open * tree->n_varying, 1);
+    if (!constant) return FP_NO_MEMORY;
+    for (int64_t i = 0; i < current->n_nodes; i++) {
+        node *at = &current->nodes[i];
+        current->max_rows = max_i64(current->max_rows, at->n_rows);
+        if (at->open) {
+            at->constant = constant;
+            constant += tree->n_varying;
+            if (at->parent) memcpy(at->constant, at->parent->constant, (size_t)tree->n_varying);
+            if (depth + 1 < job->max_depth) TRY(keep_histograms(tree, at));
+            current->n_rows += at->n_rows;
+            current->max_classes = max_i64(current->max_classes, at->n_classes);
+        }
+        if (i + 1 == current->n_nodes || (i % 2 && current->n_rows - batched_rows >= BATCH_ROWS)) {
+            current->batch_starts[++current->n_batches] = i + 1;
+            batched_rows = current->n_rows;
+        }
+    }
+    return FP_OK;
+}
+
+static fp_status make_children(level *current, level *next) {
+    int64_t n_nodes = 0, n_shares = 0;
+    for (node *at = current->nodes; at < current->nodes + current->n_nodes; at++) {
+        if (at->best.cost == INFINITY) continue;
+        n_nodes += 2;
+        n_shares += 2 * at->n_classes;
+    }
+    TRY(allocate_level(next, n_nodes, n_shares));
+    node *child = next->nodes;
+    share *classes = next->classes;
+    for (node *at = current->nodes; at < current->nodes + current->n_nodes; at++) {
+        if (at->best.cost == INFINITY) continue;
+        for (at->children = child; child < at->children + 2; child++, classes += at->n_classes) {
+            child->parent = at;
+            child->classes = classes;
+        }
+    }
+    return FP_OK;
+}
+
+// Two levels are alive at a time: one, and that of its parents.
+static fp_status grow(growth *tree, level levels[2], fp_tree *out) {
+    TRY(prepare_columns(tree));
+    TRY(prepare_rows(tree));
+    TRY(plant_root(tree, &levels[0]));
+    for (int64_t depth = 0;; depth++) {
+        level *current = &levels[depth % 2], *other = &levels[1 - depth % 2];
+        for (int64_t i = 0; i < current->n_nodes; i++)
+            TRY(record_node(tree->job, &current->nodes[i], depth, out));
+        TRY(open_level(tree, current, depth));
+        if (!current->n_rows) return FP_OK;
+        TRY(fp_search_level(tree, current));
+        free_level(other);
+        TRY(make_children(current, other));
+        TRY(fp_divide_level(tree, current, out->nodes));
+    }
+}
+
+fp_status fp_grow_tree(const fp_grow_job *job, fp_tree *out) {
+    growth tree = {.job = job};
+    level levels[2] = {0};
+    *out = (fp_tree){.n_classes = job->n_classes};
+    fp_status status = grow(&tree, levels, out);
+    free_level(&levels[0]);
+    free_level(&levels[1]);
+    free_growth(&tree);
+    return status;
+}

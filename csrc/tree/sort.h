@@ -1,0 +1,17 @@
+// Sorting for trees. An entry holds a code in its high half and an index in its low half.
+#pragma once
+
+#include "runtime/common.h"
+
+typedef uint64_t entry;
+
+INLINE entry make_entry(uint64_t code, int64_t index) { return code << 32 | (uint64_t)index; }
+INLINE uint32_t code_of(entry item) { return (uint32_t)(item >> 32); }
+INLINE uint32_t index_of(entry item) { return (uint32_t)item; }
+
+// Stable, for codes up to `largest`. The indices must ascend. `spare` has room for n entries.
+void fp_sort_by_code(entry *entries, int64_t n, uint32_t largest, entry *spare);
+
+// Fills `entries` with the indices 0 .. n - 1 in the order of their keys, each with the rank of its key among
+// the distinct keys as its code.
+void fp_rank_keys(const uint64_t *keys, int64_t n, entry *entries, entry *spare);

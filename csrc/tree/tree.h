@@ -1,0 +1,77 @@
+// Classification trees: growing one, and reading it.
+#pragma once
+
+#include "runtime/common.h"
+
+// C-contiguous features. Row i is row rows[i] of `values`, or without `rows` row i.
+typedef struct {
+    const void *values;
+    fp_dtype dtype;
+    int64_t n_rows, n_columns;
+    const int64_t *rows;
+} fp_table;
+
+INLINE int64_t table_offset(const fp_table *table, int64_t row, int64_t column) {
+    return (table->rows ? table->rows[row] : row) * table->n_columns + column;
+}
+
+INLINE double table_value(const fp_table *table, int64_t offset) {
+    return table->dtype == FP_FLOAT32 ? ((const float *)table->values)[offset]
+                                      : ((const double *)table->values)[offset];
+}
+
+// Nodes are numbered level by level, and the right child follows the left. A leaf has left = feature = -1,
+// and the root has parent = -1.
+typedef struct {
+    double threshold; // a value at most this goes left
+    int32_t feature, left, missing_left, parent;
+    double weight, impurity;
+    int64_t first_tally;
+    int32_t n_tallies, depth;
+} fp_tree_node;
+
+// A node lists only the classes that it holds: heaviest first, and ties in the order of its parent.
+typedef struct {
+    int64_t label;
+    double weight;
+} fp_tally;
+
+typedef struct {
+    fp_tree_node *nodes;
+    fp_tally *tallies;
+    int64_t n_nodes, n_tallies, n_classes;
+} fp_tree;
+
+typedef struct {
+    fp_table table;
+    const int32_t *labels;
+    const double *weights; // positive and at most 1, or NULL
+    double row_weight;     // toward min_leaf, a row counts max(1, weight / row_weight) times
+    double min_weight;     // of a leaf; only with weights
+    int64_t n_classes, max_depth, min_leaf;
+    bool gini;
+    uint16_t *codes; // work space, n_columns x n_rows
+} fp_grow_job;
+
+// The caller frees tree->nodes and tree->tallies, also after a failure.
+fp_status fp_grow_tree(const fp_grow_job *job, fp_tree *tree);
+
+fp_status fp_find_leaves(const fp_tree *tree, const fp_table *table, int64_t *leaves);
+
+// Some nodes of a tree, and what to write for each.
+typedef struct {
+    fp_tree tree;
+    const int64_t *nodes;
+    int64_t n_nodes;
+    const double *shrinkages;
+    int64_t n_shrinkages;
+    const int32_t *labels;
+    double *out;
+} fp_node_job;
+
+// n_nodes x n_classes: the distribution under shrinkages[0].
+fp_status fp_node_distributions(const fp_node_job *job);
+// n_nodes x n_shrinkages: the probability of labels[i] at nodes[i].
+fp_status fp_node_likelihoods(const fp_node_job *job);
+// n_nodes x n_classes: scores that order the classes by their weight in the node, then in each ancestor.
+fp_status fp_node_preferences(const fp_node_job *job);

@@ -1,0 +1,24 @@
+import numpy as np
+
+from fastprob._tree.structure import Tree
+
+NODE: np.dtype
+TALLY: np.dtype
+
+def grow(
+    X: np.ndarray,
+    rows: np.ndarray | None,
+    labels: np.ndarray,
+    weights: np.ndarray | None,
+    *,
+    row_weight: float,
+    min_weight: float,
+    n_classes: int,
+    max_depth: int,
+    min_leaf: int,
+    gini: bool,
+) -> tuple[np.ndarray, np.ndarray]: ...
+def find_leaves(tree: Tree, X: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray: ...
+def distributions(tree: Tree, nodes: np.ndarray, shrinkage: float) -> np.ndarray: ...
+def likelihoods(tree: Tree, nodes: np.ndarray, labels: np.ndarray, shrinkages: np.ndarray) -> np.ndarray: ...
+def preferences(tree: Tree, nodes: np.ndarray) -> np.ndarray: ...

@@ -1,0 +1,143 @@
+"""Growing a tree and reading it. `nodes` and `tallies` are arrays of the C structs."""
+
+cimport numpy as cnp
+from libc.stdint cimport int32_t, int64_t, uint16_t
+from libc.stdlib cimport free
+from libc.string cimport memcpy
+
+from fastprob._native.common cimport check, data, dtype_of, fp_dtype, fp_status
+
+import numpy as np
+
+cnp.import_array()
+
+
+cdef extern from "tree/tree.h" nogil:
+    ctypedef struct fp_table:
+        const void *values
+        fp_dtype dtype
+        int64_t n_rows, n_columns
+        const int64_t *rows
+    ctypedef struct fp_tree:
+        void *nodes
+        void *tallies
+        int64_t n_nodes, n_tallies, n_classes
+    ctypedef struct fp_grow_job:
+        fp_table table
+        const int32_t *labels
+        const double *weights
+        double row_weight, min_weight
+        int64_t n_classes, max_depth, min_leaf
+        bint gini
+        uint16_t *codes
+    ctypedef struct fp_node_job:
+        fp_tree tree
+        const int64_t *nodes
+        int64_t n_nodes
+        const double *shrinkages
+        int64_t n_shrinkages
+        const int32_t *labels
+        double *out
+    fp_status fp_grow_tree(const fp_grow_job *job, fp_tree *tree)
+    fp_status fp_find_leaves(const fp_tree *tree, const fp_table *table, int64_t *leaves)
+    fp_status fp_node_distributions(const fp_node_job *job)
+    fp_status fp_node_likelihoods(const fp_node_job *job)
+    fp_status fp_node_preferences(const fp_node_job *job)
+
+
+# fp_tree_node and fp_tally, field by field.
+NODE = np.dtype([
+    ("threshold", "f8"), ("feature", "i4"), ("left", "i4"), ("missing_left", "i4"), ("parent", "i4"),
+    ("weight", "f8"), ("impurity", "f8"), ("first_tally", "i8"), ("n_tallies", "i4"), ("depth", "i4"),
+])
+TALLY = np.dtype([("label", "i8"), ("weight", "f8")])
+
+
+cdef fp_table as_table(cnp.ndarray X, cnp.ndarray rows):
+    return fp_table(
+        values=data(X), dtype=dtype_of(X), n_rows=len(X if rows is None else rows), n_columns=X.shape[1],
+        rows=<int64_t *>data(rows),
+    )
+
+
+cdef fp_tree as_tree(tree):
+    return fp_tree(
+        nodes=data(tree.nodes), tallies=data(tree.tallies), n_nodes=len(tree.nodes),
+        n_tallies=len(tree.tallies), n_classes=tree.n_classes,
+    )
+
+
+cdef fp_node_job as_node_job(tree, cnp.ndarray nodes, cnp.ndarray out):
+    return fp_node_job(
+        tree=as_tree(tree), nodes=<int64_t *>data(nodes), n_nodes=len(nodes), shrinkages=NULL, n_shrinkages=0,
+        labels=NULL, out=<double *>data(out),
+    )
+
+
+cdef cnp.ndarray copy_of(const void *items, int64_t count, dtype):
+    array = np.empty(count, dtype)
+    memcpy(data(array), items, array.nbytes)
+    return array
+
+
+def grow(
+    cnp.ndarray X, cnp.ndarray rows, cnp.ndarray labels, cnp.ndarray weights, *, double row_weight,
+    double min_weight, int64_t n_classes, int64_t max_depth, int64_t min_leaf, bint gini,
+):
+    codes = np.empty((X.shape[1], len(labels)), np.uint16)
+    cdef fp_grow_job job = fp_grow_job(
+        table=as_table(X, rows), labels=<int32_t *>data(labels), weights=<double *>data(weights),
+        row_weight=row_weight, min_weight=min_weight, n_classes=n_classes, max_depth=max_depth,
+        min_leaf=min_leaf, gini=gini, codes=<uint16_t *>data(codes),
+    )
+    cdef fp_tree tree
+    with nogil:
+        status = fp_grow_tree(&job, &tree)
+    try:
+        check(status)
+        return copy_of(tree.nodes, tree.n_nodes, NODE), copy_of(tree.tallies, tree.n_tallies, TALLY)
+    finally:
+        free(tree.nodes)
+        free(tree.tallies)
+
+
+def find_leaves(tree, cnp.ndarray X, cnp.ndarray rows=None):
+    cdef fp_tree view = as_tree(tree)
+    cdef fp_table table = as_table(X, rows)
+    leaves = np.empty(table.n_rows, np.int64)
+    cdef int64_t *out = <int64_t *>data(leaves)
+    with nogil:
+        status = fp_find_leaves(&view, &table, out)
+    check(status)
+    return leaves
+
+
+def distributions(tree, cnp.ndarray nodes, double shrinkage):
+    out = np.empty((len(nodes), tree.n_classes))
+    cdef fp_node_job job = as_node_job(tree, nodes, out)
+    job.shrinkages = &shrinkage
+    with nogil:
+        status = fp_node_distributions(&job)
+    check(status)
+    return out
+
+
+def likelihoods(tree, cnp.ndarray nodes, cnp.ndarray labels, cnp.ndarray shrinkages):
+    out = np.empty((len(nodes), len(shrinkages)))
+    cdef fp_node_job job = as_node_job(tree, nodes, out)
+    job.labels = <int32_t *>data(labels)
+    job.shrinkages = <double *>data(shrinkages)
+    job.n_shrinkages = len(shrinkages)
+    with nogil:
+        status = fp_node_likelihoods(&job)
+    check(status)
+    return out
+
+
+def preferences(tree, cnp.ndarray nodes):
+    out = np.empty((len(nodes), tree.n_classes))
+    cdef fp_node_job job = as_node_job(tree, nodes, out)
+    with nogil:
+        status = fp_node_preferences(&job)
+    check(status)
+    return out
