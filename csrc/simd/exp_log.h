@@ -20,16 +20,39 @@ INLINE vreal v_polynomial(vreal x, const real *coefficients, int count) {
     return sum;
 }
 
-// exp(x) for x <= 88 (float) or 709 (double), and NaN for NaN. A result below the smallest normal number is
-// 0. With x = k ln 2 + r and |r| <= ln 2 / 2, it is 2^k exp(r).
-INLINE vreal v_exp(vreal x) {
+enum { EXP_BATCH = 4 };
+
+// Replaces a constant count <= EXP_BATCH of vectors by their exp, for -EXPONENT_BIAS ln 2 <= x <= 88 (float)
+// or 709 (double); the lower end gives 0. With x = k ln 2 + r and |r| <= ln 2 / 2, exp(x) = 2^k exp(r). Each
+// step waits for the last, so the vectors take their steps in turns.
+INLINE void v_exp_in_range(vreal *x, int count) {
     static const real series[] = {BY_TYPE(EXP_F32, EXP_F64)};
-    vreal rounder = v_splat(ROUNDER + EXPONENT_BIAS);
-    vreal biased_k = v_fma(x, v_splat((real)1.4426950408889634), rounder);
-    vreal k = biased_k - rounder;
-    vreal r = v_fma(k, v_splat(-LN2_LOW), v_fma(k, v_splat(-LN2_HIGH), x));
-    vreal two_to_k = (vreal)((vuint)biased_k << MANTISSA_BITS);
-    return v_keep(~(x < EXP_UNDERFLOW), two_to_k * v_polynomial(r, series, sizeof series / sizeof(real)));
+    vreal rounder = v_splat(ROUNDER + EXPONENT_BIAS), r[EXP_BATCH], two_to_k[EXP_BATCH];
+    UNROLL
+    for (int i = 0; i < count; i++) {
+        vreal biased_k = v_fma(x[i], v_splat((real)1.4426950408889634), rounder), k = biased_k - rounder;
+        r[i] = v_fma(k, v_splat(-LN2_LOW), v_fma(k, v_splat(-LN2_HIGH), x[i]));
+        two_to_k[i] = (vreal)((vuint)biased_k << MANTISSA_BITS);
+        x[i] = v_splat(series[0]);
+    }
+    UNROLL
+    for (size_t power = 1; power < sizeof series / sizeof(real); power++) {
+        UNROLL
+        for (int i = 0; i < count; i++) x[i] = v_fma(x[i], r[i], v_splat(series[power]));
+    }
+    UNROLL
+    for (int i = 0; i < count; i++) x[i] *= two_to_k[i];
+}
+
+// Brings x into the range above, and keeps a NaN.
+INLINE vreal v_exp_clamp(vreal x) { return v_max(v_splat((real)(-EXPONENT_BIAS * 0.6931471805599453)), x); }
+
+// exp(x) for x <= 88 (float) or 709 (double), and NaN for NaN. A result below the smallest normal number is
+// 0.
+INLINE vreal v_exp(vreal x) {
+    vreal result = x;
+    v_exp_in_range(&result, 1);
+    return v_keep(~(x < EXP_UNDERFLOW), result);
 }
 
 // log(x) + correction + extra_k ln 2, for a positive normal x. With x = 2^k (1 + f) and 1 + f between
@@ -58,8 +81,11 @@ INLINE vreal v_log(vreal x) {
     return v_log_specials(x, v_log_normal(normal, v_splat(0), v_keep(subnormal, v_splat(-60))));
 }
 
-// With u = 1 + x as rounded, log1p(x) = log(u) + (x - (u - 1)) / u to first order.
-INLINE vreal v_log1p(vreal x) {
+// For a finite x > -1, or NaN. With u = 1 + x as rounded, log1p(x) = log(u) + (x - (u - 1)) / u to first
+// order.
+INLINE vreal v_log1p_in_range(vreal x) {
     vreal u = 1 + x;
-    return v_log_specials(u, v_log_normal(u, (x - (u - 1)) / u, v_splat(0)));
+    return v_log_normal(u, (x - (u - 1)) / u, v_splat(0));
 }
+
+INLINE vreal v_log1p(vreal x) { return v_log_specials(1 + x, v_log1p_in_range(x)); }

@@ -23,3 +23,8 @@ INLINE unsigned v_mask_bits(vint mask) {
     return (unsigned)BY_TYPE(vaddvq_u32((uint32x4_t)bits), vaddvq_u64((uint64x2_t)bits));
 }
 INLINE bool v_any(vint mask) { return vmaxvq_u32((uint32x4_t)mask) != 0; }
+
+INLINE vreal v_zip_low(vreal a, vreal b) { return (vreal)NEON(vzip1q)((neon_real)a, (neon_real)b); }
+INLINE vreal v_zip_high(vreal a, vreal b) { return (vreal)NEON(vzip2q)((neon_real)a, (neon_real)b); }
+INLINE vreal v_load_parts(const real *from, int64_t step) { return (void)step, v_load(from); }
+INLINE void v_store_parts(real *to, int64_t step, vreal x) { (void)step, v_store(to, x); }

@@ -41,6 +41,7 @@ typedef uint64_t real_uint;
 #define REGISTERS 16
 #endif
 #define LANES (VECTOR_BYTES * 8 / FP_BITS)
+#define PART_LANES (128 / FP_BITS)
 
 typedef real vreal __attribute__((vector_size(VECTOR_BYTES)));
 typedef real_int vint __attribute__((vector_size(VECTOR_BYTES)));
@@ -66,6 +67,8 @@ INLINE vint v_first_lanes(int64_t n) { return v_lane_numbers() < (real_int)n; }
 //   v_select(mask, yes, no)
 //   v_mask_bits(mask)               bit i is lane i
 //   v_any(mask)
+//   v_zip_low(a, b), v_zip_high(a, b)   within each 16-byte part, a half of a interleaved with that of b
+//   v_load_parts(from, step), v_store_parts(to, step, x)   part i lies i * step values on
 // and, with HAS_MASKED_MEMORY, v_load_masked and v_store_masked.
 #if defined(__aarch64__)
 #include "simd/isa_neon.h"
@@ -109,6 +112,20 @@ INLINE vreal v_swap_lanes(vreal x, int distance) {
 #else
     return __builtin_shuffle(x, v_lane_numbers() ^ distance);
 #endif
+}
+
+// Transposes the square that these PART_LANES vectors hold in each 16-byte part.
+INLINE void v_transpose_parts(vreal *x) {
+    UNROLL
+    for (int round = 0; round < PART_LANES / 2; round++) {
+        vreal zipped[PART_LANES];
+        UNROLL
+        for (int i = 0; i < PART_LANES; i++)
+            zipped[i] = i % 2 ? v_zip_high(x[i / 2], x[(i + PART_LANES) / 2])
+                              : v_zip_low(x[i / 2], x[(i + PART_LANES) / 2]);
+        UNROLL
+        for (int i = 0; i < PART_LANES; i++) x[i] = zipped[i];
+    }
 }
 
 #define DEFINE_REDUCTION(name, combine)                                                                      \

@@ -4,6 +4,19 @@ from importlib import import_module as _import_module
 from typing import Any as _Any
 
 from fastprob._distribution import Distribution
+from fastprob._kernels import (
+    binary_cross_entropy_grad,
+    binary_cross_entropy_loss,
+    cross_entropy_grad,
+    cross_entropy_loss,
+    log_sigmoid,
+    log_softmax,
+    logit,
+    logsumexp,
+    sigmoid,
+    softmax,
+    top_k,
+)
 from fastprob._runtime import get_num_threads, set_num_threads, show_config
 
 __version__ = "0.1.0"
@@ -16,7 +29,18 @@ _LAZY_NAMES: dict[str, str] = {
 
 __all__ = [
     "Distribution",
+    "binary_cross_entropy_grad",
+    "binary_cross_entropy_loss",
+    "cross_entropy_grad",
+    "cross_entropy_loss",
     "get_num_threads",
+    "log_sigmoid",
+    "log_softmax",
+    "logit",
+    "logsumexp",
+    "sigmoid",
+    "softmax",
+    "top_k",
     "set_num_threads",
     "show_config",
     *_LAZY_NAMES,

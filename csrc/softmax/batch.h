@@ -1,0 +1,90 @@
+// The passes that softmax, logsumexp and the losses share. They work on a batch: a few rows that fit the L1
+// cache, laid out as contiguous spans. A span is either one row, or a panel: LANES short rows transposed, so
+// that vector j holds class j and each row has a lane. Only the step from lanes to rows tells the two apart.
+//
+// A row is summed up by its `top`, the largest entry, and its `rest`, the sum of exp(x - top) over all
+// entries but one top. So logsumexp = top + log1p(rest), where a small rest keeps its relative accuracy.
+#pragma once
+
+#include "simd/exp_log.h"
+
+enum {
+    BATCH_ROWS = 128,
+    BATCH_VALUES = 8192 / sizeof(real),
+    FEW_CLASSES = LANES < 4 ? 16 : 4 * LANES, // up to here, rows go into panels
+    TASK_VALUES = 16384,
+};
+
+typedef struct {
+    const real *x;
+    real *out; // may be x
+    int64_t rows, width, x_step, out_step;
+} row_block;
+
+typedef struct {
+    row_block spans;
+    int64_t rows;
+    bool in_panels;
+    uintptr_t soon_read, soon_written; // memory to prefetch, at the same offsets as the spans
+} batch;
+
+// One value for each row of a batch. Lanes past the last row may be read and written.
+typedef real per_row[BATCH_ROWS];
+
+typedef enum { STORE_NOTHING, STORE_SHIFTED, STORE_EXP } stored_form;
+
+// Finds each row's top and rest, and leaves x - top or its exp in `out`.
+#define measure_batch FP_VARIANT(fp_measure_batch)
+void measure_batch(const batch *b, stored_form form, per_row top, per_row rest);
+
+// out = out * scale + offset; or 0, whatever it held, where scale is 0.
+#define rescale_batch FP_VARIANT(fp_rescale_batch)
+void rescale_batch(const batch *b, const per_row scale, const per_row offset);
+
+// The batch that starts at row `first`. `panels` has room for BATCH_VALUES.
+#define open_batch FP_VARIANT(fp_open_batch)
+batch open_batch(const row_block *block, int64_t first, real *panels);
+
+// Moves the batch's output into the block's.
+#define close_batch FP_VARIANT(fp_close_batch)
+void close_batch(const batch *b, const row_block *block, int64_t first);
+
+INLINE batch panel_batch(real *panels, int64_t rows, int64_t width) {
+    int64_t length = width * LANES;
+    row_block spans = {panels, panels, ceil_div(rows, LANES), length, length, length};
+    return (batch){spans, rows, true, (uintptr_t)panels, (uintptr_t)panels};
+}
+
+INLINE int64_t rows_per_batch(int64_t width) {
+    int64_t rows = min_i64(BATCH_ROWS, BATCH_VALUES / width);
+    return rows >= LANES ? rows - rows % LANES : max_i64(1, rows);
+}
+
+// Whole batches. Work that is too small to repay waking a thread is one task.
+INLINE int64_t rows_per_task(int64_t rows, int64_t width) {
+    if (rows * width <= 2 * TASK_VALUES) return max_i64(1, rows);
+    return round_up(ceil_div(TASK_VALUES, width), rows_per_batch(width));
+}
+
+// In each lane of a span, the value of the row that it belongs to.
+INLINE vreal span_values(const batch *b, const per_row values, int64_t span) {
+    return b->in_panels ? v_load(values + span * LANES) : v_splat(values[span]);
+}
+
+INLINE void store_span_sums(const batch *b, per_row sums, int64_t span, vreal lanes) {
+    if (b->in_panels)
+        v_store(sums + span * LANES, lanes);
+    else
+        sums[span] = v_sum(lanes);
+}
+
+// Gives the lanes past the last row a value. Call it before the rows get theirs.
+INLINE void pad_rows(per_row values, int64_t rows) {
+    v_store(values + (rows - 1) / LANES * LANES, v_splat(0));
+}
+
+// x - top, where an infinite top is at 0 from itself: that is how entries at +inf share the probability.
+INLINE vreal below_top(vreal x, vreal top) { return v_keep(x != top, x - top); }
+
+// A row of nothing but masks has no distribution.
+INLINE vreal rest_or_nan(vreal top, vreal rest) { return v_select(top == -INFINITY, v_splat(NAN), rest); }

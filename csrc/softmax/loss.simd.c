@@ -1,0 +1,132 @@
+// Two sweeps over the same chunks of rows: one checks the targets and sums the weights, one does the work.
+#include "softmax/loss.h"
+
+#include <stdlib.h>
+
+#include "runtime/pool.h"
+#include "softmax/batch.h"
+#include "softmax/loss_block.h"
+#include "softmax/sums.h"
+
+enum { WEIGHT_ROWS = 1024 };
+
+typedef struct {
+    double weight, loss;
+    int64_t bad_row;
+} chunk_result;
+
+typedef struct {
+    fp_loss_job job;
+    int64_t chunk_rows;
+    chunk_result *chunks;
+    double divisor;
+} plan;
+
+INLINE bool is_weighted(const fp_loss_job *job) { return job->weights || job->ignored_label; }
+
+INLINE double weight_of(const fp_loss_job *job, int64_t row) {
+    if (job->ignored_label && job->labels[row] == *job->ignored_label) return 0;
+    return job->weights ? job->weights[row] : 1;
+}
+
+// These loops have no exit, so that they vectorize.
+INLINE bool targets_are_valid(const fp_loss_job *job, int64_t first, int64_t end) {
+    if (job->labels) {
+        uint64_t last_class = (uint64_t)job->classes - 1, signs = 0;
+        for (int64_t row = first; row < end; row++)
+            signs |= (uint64_t)job->labels[row] | (last_class - (uint64_t)job->labels[row]);
+        return signs >> 63 == 0;
+    }
+    const real *targets = job->targets;
+    real largest = job->binary ? 1 : REAL_MAX;
+    real_int invalid = 0;
+    for (int64_t i = first * job->classes; i < end * job->classes; i++)
+        invalid |= !(targets[i] >= 0) | !(targets[i] <= largest);
+    return !invalid;
+}
+
+static fp_status check_chunk(const void *context, int64_t chunk, void *scratch) {
+    (void)scratch;
+    const plan *p = context;
+    const fp_loss_job *job = &p->job;
+    int64_t first = chunk * p->chunk_rows, end = min_i64(job->rows, first + p->chunk_rows);
+    chunk_result *result = &p->chunks[chunk];
+    *result = (chunk_result){.weight = (double)(end - first), .bad_row = -1};
+    bool all_valid = targets_are_valid(job, first, end);
+    if (all_valid && !is_weighted(job)) return FP_OK;
+    total sum = {0};
+    for (int64_t row = first; row < end;) {
+        double few = 0; // a compensated step for every row would be the slowest part of the kernel
+        for (int64_t stop = min_i64(end, row + 8); row < stop; row++) {
+            double weight = weight_of(job, row);
+            few += weight;
+            if (all_valid || weight == 0 || targets_are_valid(job, row, row + 1)) continue;
+            result->bad_row = row;
+            return FP_OK;
+        }
+        add_to_total(&sum, few);
+    }
+    result->weight = sum.value;
+    return FP_OK;
+}
+
+static double finish_rows(const fp_loss_job *job, int64_t first, int64_t rows, const real *weights,
+                          real scale) {
+    int64_t classes = job->classes, start = first * classes;
+    const real *logits = (const real *)job->logits + start;
+    const real *targets = job->labels ? NULL : (const real *)job->targets + start;
+    real *gradient = job->gradient ? (real *)job->gradient + start : NULL;
+    real *losses = job->losses ? (real *)job->losses + first : NULL;
+    if (job->binary)
+        return binary_cross_entropy_block(
+            &(binary_loss_block){rows, logits, targets, gradient, weights, scale, losses});
+    const int64_t *labels = job->labels ? job->labels + first : NULL;
+    return cross_entropy_block(&(loss_block){rows, classes, logits, classes, gradient, classes, labels,
+                                             targets, classes, weights, scale, job->smoothing, losses});
+}
+
+static fp_status finish_chunk(const void *context, int64_t chunk, void *scratch) {
+    const plan *p = context;
+    const fp_loss_job *job = &p->job;
+    int64_t first = chunk * p->chunk_rows, end = min_i64(job->rows, first + p->chunk_rows);
+    if (!is_weighted(job)) {
+        p->chunks[chunk].loss =
+            finish_rows(job, first, end - first, NULL, (real)(1 / p->divisor)) / p->divisor;
+        return FP_OK;
+    }
+    total sum = {0};
+    real *weights = scratch;
+    for (; first < end; first += WEIGHT_ROWS) {
+        int64_t rows = min_i64(WEIGHT_ROWS, end - first);
+        // Divided before they are narrowed, so that the mean does not depend on their unit.
+        for (int64_t i = 0; i < rows; i++) weights[i] = (real)(weight_of(job, first + i) / p->divisor);
+        add_to_total(&sum, finish_rows(job, first, rows, weights, 1));
+    }
+    p->chunks[chunk].loss = sum.value;
+    return FP_OK;
+}
+
+static fp_status run_sweeps(plan *p, int64_t n_chunks, fp_loss_result *result) {
+    total weight = {0}, loss = {0};
+    TRY(fp_parallel_for(n_chunks, 0, check_chunk, p));
+    for (int64_t i = 0; i < n_chunks; i++) {
+        if ((result->bad_row = p->chunks[i].bad_row) >= 0) return FP_OK;
+        add_to_total(&weight, p->chunks[i].weight);
+    }
+    if (p->job.mean && weight.value > 0) p->divisor = weight.value;
+    if ((result->weights_overflow = isinf(p->divisor))) return FP_OK;
+    TRY(fp_parallel_for(n_chunks, WEIGHT_ROWS * sizeof(real), finish_chunk, p));
+    for (int64_t i = 0; i < n_chunks; i++) add_to_total(&loss, p->chunks[i].loss);
+    result->loss = (real)loss.value;
+    return FP_OK;
+}
+
+fp_status FP_VARIANT(fp_cross_entropy)(const fp_loss_job *job) {
+    plan p = {*job, rows_per_task(job->rows, job->classes), .divisor = 1};
+    int64_t n_chunks = ceil_div(job->rows, p.chunk_rows);
+    *job->result = (fp_loss_result){.bad_row = -1};
+    p.chunks = malloc((size_t)max_i64(1, n_chunks) * sizeof *p.chunks);
+    fp_status status = p.chunks ? run_sweeps(&p, n_chunks, job->result) : FP_NO_MEMORY;
+    free(p.chunks);
+    return status;
+}

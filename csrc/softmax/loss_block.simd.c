@@ -1,0 +1,212 @@
+// A row's target has up to two parts: a share on its label, and a dense part from soft targets or smoothing.
+// With a label alone, the gradient is the stored exp rescaled, but for the one entry at the label.
+#include "softmax/loss_block.h"
+
+#include "softmax/batch.h"
+#include "softmax/sums.h"
+
+typedef struct {
+    per_row weight, top, rest, log_sum, loss;
+    per_row label_logit, label_gradient;
+} row_values;
+
+// a * b, where a zero `a` cancels even an infinity or a NaN.
+INLINE vreal weigh(vreal a, vreal b) { return v_keep(a != 0, a * b); }
+
+INLINE bool is_class(int64_t label, int64_t classes) { return (uint64_t)label < (uint64_t)classes; }
+
+// Runs before the gradient overwrites the logits.
+static void read_rows(loss_block block, int64_t first, int64_t rows, row_values *r) {
+    for (int64_t i = 0; i < rows; i += LANES) {
+        int64_t count = min_i64(LANES, rows - i);
+        v_store(r->weight + i, block.weights ? v_load_first(block.weights + first + i, count, 0)
+                                             : v_keep(v_first_lanes(count), v_splat(1)));
+    }
+    if (!block.labels) return;
+    pad_rows(r->label_logit, rows);
+    const real *logits = block.logits + first * block.logits_step;
+    for (int64_t i = 0; i < rows; i++, logits += block.logits_step) {
+        int64_t label = block.labels[first + i];
+        if (UNLIKELY(!is_class(label, block.classes))) r->weight[i] = 0, label = 0;
+        r->label_logit[i] = logits[label];
+    }
+}
+
+static void find_log_sums(int64_t rows, row_values *r) {
+    for (int64_t i = 0; i < rows; i += LANES) {
+        vreal rest = rest_or_nan(v_load(r->top + i), v_load(r->rest + i));
+        v_store(r->rest + i, rest);
+        v_store(r->log_sum + i, v_log1p_in_range(rest));
+    }
+}
+
+INLINE vreal label_below_top(const row_values *r, int64_t i) {
+    return below_top(v_load(r->label_logit + i), v_load(r->top + i));
+}
+
+static void finish_labels(const loss_block *block, const batch *b, row_values *r) {
+    static const per_row zeros;
+    per_row scales;
+    for (int64_t i = 0; i < b->rows; i += LANES) {
+        vreal shifted = label_below_top(r, i), rest = v_load(r->rest + i);
+        v_store(r->loss + i, v_load(r->log_sum + i) - shifted);
+        if (!block->gradient) continue;
+        // p - 1 is minus the share of the other classes, which does not cancel.
+        vreal scale = weigh(v_load(r->weight + i), block->scale / (1 + rest));
+        v_store(scales + i, scale);
+        v_store(r->label_gradient + i, weigh(scale, (v_exp(shifted) - 1) - rest));
+    }
+    if (block->gradient) rescale_batch(b, scales, zeros);
+}
+
+// The dense part of one span's target: kept * targets, plus `spread` on each unmasked class.
+typedef struct {
+    const real *x, *targets;
+    real *out;
+    vreal kept, spread, top, log_sum, weight, mass_over_sum;
+} dense_span;
+
+INLINE vreal load_some(const real *from, int64_t count, real fill) {
+    return count >= LANES ? v_load(from) : v_load_first(from, count, fill);
+}
+
+INLINE void store_some(real *to, vreal values, int64_t count) {
+    if (count >= LANES)
+        v_store(to, values);
+    else
+        v_store_first(to, values, count);
+}
+
+// Counts each row's unmasked classes, and sums its soft target.
+static void survey_rows(const batch *b, const batch *targets, per_row unmasked, per_row mass) {
+    int64_t length = b->spans.width;
+    for (int64_t span = 0; span < b->spans.rows; span++) {
+        const real *x = b->spans.x + span * b->spans.x_step;
+        vreal count = {0};
+        lane_sum sum = {0};
+        for (int64_t i = 0; i < length; i += LANES) {
+            count += v_keep(load_some(x + i, length - i, -INFINITY) != -INFINITY, v_splat(1));
+            if (targets)
+                add_finite(&sum,
+                           load_some(targets->spans.x + span * targets->spans.x_step + i, length - i, 0));
+        }
+        store_span_sums(b, unmasked, span, count);
+        store_span_sums(b, mass, span, sum.value);
+    }
+}
+
+// Writes the gradient, and returns the loss in each lane.
+static vreal finish_dense_span(dense_span s, int64_t length) {
+    lane_sum loss = {0};
+    for (int64_t i = 0; i < length; i += LANES) {
+        vreal x = load_some(s.x + i, length - i, -INFINITY), shifted = below_top(x, s.top);
+        vreal target = v_keep(x != -INFINITY, s.spread);
+        if (s.targets) target = v_fma(s.kept, load_some(s.targets + i, length - i, 0), target);
+        add_unbounded(&loss, weigh(target, s.log_sum - shifted));
+        if (s.out)
+            store_some(s.out + i, weigh(s.weight, v_fma(v_exp(shifted), s.mass_over_sum, -target)),
+                       length - i);
+    }
+    return loss.value;
+}
+
+static void finish_dense(const loss_block *block, const batch *b, const batch *targets, row_values *r) {
+    per_row unmasked, mass;
+    vreal kept = v_splat((real)(1 - block->smoothing)), smoothing = v_splat((real)block->smoothing);
+    survey_rows(b, targets, unmasked, mass);
+    pad_rows(r->loss, b->rows);
+    for (int64_t i = 0; i < b->spans.rows; i++) {
+        vreal whole_mass = targets ? v_fma(kept, span_values(b, mass, i), smoothing) : v_splat(1);
+        dense_span span = {
+            .x = b->spans.x + i * b->spans.x_step,
+            .targets = targets ? targets->spans.x + i * targets->spans.x_step : NULL,
+            .out = block->gradient ? b->spans.out + i * b->spans.out_step : NULL,
+            .kept = kept,
+            .spread = smoothing / span_values(b, unmasked, i),
+            .top = span_values(b, r->top, i),
+            .log_sum = span_values(b, r->log_sum, i),
+            .weight = span_values(b, r->weight, i) * block->scale,
+            .mass_over_sum = whole_mass / (1 + span_values(b, r->rest, i)),
+        };
+        store_span_sums(b, r->loss, i, finish_dense_span(span, b->spans.width));
+    }
+    for (int64_t i = 0; i < b->rows; i += LANES) {
+        // A NaN row stays NaN even if its target is all zeros.
+        vreal log_sum = v_load(r->log_sum + i), loss = v_load(r->loss + i) + 0 * log_sum;
+        v_store(r->loss + i, targets ? loss : loss + weigh(kept, log_sum - label_below_top(r, i)));
+        v_store(r->label_gradient + i, -kept * v_load(r->weight + i) * block->scale);
+    }
+}
+
+static void write_label_gradients(loss_block block, int64_t first, int64_t rows, const row_values *r) {
+    real *gradient = block.gradient + first * block.gradient_step;
+    for (int64_t i = 0; i < rows; i++, gradient += block.gradient_step) {
+        int64_t label = block.labels[first + i];
+        if (UNLIKELY(!is_class(label, block.classes))) continue;
+        gradient[label] = block.smoothing ? gradient[label] + r->label_gradient[i] : r->label_gradient[i];
+    }
+}
+
+double cross_entropy_block(const loss_block *block) {
+    _Alignas(CACHE_LINE) real panels[BATCH_VALUES], target_panels[BATCH_VALUES];
+    _Alignas(CACHE_LINE) row_values r;
+    row_block logits = {block->logits,  block->gradient,    block->rows,
+                        block->classes, block->logits_step, block->gradient_step};
+    row_block targets = {block->targets, NULL, block->rows, block->classes, block->targets_step, 0};
+    bool dense = !block->labels || block->smoothing;
+    total sum = {0};
+    for (int64_t first = 0; first < block->rows;) {
+        batch b = open_batch(&logits, first, panels);
+        read_rows(*block, first, b.rows, &r);
+        measure_batch(&b, block->gradient && !dense ? STORE_EXP : STORE_NOTHING, r.top, r.rest);
+        find_log_sums(b.rows, &r);
+        if (!dense) {
+            finish_labels(block, &b, &r);
+        } else if (block->labels) {
+            finish_dense(block, &b, NULL, &r);
+        } else {
+            batch soft = open_batch(&targets, first, target_panels);
+            finish_dense(block, &b, &soft, &r);
+        }
+        if (block->gradient) close_batch(&b, &logits, first);
+        if (block->gradient && block->labels) write_label_gradients(*block, first, b.rows, &r);
+
+        for (int64_t i = 0; i < b.rows; i += LANES)
+            v_store(r.loss + i, weigh(v_load(r.weight + i), v_load(r.loss + i)));
+        if (block->losses) memcpy(block->losses + first, r.loss, (size_t)b.rows * sizeof(real));
+        add_vectors_to_total(&sum, r.loss, b.rows);
+        first += b.rows;
+    }
+    return sum.value;
+}
+
+// With e = exp(-|z|), the class that z favours has probability 1 / (1 + e). If the other one's target is
+// `against`, the loss is log1p(e) + against * |z|, and its slope along |z| is against - e / (1 + e).
+INLINE void finish_binary_batch(binary_loss_block block, int64_t first, int64_t rows, per_row losses) {
+    // The exp has a loop of its own: with the log, the chain would be too long for iterations to overlap.
+    for (int64_t i = 0; i < rows; i += LANES)
+        v_store(losses + i, v_exp(-v_abs(load_some(block.logits + first + i, rows - i, 0))));
+    for (int64_t i = 0; i < rows; i += LANES) {
+        int64_t at = first + i, count = min_i64(LANES, rows - i);
+        vreal z = load_some(block.logits + at, count, 0), target = load_some(block.targets + at, count, 0);
+        vreal weight = block.weights ? load_some(block.weights + at, count, 0)
+                                     : v_keep(v_first_lanes(count), v_splat(1));
+        vreal e = v_load(losses + i), against = v_select(z < 0, target, 1 - target);
+        v_store(losses + i, weigh(weight, v_log1p_in_range(e) + weigh(against, v_abs(z))));
+        if (!block.gradient) continue;
+        vreal slope = (against - e / (1 + e)) * block.scale;
+        store_some(block.gradient + at, weigh(weight, v_select(z < 0, -slope, slope)), count);
+    }
+}
+
+double binary_cross_entropy_block(const binary_loss_block *block) {
+    total sum = {0};
+    for (int64_t first = 0; first < block->rows; first += BATCH_ROWS) {
+        int64_t rows = min_i64(BATCH_ROWS, block->rows - first);
+        per_row losses;
+        finish_binary_batch(*block, first, rows, losses);
+        if (block->losses) memcpy(block->losses + first, losses, (size_t)rows * sizeof(real));
+        add_vectors_to_total(&sum, losses, rows);
+    }
+    return sum.value;
+}

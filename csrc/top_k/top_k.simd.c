@@ -1,0 +1,203 @@
+// One pass finds a bound that at least k scores reach, a second collects the few that do, and those are
+// sorted. Candidates are collected in the order of their indices and every sort is stable, which settles
+// ties.
+#include "top_k/top_k.h"
+
+#include "runtime/pool.h"
+#include "simd/vector.h"
+
+enum {
+    TASK_VALUES = 16384,
+    SHORT_ROW = 3 * LANES, // up to here, a bound saves nothing
+    FEW_KEYS = 20 * LANES, // up to here, comparing all pairs beats a radix sort
+    STRETCH = 4 * LANES,   // scores tested with one branch
+};
+
+typedef struct {
+    real_int *keys;
+    int64_t *indices;
+} list;
+
+typedef struct {
+    list held, spare;
+    int64_t count, capacity;
+} candidates;
+
+// Integers in the reverse order of the scores, with both zeros equal and NaN last.
+INLINE vint keys_of(vreal scores) {
+    const real_int magnitude = BY_TYPE(INT32_MAX, INT64_MAX);
+    vint bits = (vint)(scores + 0), keys = ~(bits ^ ((scores < 0) & magnitude));
+    return (vint)v_select(scores == scores, (vreal)keys, (vreal)((vint){0} + magnitude));
+}
+
+// Each key's place is the number of keys that go before it. No branch depends on the data.
+static void sort_by_ranks(list from, list to, int64_t count) {
+    for (int64_t first = 0; first < count; first += LANES) {
+        vint keys, ranks = {0};
+        memcpy(&keys, from.keys + first, sizeof keys);
+        int64_t j = 0, lanes = min_i64(LANES, count - first);
+        for (; j < first; j++) ranks += 1 + (from.keys[j] > keys);
+        for (; j < first + lanes; j++) {
+            vint earlier = v_lane_numbers() > (real_int)(j - first);
+            ranks -= (from.keys[j] < keys) | (earlier & (from.keys[j] == keys));
+        }
+        for (; j < count; j++) ranks -= from.keys[j] < keys;
+        for (int64_t lane = 0; lane < lanes; lane++) to.indices[ranks[lane]] = from.indices[first + lane];
+    }
+}
+
+INLINE void swap_lists(candidates *c) {
+    list held = c->held;
+    c->held = c->spare;
+    c->spare = held;
+}
+
+INLINE unsigned byte_of(real_int key, int shift) {
+    return ((real_uint)key ^ (real_uint)1 << (FP_BITS - 1)) >> shift & 255;
+}
+
+static fp_status sort_by_bytes(candidates *c) {
+    int64_t count = c->count;
+    for (int shift = 0; shift < FP_BITS; shift += 8) {
+        if (count > TASK_VALUES) TRY(fp_checkpoint());
+        list from = c->held, to = c->spare;
+        int64_t places[257] = {0};
+        for (int64_t i = 0; i < count; i++) places[byte_of(from.keys[i], shift) + 1]++;
+        if (places[byte_of(from.keys[0], shift) + 1] == count) continue;
+        for (int byte = 1; byte < 256; byte++) places[byte] += places[byte - 1];
+        for (int64_t i = 0; i < count; i++) {
+            int64_t place = places[byte_of(from.keys[i], shift)]++;
+            to.keys[place] = from.keys[i];
+            to.indices[place] = from.indices[i];
+        }
+        swap_lists(c);
+    }
+    return FP_OK;
+}
+
+// Sorts the held indices by their scores, and keeps the first k.
+static fp_status keep_best(candidates *c, const real *scores, int64_t k) {
+    for (int64_t i = 0; i < c->count; i += LANES) {
+        vreal gathered = {0};
+        UNROLL
+        for (int lane = 0; lane < LANES; lane++)
+            gathered[lane] = scores[c->held.indices[min_i64(i + lane, c->count - 1)]];
+        vint keys = keys_of(gathered);
+        memcpy(c->held.keys + i, &keys, sizeof keys);
+    }
+    if (c->count <= FEW_KEYS) {
+        sort_by_ranks(c->held, c->spare, c->count);
+        swap_lists(c);
+    } else {
+        TRY(sort_by_bytes(c));
+    }
+    c->count = k;
+    return FP_OK;
+}
+
+static fp_status keep_best_of_all(candidates *c, const real *scores, int64_t count, int64_t k) {
+    for (c->count = 0; c->count < count; c->count++) c->held.indices[c->count] = c->count;
+    return keep_best(c, scores, k);
+}
+
+INLINE int64_t groups_for(int64_t k) { return round_up(k + k / 2, LANES); }
+
+// The scores are dealt in turn into more than k groups, and the bound is the k-th largest of their maxima.
+// Dealing in turn keeps it tight for sorted scores too. The last few scores need not take part.
+static fp_status find_bound(candidates *c, const real *scores, int64_t width, int64_t k, real *maxima,
+                            real *bound) {
+    int64_t groups = groups_for(k), start = 0;
+    for (int64_t j = 0; j < groups; j += LANES) v_store(maxima + j, v_splat(-INFINITY));
+    while (start + groups <= width) {
+        // Several rounds at a time, so that a maximum does not wait for its own store.
+        int64_t end = start + min_i64(8, (width - start) / groups) * groups;
+        for (int64_t j = 0; j < groups; j += LANES) {
+            vreal best = v_splat(-INFINITY);
+            for (int64_t i = start + j; i < end; i += groups) best = v_max(v_load(scores + i), best);
+            v_store(maxima + j, v_max(best, v_load(maxima + j)));
+        }
+        start = end;
+    }
+    TRY(keep_best_of_all(c, maxima, groups, k));
+    *bound = maxima[c->held.indices[k - 1]];
+    return FP_OK;
+}
+
+// Bit i tells whether score i of a stretch reaches the bound.
+INLINE uint64_t reaching(const real *scores, int64_t count, real bound) {
+    uint64_t bits = 0;
+    if (count >= STRETCH) {
+        UNROLL
+        for (int i = 0; i < STRETCH; i += LANES)
+            bits |= (uint64_t)v_mask_bits(v_load(scores + i) >= bound) << i;
+    } else {
+        for (int64_t i = 0; i < count; i += LANES)
+            bits |= (uint64_t)v_mask_bits(v_load_first(scores + i, min_i64(LANES, count - i), NAN) >= bound)
+                    << i;
+    }
+    return bits;
+}
+
+static fp_status collect(candidates *c, const real *scores, int64_t width, int64_t k, real bound) {
+    int64_t count = 0;
+    for (int64_t start = 0; start < width; start += STRETCH) {
+        for (uint64_t bits = reaching(scores + start, width - start, bound); bits; bits &= bits - 1)
+            c->held.indices[count++] = start + __builtin_ctzll(bits);
+        if (count < c->capacity) continue;
+        // Ties or an unlucky order have filled the list. From now on, a score must beat the k-th best.
+        c->count = count;
+        TRY(keep_best(c, scores, count = k));
+        real kth = scores[c->held.indices[k - 1]];
+        bound = kth == INFINITY ? NAN : BY_TYPE(nextafterf, nextafter)(kth, INFINITY);
+    }
+    for (int64_t i = 0; count < k; i++)
+        if (isnan(scores[i])) c->held.indices[count++] = i;
+    c->count = count;
+    return keep_best(c, scores, k);
+}
+
+INLINE bool sorts_whole_row(const fp_top_k_job *job) {
+    return job->width <= SHORT_ROW || job->width < 2 * groups_for(job->k);
+}
+
+static real *carve(const fp_top_k_job *job, arena *memory, candidates *c) {
+    c->capacity = sorts_whole_row(job) ? job->width : 2 * groups_for(job->k) + STRETCH;
+    for (int i = 0; i < 2; i++) {
+        c->held.keys = arena_take(memory, c->capacity + STRETCH + LANES, sizeof(real_int));
+        c->held.indices = arena_take(memory, c->capacity + STRETCH, sizeof(int64_t));
+        swap_lists(c);
+    }
+    return arena_take(memory, groups_for(job->k), sizeof(real));
+}
+
+INLINE int64_t rows_per_task(const fp_top_k_job *job) {
+    return ceil_div(TASK_VALUES, job->width + 16 * job->k);
+}
+
+static fp_status select_rows(const void *context, int64_t task, void *scratch) {
+    const fp_top_k_job *job = context;
+    int64_t width = job->width, k = job->k, first = task * rows_per_task(job);
+    int64_t end = min_i64(job->rows, first + rows_per_task(job));
+    candidates c = {0};
+    real *maxima = carve(job, &(arena){.block = scratch}, &c), bound;
+    for (int64_t row = first; row < end; row++) {
+        const real *scores = (const real *)job->scores + row * width;
+        if (sorts_whole_row(job)) {
+            TRY(keep_best_of_all(&c, scores, width, k));
+        } else {
+            TRY(find_bound(&c, scores, width, k, maxima, &bound));
+            TRY(collect(&c, scores, width, k, bound));
+        }
+        for (int64_t i = 0; i < k; i++) {
+            job->indices[row * k + i] = c.held.indices[i];
+            ((real *)job->values)[row * k + i] = scores[c.held.indices[i]];
+        }
+    }
+    return FP_OK;
+}
+
+fp_status FP_VARIANT(fp_top_k)(const fp_top_k_job *job) {
+    arena memory = {0};
+    carve(job, &memory, &(candidates){0});
+    return fp_parallel_for(ceil_div(job->rows, rows_per_task(job)), memory.used, select_rows, job);
+}

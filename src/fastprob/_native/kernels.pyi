@@ -1,0 +1,28 @@
+import numpy as np
+
+SOFTMAX: int
+LOG_SOFTMAX: int
+LOGSUMEXP: int
+SIGMOID: int
+LOG_SIGMOID: int
+LOGIT: int
+EXP: int
+LOG: int
+LOG1P: int
+
+def new_like(x: np.ndarray) -> np.ndarray | None: ...
+def overlap_in_part(a: np.ndarray, b: np.ndarray) -> bool: ...
+def normalize(kind: int, x: np.ndarray, out: np.ndarray, start: int, stop: int) -> None: ...
+def cross_entropy(
+    logits: np.ndarray,
+    target: np.ndarray,
+    binary: bool,
+    weights: np.ndarray | None,
+    ignored_label: int | None,
+    smoothing: float,
+    mean: bool,
+    losses: np.ndarray | None,
+    gradient: np.ndarray | None,
+) -> tuple[float, int]: ...
+def elementwise(function: int, x: np.ndarray, out: np.ndarray) -> None: ...
+def top_k(scores: np.ndarray, values: np.ndarray, indices: np.ndarray) -> None: ...
