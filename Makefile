@@ -9,10 +9,11 @@ unexport PYTHONPATH
 SOURCES := CMakeLists.txt $(shell find csrc src -name __pycache__ -prune -o -print)
 C_FILES := $(shell find csrc tests -name '*.[ch]')
 PYTEST = pytest --numprocesses=auto --maxprocesses=4 $(ARGS)
+EMULATED_TESTS = tests/kernels tests/neighbors tests/stored/test_samples.py
 inside = PATH="$(CURDIR)/.venv/$(1)/bin:$$PATH"
 
 .PHONY: demo test bench lint format clean wheel test-install test-oldest
-.PHONY: test-tiers test-windows test-avx512 sanitize sanitize-pool always
+.PHONY: test-tiers test-windows test-avx512 test-neon sanitize sanitize-pool always
 .SECONDARY:
 
 demo: .venv/demo/installed
@@ -72,6 +73,9 @@ test-windows: build/c/windows
 test-avx512: build/python/avx512
 	PYTHONPATH="$(CURDIR)/$<" .venv/test/bin/$(PYTEST)
 
+test-neon: build/python/neon
+	$(call inside,test) tools/emulate_aarch64.sh $< $(or $(ARGS),$(EMULATED_TESTS))
+
 # Python is not built with ASan, so its runtime is preloaded, with the C++ runtime whose exceptions it watches.
 sanitize: build/python/asan sanitize-pool
 	LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so.6)" \
@@ -99,6 +103,8 @@ build/c/%: .venv/build/ready always
 	.venv/build/bin/ninja --quiet -C $@
 
 build/python/avx512: SETTINGS = CC=clang SKBUILD_CMAKE_DEFINE="FASTPROB_EMULATE_AVX512=ON"
+build/python/neon: SETTINGS = CC=aarch64-linux-gnu-gcc \
+    SKBUILD_CMAKE_DEFINE="CMAKE_SYSTEM_NAME=Linux;CMAKE_SYSTEM_PROCESSOR=aarch64"
 build/python/asan: SETTINGS = CC=gcc SKBUILD_CMAKE_BUILD_TYPE=None \
     CFLAGS="-O1 -g1 -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all"
 

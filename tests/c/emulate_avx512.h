@@ -7,7 +7,11 @@
 #define SIMDE_X86_AVX512DQ_ENABLE_NATIVE_ALIASES
 #include <simde/x86/avx512.h>
 
-// Debian's SIMDe lacks the masked loads and stores. They must not touch the lanes that are masked out.
+// What Debian's SIMDe lacks.
+#undef _mm512_extractf32x8_ps
+#define _mm512_extractf32x8_ps(x, half) ((__m256)simde_mm512_extracti64x4_epi64((simde__m512i)(x), half))
+
+// These must not touch the memory of the lanes that are masked out.
 #define DEFINE_MASKED_MEMORY(suffix, vector, scalar)                                                         \
     static inline vector masked_load_##suffix(unsigned mask, const scalar *from) {                           \
         scalar lanes[64 / sizeof(scalar)] = {0};                                                             \

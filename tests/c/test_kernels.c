@@ -20,6 +20,11 @@ int main(int argc, char **argv) {
         for (dtype = FP_FLOAT32; dtype <= FP_FLOAT64; dtype++) {
             printf("%s, %s\n", fp_tier_name(tier), dtype == FP_FLOAT32 ? "float32" : "float64");
             RUN(test_finite);
+            RUN(test_elementwise);
+            RUN(test_softmax);
+            RUN(test_cross_entropy);
+            RUN(test_top_k);
+            RUN(test_tree);
         }
     }
     return report();

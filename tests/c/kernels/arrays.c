@@ -46,6 +46,7 @@ void put(void *reals, int64_t i, double value) {
 }
 
 bool is_close(double actual, double expected, double roundings) {
-    return fabs(actual - expected) <=
-           roundings * (dtype == FP_FLOAT32 ? 0x1p-24 : 0x1p-53) * (1 + fabs(expected));
+    return actual == expected || fabs(actual - expected) <= roundings *
+                                                                (dtype == FP_FLOAT32 ? 0x1p-24 : 0x1p-53) *
+                                                                (1 + fabs(expected));
 }

@@ -9,6 +9,11 @@
 extern fp_dtype dtype;
 
 void test_finite(void);
+void test_elementwise(void);
+void test_softmax(void);
+void test_cross_entropy(void);
+void test_top_k(void);
+void test_tree(void);
 
 // All memory is zeroed, and lasts until `free_arrays`.
 void *new_array(int64_t count, size_t size);

@@ -1,0 +1,66 @@
+#include "softmax/softmax.h"
+#include "families.h"
+#include "softmax/loss.h"
+
+static double log_sum_exp(const void *x, int64_t first, int64_t count, int64_t step) {
+    double sum = 0;
+    for (int64_t i = 0; i < count; i++) sum += exp(get(x, first + i * step));
+    return log(sum);
+}
+
+static void compare_softmax(int64_t outer, int64_t width, int64_t inner) {
+    int64_t size = outer * width * inner;
+    void *x = random_reals(size, 5), *results[3];
+    if (width > 1) put(x, 0, -INFINITY);
+    for (fp_softmax_kind kind = FP_SOFTMAX; kind <= FP_LOGSUMEXP; kind++) {
+        results[kind] = new_reals(size);
+        fp_softmax_job job = {
+            .kind = kind, .x = x, .out = results[kind], .outer = outer, .width = width, .inner = inner};
+        CHECK(fp_softmax(dtype, &job) == FP_OK);
+    }
+    for (int64_t row = 0; row < outer * inner; row++) {
+        int64_t first = row / inner * width * inner + row % inner;
+        double total = log_sum_exp(x, first, width, inner);
+        CHECK(is_close(get(results[FP_LOGSUMEXP], row), total, 64));
+        for (int64_t i = first; i < first + width * inner; i += inner) {
+            CHECK(is_close(get(results[FP_LOG_SOFTMAX], i), get(x, i) - total, 64));
+            CHECK(is_close(get(results[FP_SOFTMAX], i), exp(get(x, i) - total), 64));
+        }
+    }
+    free_arrays();
+}
+
+void test_softmax(void) {
+    for (int64_t width = 1; width <= 70; width++) {
+        compare_softmax(19, width, 1);
+        compare_softmax(2, 5, width);
+    }
+    compare_softmax(3, 3000, 1);
+}
+
+static void compare_cross_entropy(int64_t rows, int64_t classes) {
+    void *logits = random_reals(rows * classes, 5), *gradient = new_reals(rows * classes);
+    int64_t *labels = random_labels(rows, classes);
+    fp_loss_result result;
+    fp_loss_job job = {.logits = logits,
+                       .rows = rows,
+                       .classes = classes,
+                       .labels = labels,
+                       .gradient = gradient,
+                       .result = &result};
+    CHECK(fp_cross_entropy(dtype, &job) == FP_OK && result.bad_row == -1);
+    double loss = 0;
+    for (int64_t row = 0, at = 0; row < rows; row++) {
+        double total = log_sum_exp(logits, at, classes, 1);
+        loss += total - get(logits, at + labels[row]);
+        for (int64_t c = 0; c < classes; c++, at++)
+            CHECK(is_close(get(gradient, at), exp(get(logits, at) - total) - (c == labels[row]), 64));
+    }
+    CHECK(is_close(result.loss, loss, 64));
+    free_arrays();
+}
+
+void test_cross_entropy(void) {
+    for (int64_t classes = 1; classes <= 70; classes++) compare_cross_entropy(19, classes);
+    compare_cross_entropy(3, 3000);
+}

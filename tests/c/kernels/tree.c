@@ -1,0 +1,40 @@
+#include <stdlib.h>
+
+#include "families.h"
+#include "tree/tree.h"
+
+enum { ROWS = 700, COLUMNS = 5, CLASSES = 3 };
+
+static int64_t walk(const fp_tree *tree, const void *x, int64_t row) {
+    const fp_tree_node *node = tree->nodes;
+    while (node->left >= 0)
+        node = &tree->nodes[node->left + (get(x, row * COLUMNS + node->feature) > node->threshold)];
+    return node - tree->nodes;
+}
+
+// The label is the number of thresholds that column 2 exceeds, so the best tree has just three leaves.
+void test_tree(void) {
+    void *x = random_reals(ROWS * COLUMNS, 1);
+    int32_t *labels = new_array(ROWS, sizeof *labels);
+    for (int64_t row = 0; row < ROWS; row++)
+        labels[row] = (get(x, row * COLUMNS + 2) > -0.3) + (get(x, row * COLUMNS + 2) > 0.5);
+    fp_grow_job job = {.table = {.values = x, .dtype = dtype, .n_rows = ROWS, .n_columns = COLUMNS},
+                       .labels = labels,
+                       .row_weight = 1,
+                       .n_classes = CLASSES,
+                       .max_depth = ROWS,
+                       .min_leaf = 1,
+                       .codes = new_array(ROWS * COLUMNS, sizeof(uint16_t))};
+    fp_tree tree;
+    CHECK(fp_grow_tree(&job, &tree) == FP_OK && tree.n_nodes == 5);
+    int64_t *leaves = new_array(ROWS, sizeof *leaves);
+    CHECK(fp_find_leaves(&tree, &job.table, leaves) == FP_OK);
+    for (int64_t row = 0; row < ROWS; row++) {
+        const fp_tree_node *leaf = &tree.nodes[leaves[row]];
+        CHECK(leaves[row] == walk(&tree, x, row));
+        CHECK(leaf->n_tallies == 1 && tree.tallies[leaf->first_tally].label == labels[row]);
+    }
+    free(tree.nodes);
+    free(tree.tallies);
+    free_arrays();
+}
