@@ -7,13 +7,19 @@
 #include "runtime/pool.h"
 
 // The table is read in tiles, so that each of its cache lines is fetched once.
-enum { TILE_ROWS = 1024, TILE_STEP = TILE_ROWS + 8, MAX_TILE_COLUMNS = 16, PREFETCH_ROWS = 16 };
-enum { MIN_LEVELS = 16, ROWS_PER_LEVEL = 16, BUCKETS_PER_LEVEL = 4, SMALL_TABLE = 1 << 12 };
+enum {
+    TILE_ROWS = 1024,
+    TILE_STEP = TILE_ROWS + 8,
+    MAX_TILE_COLUMNS = 16,
+    MIN_TILES = 4,
+    PREFETCH_ROWS = 16
+};
+enum { MIN_LEVELS = 16, ROWS_PER_LEVEL = 16, BUCKETS_PER_LEVEL = 4 };
 
 typedef struct {
     const fp_table *table;
     uint16_t *codes;
-    column *columns;
+    column *coded, *listed; // by feature, until they are put in order
     int64_t tile_columns, max_levels;
     int bucket_bits;
 } ranking;
@@ -22,13 +28,14 @@ typedef struct {
 typedef struct {
     uint64_t *patterns;
     uint16_t *buckets;
+    uint16_t *numbers; // for each row; NULL once the column has too many levels
+    uint16_t *codes;   // for each number
     int64_t size;
 } dictionary;
 
 typedef struct {
     uint64_t *tile, *keys;
     entry *ranked, *spare;
-    uint16_t *ranks;
     dictionary dictionaries[MAX_TILE_COLUMNS];
 } workspace;
 
@@ -37,10 +44,12 @@ static workspace carve(const ranking *job, arena *memory) {
     space.keys = arena_take(memory, job->max_levels, sizeof(uint64_t));
     space.ranked = arena_take(memory, job->max_levels, sizeof(entry));
     space.spare = arena_take(memory, job->max_levels, sizeof(entry));
-    space.ranks = arena_take(memory, job->max_levels + 1, sizeof(uint16_t));
+
     for (int64_t j = 0; j < job->tile_columns; j++) {
         space.dictionaries[j].patterns = arena_take(memory, job->max_levels + 1, sizeof(uint64_t));
         space.dictionaries[j].buckets = arena_take(memory, 1 << job->bucket_bits, sizeof(uint16_t));
+        space.dictionaries[j].numbers = arena_take(memory, job->table->n_rows, sizeof(uint16_t));
+        space.dictionaries[j].codes = arena_take(memory, job->max_levels + 1, sizeof(uint16_t));
     }
     return space;
 }
@@ -118,61 +127,96 @@ static void count_levels(column *target, const uint64_t *keys, entry last) {
     target->missing_code = target->n_levels - (keys[index_of(last)] == UINT64_MAX);
 }
 
-static fp_status turn_numbers_into_codes(column *target, int64_t n_rows, const dictionary *known,
-                                         const workspace *space) {
+static fp_status number_rows(const ranking *job, int64_t first, int64_t count, workspace *space) {
+    int64_t n_coded = count;
+    for (int64_t j = 0; j < count; j++)
+        memset(space->dictionaries[j].buckets, 0, sizeof(uint16_t) << job->bucket_bits);
+    for (int64_t row = 0; row < job->table->n_rows && n_coded; row += TILE_ROWS) {
+        int64_t n = read_tile(job->table, row, first, count, space->tile);
+        for (int64_t j = 0; j < count; j++) {
+            dictionary *known = &space->dictionaries[j];
+            if (!known->numbers || look_up(job, known, space->tile + j * TILE_STEP, n, known->numbers + row))
+                continue;
+            known->numbers = NULL;
+            n_coded--;
+        }
+        TRY(fp_checkpoint());
+    }
+    return FP_OK;
+}
+
+static fp_status rank_levels(column *target, const dictionary *known, const workspace *space) {
     for (int64_t i = 0; i < known->size; i++) space->keys[i] = key_of(known->patterns[i + 1]);
     fp_rank_keys(space->keys, known->size, space->ranked, space->spare);
     count_levels(target, space->keys, space->ranked[known->size - 1]);
     if (!(target->levels = malloc(target->n_levels * sizeof(double)))) return FP_NO_MEMORY;
     for (int64_t i = 0; i < known->size; i++) {
         uint32_t code = code_of(space->ranked[i]), number = index_of(space->ranked[i]) + 1;
-        space->ranks[number] = (uint16_t)code;
+        known->codes[number] = (uint16_t)code;
         target->levels[code] = value_of(known->patterns[number]);
     }
-#pragma GCC unroll 4
-    for (int64_t i = 0; i < n_rows; i++) target->codes[i] = space->ranks[target->codes[i]];
     return FP_OK;
 }
 
-// Leaves `codes` NULL in each column that has too many levels.
-static fp_status code_columns(const ranking *job, int64_t first, int64_t count, workspace *space) {
-    int64_t n_rows = job->table->n_rows, n_coded = count;
-    column *columns = job->columns + first;
+static int by_levels(const void *first, const void *second) {
+    const column *a = first, *b = second;
+    return a->n_levels != b->n_levels ? (int)a->n_levels - (int)b->n_levels : a->feature - b->feature;
+}
+
+static int by_last_levels(const void *first, const void *second) {
+    return by_levels((const column *)first + GROUP - 1, (const column *)second + GROUP - 1);
+}
+
+// `dictionaries` go by feature, from `first`. A member that does not vary gets the code 0.
+static void pack_group(column *group, uint16_t *codes, int64_t n_rows, const dictionary *dictionaries,
+                       int64_t first) {
+    static const uint16_t zeros[MAX_LEVELS + 1];
+    const uint16_t *numbers[GROUP], *code_by_number[GROUP];
+    for (int j = 0; j < GROUP; j++) {
+        bool varies = group[j].n_levels > 1;
+        const dictionary *known = &dictionaries[group[varies ? j : GROUP - 1].feature - first];
+        numbers[j] = known->numbers;
+        code_by_number[j] = varies ? known->codes : zeros;
+        group[j].codes = codes + j;
+        if (!varies) group[j].n_levels = group[j].missing_code = 1;
+    }
+    for (int64_t i = 0; i < n_rows; i++) {
+        uint64_t fields = 0;
+        UNROLL
+        for (int j = 0; j < GROUP; j++) fields |= (uint64_t)code_by_number[j][numbers[j][i]] << 16 * j;
+        memcpy(codes + i * GROUP, &fields, sizeof fields);
+    }
+}
+
+static fp_status code_columns(const ranking *job, int64_t first, int64_t count, const workspace *space) {
+    int64_t n_rows = job->table->n_rows, padded = round_up(count, GROUP);
+    column *columns = job->coded + first;
     for (int64_t j = 0; j < count; j++) {
-        columns[j] = (column){.feature = (int32_t)(first + j), .codes = job->codes + (first + j) * n_rows};
-        memset(space->dictionaries[j].buckets, 0, sizeof(uint16_t) << job->bucket_bits);
+        columns[j].feature = (int32_t)(first + j);
+        if (space->dictionaries[j].numbers) TRY(rank_levels(&columns[j], &space->dictionaries[j], space));
     }
-    for (int64_t row = 0; row < n_rows && n_coded; row += TILE_ROWS) {
-        int64_t n = read_tile(job->table, row, first, count, space->tile);
-        for (int64_t j = 0; j < count; j++) {
-            uint16_t *codes = columns[j].codes;
-            if (!codes || look_up(job, &space->dictionaries[j], space->tile + j * TILE_STEP, n, codes + row))
-                continue;
-            columns[j].codes = NULL;
-            n_coded--;
-        }
-        TRY(fp_checkpoint());
-    }
-    for (int64_t j = 0; j < count; j++)
-        if (columns[j].codes)
-            TRY(turn_numbers_into_codes(&columns[j], n_rows, &space->dictionaries[j], space));
+    qsort(columns, (size_t)padded, sizeof *columns, by_levels);
+    for (int64_t j = 0; j < padded; j += GROUP)
+        if (columns[j + GROUP - 1].n_levels > 1)
+            pack_group(columns + j, job->codes + (first + j) * n_rows, n_rows, space->dictionaries, first);
     return FP_OK;
 }
 
 // Until it is sorted, a column's list holds the key of each row.
-static fp_status copy_keys(const ranking *job, int64_t first, int64_t count, uint64_t *tile) {
+static fp_status copy_keys(const ranking *job, int64_t first, int64_t count, const workspace *space) {
     int64_t n_rows = job->table->n_rows, n_listed = 0;
-    column *columns = job->columns + first;
+    column *columns = job->listed + first;
     for (int64_t j = 0; j < count; j++) {
-        if (columns[j].codes) continue;
+        if (space->dictionaries[j].numbers) continue;
+        columns[j].feature = (int32_t)(first + j);
         if (!(columns[j].list = malloc((size_t)n_rows * sizeof(entry)))) return FP_NO_MEMORY;
         n_listed++;
     }
     for (int64_t row = 0; row < n_rows && n_listed; row += TILE_ROWS) {
-        int64_t n = read_tile(job->table, row, first, count, tile);
+        int64_t n = read_tile(job->table, row, first, count, space->tile);
         for (int64_t j = 0; j < count; j++)
             for (int64_t i = 0; columns[j].list && i < n; i++)
-                columns[j].list[row + i] = key_of(tile[j * TILE_STEP + i]);
+                columns[j].list[row + i] = key_of(space->tile[j * TILE_STEP + i]);
         TRY(fp_checkpoint());
     }
     return FP_OK;
@@ -183,13 +227,14 @@ static fp_status read_columns(const void *context, int64_t task, void *scratch) 
     workspace space = carve(job, &(arena){.block = scratch});
     int64_t first = task * job->tile_columns;
     int64_t count = min_i64(job->tile_columns, job->table->n_columns - first);
+    TRY(number_rows(job, first, count, &space));
     TRY(code_columns(job, first, count, &space));
-    return copy_keys(job, first, count, space.tile);
+    return copy_keys(job, first, count, &space);
 }
 
 static fp_status sort_list(const void *context, int64_t feature, void *scratch) {
     const ranking *job = context;
-    column *target = &job->columns[feature];
+    column *target = &job->listed[feature];
     int64_t n_rows = job->table->n_rows;
     if (!target->list) return FP_OK;
     uint64_t *keys = memcpy(scratch, target->list, (size_t)n_rows * sizeof *keys);
@@ -198,14 +243,31 @@ static fp_status sort_list(const void *context, int64_t feature, void *scratch) 
     return FP_OK;
 }
 
-fp_status fp_rank_columns(const fp_table *table, uint16_t *codes, column *columns) {
-    ranking job = {table, codes, columns, .tile_columns = MAX_TILE_COLUMNS};
-    if (table->n_rows * table->n_columns > SMALL_TABLE)
-        job.tile_columns = min_i64(MAX_TILE_COLUMNS, ceil_div(table->n_columns, fp_get_num_threads()));
+// Moves the columns that vary to the front, by swaps, so that no allocation is lost.
+static int64_t gather_varying(column *to, column *from, int64_t count, int64_t stride) {
+    int64_t n_moved = 0;
+    for (int64_t j = 0; j < count; j++) {
+        if (from[round_up(j + 1, stride) - 1].n_levels < 2) continue;
+        column displaced = to[n_moved];
+        to[n_moved++] = from[j];
+        from[j] = displaced;
+    }
+    return n_moved;
+}
+
+fp_status fp_rank_columns(const fp_table *table, uint16_t *codes, column *columns, int64_t *n_coded,
+                          int64_t *n_listed) {
+    int64_t padded = round_up(table->n_columns, GROUP);
+    ranking job = {table, codes, columns, .listed = columns + padded};
+    job.tile_columns = min_i64(MAX_TILE_COLUMNS, round_up(padded / MIN_TILES, GROUP));
     job.max_levels = min_i64(MAX_LEVELS, max_i64(MIN_LEVELS, table->n_rows / ROWS_PER_LEVEL));
     while (1 << job.bucket_bits < BUCKETS_PER_LEVEL * job.max_levels) job.bucket_bits++;
     arena sizing = {0};
     carve(&job, &sizing);
     TRY(fp_parallel_for(ceil_div(table->n_columns, job.tile_columns), sizing.used, read_columns, &job));
-    return fp_parallel_for(table->n_columns, 2 * (size_t)table->n_rows * sizeof(entry), sort_list, &job);
+    TRY(fp_parallel_for(table->n_columns, 2 * (size_t)table->n_rows * sizeof(entry), sort_list, &job));
+    qsort(columns, (size_t)padded / GROUP, GROUP * sizeof *columns, by_last_levels);
+    *n_coded = gather_varying(columns, columns, padded, GROUP);
+    *n_listed = gather_varying(columns + *n_coded, job.listed, padded, 1);
+    return FP_OK;
 }

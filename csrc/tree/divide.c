@@ -56,7 +56,7 @@ static gap find_coded_sides(const growth *tree, const node *at, uint8_t *sides) 
     bool present[MAX_LEVELS + 1];
     memset(present, false, source->n_levels + 1);
     for (int64_t i = 0, n = at->n_rows; i < n; i++) {
-        int64_t code = source->codes[rows[i]];
+        int64_t code = code_at(source, rows[i]);
         sides[i] = (code > cut) & (code != goes_left);
         present[code] = true;
     }

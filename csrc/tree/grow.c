@@ -10,28 +10,16 @@ enum { ROWS_PER_KEPT_CELL = 4, BATCH_ROWS = 1 << 13 };
 // Never of size 0, so that NULL means failure.
 static void *zeroed(int64_t count, size_t size) { return calloc((size_t)count + 1, size); }
 
-static int64_t search_order(const column *c) {
-    return c->n_levels == 1 ? MAX_LEVELS + 2 : c->list ? MAX_LEVELS + 1 : c->n_levels;
-}
-
-static int compare_columns(const void *first, const void *second) {
-    const column *a = first, *b = second;
-    return search_order(a) != search_order(b) ? (int)(search_order(a) - search_order(b))
-                                              : a->feature - b->feature;
-}
-
 static fp_status prepare_columns(growth *tree) {
     const fp_table *table = &tree->job->table;
-    tree->columns = zeroed(table->n_columns, sizeof(column));
-    tree->levels_before = zeroed(table->n_columns + 1, sizeof(int64_t));
+    int64_t n_listed;
+    tree->columns = zeroed(column_capacity(table), sizeof(column));
+    tree->levels_before = zeroed(column_capacity(table), sizeof(int64_t));
     if (!tree->columns || !tree->levels_before) return FP_NO_MEMORY;
-    TRY(fp_rank_columns(table, tree->job->codes, tree->columns));
-    qsort(tree->columns, (size_t)table->n_columns, sizeof(column), compare_columns);
-    for (int64_t j = 0; j < table->n_columns && tree->columns[j].n_levels > 1; j++) {
-        tree->n_varying++;
-        tree->n_coded += !tree->columns[j].list;
+    TRY(fp_rank_columns(table, tree->job->codes, tree->columns, &tree->n_coded, &n_listed));
+    tree->n_varying = tree->n_coded + n_listed;
+    for (int64_t j = 0; j < tree->n_coded; j++)
         tree->levels_before[j + 1] = tree->levels_before[j] + tree->columns[j].n_levels;
-    }
     return FP_OK;
 }
 
@@ -56,7 +44,7 @@ static fp_status prepare_rows(growth *tree) {
 }
 
 static void free_growth(growth *tree) {
-    for (int64_t j = 0; tree->columns && j < tree->job->table.n_columns; j++) {
+    for (int64_t j = 0; tree->columns && j < column_capacity(&tree->job->table); j++) {
         free(tree->columns[j].levels);
         free(tree->columns[j].list);
     }
@@ -133,7 +121,7 @@ static fp_status record_node(const fp_grow_job *job, node *at, int64_t depth, fp
 static fp_status keep_histograms(const growth *tree, node *at) {
     int64_t max_cells = min_i64(MAX_CELLS / 2, at->n_rows / ROWS_PER_KEPT_CELL);
     while (!tree->weights && at->n_kept_columns < tree->n_coded) {
-        int64_t end = min_i64(at->n_kept_columns + GROUP, tree->n_coded);
+        int64_t end = at->n_kept_columns + GROUP;
         if (tree->columns[end - 1].n_levels * at->width > max_cells) break;
         at->n_kept_columns = end;
     }

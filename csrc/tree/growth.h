@@ -8,10 +8,9 @@
 
 #include "tree/columns.h"
 
-// Coded columns are counted GROUP at a time, so that repeats of one code do not wait on one another.
 // A histogram has a row of cells for each code, padded to a multiple of CELL_LANES, and at most MAX_CELLS in
 // all.
-enum { GROUP = 4, CELL_LANES = 4, MAX_CELLS = 1 << 17 };
+enum { CELL_LANES = 4, MAX_CELLS = 1 << 16 };
 
 // Splits are totally ordered by these fields in turn, so the best does not depend on who finds it first.
 typedef struct {
@@ -56,7 +55,7 @@ typedef struct {
 
 typedef struct {
     const fp_grow_job *job;
-    column *columns; // coded ones first, by their number of levels; then listed ones; then constant ones
+    column *columns; // the coded ones, then the listed ones
     int64_t n_coded, n_varying;
     int64_t *levels_before; // for each coded column, the sum of n_levels over the earlier ones
     double *terms;          // term(count) for each count, where rows have no weights

@@ -5,7 +5,7 @@
 #include "tree/growth.h"
 
 // A histogram beats sorting while it has at most CELLS_PER_ROW cells for each row.
-enum { CELLS_PER_ROW = 24, TASK_VALUES = 1 << 13 };
+enum { CELLS_PER_ROW = 24, TASK_VALUES = 1 << 13, BLOCK_ROWS = 256 };
 
 // A unit is a group of coded columns, or one listed column. A task takes some units through one batch.
 typedef struct {
@@ -53,47 +53,76 @@ INLINE int64_t cells_between(const growth *tree, const node *at, int64_t first, 
     return (tree->levels_before[end] - tree->levels_before[first]) * at->width;
 }
 
-INLINE void count_columns(const growth *tree, const node *at, int64_t first, int count, void *cells) {
-    const int32_t *rows = tree->rows + at->start, *slots = tree->slots + at->start;
-    int64_t n = at->n_rows, width = at->width, starts[GROUP];
-    const uint16_t *codes[GROUP];
+// Each row's cell in the four histograms, by one product: no field can carry into the next. Fetching these
+// apart from the counting lets their cache misses overlap.
+INLINE void locate_rows(const growth *tree, const column *group, int64_t start, int64_t n, uint64_t width,
+                        uint16_t places[][GROUP]) {
+    const uint16_t *codes = group->codes;
+    const int32_t *rows = tree->rows + start, *slots = tree->slots + start;
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < n; i++) {
+        uint64_t fields;
+        memcpy(&fields, codes + (int64_t)rows[i] * GROUP, sizeof fields);
+        fields = fields * width + (uint64_t)slots[i] * 0x0001000100010001;
+        memcpy(places[i], &fields, sizeof fields);
+    }
+}
+
+INLINE void count_rows(const uint16_t *places, int n_rows, void *const histograms[GROUP]) {
+    size_t loaded[2 * GROUP];
     UNROLL
-    for (int j = 0; j < count; j++) {
-        codes[j] = tree->columns[first + j].codes;
-        starts[j] = cells_between(tree, at, first, first + j);
+    for (int i = 0; i < n_rows * GROUP; i++) loaded[i] = places[i];
+    UNROLL
+    for (int i = 0; i < n_rows * GROUP; i++) ((int32_t *)histograms[i % GROUP])[loaded[i]]++;
+}
+
+// Meanwhile, the codes of n later rows are on their way into the cache.
+INLINE void count_block(const uint16_t *places, int64_t n, void *const histograms[GROUP],
+                        const uint16_t *codes, const int32_t *later) {
+    for (int64_t i = 0; i + 1 < n; i += 2) {
+        __builtin_prefetch(codes + (int64_t)later[i] * GROUP, 0, 2);
+        __builtin_prefetch(codes + (int64_t)later[i + 1] * GROUP, 0, 2);
+        count_rows(places + i * GROUP, 2, histograms);
     }
-    for (int64_t i = 0; !tree->weights && i < n; i++) {
-        int64_t row = rows[i];
-        int32_t *of_class = (int32_t *)cells + slots[i];
-        UNROLL
-        for (int j = 0; j < count; j++) of_class[starts[j] + codes[j][row] * width]++;
+    if (n % 2) count_rows(places + (n - 1) * GROUP, 1, histograms);
+}
+
+INLINE void weigh_row(const growth *tree, const node *at, int64_t position, const uint16_t *places,
+                      void *const histograms[GROUP]) {
+    double weight = tree->weights[position], size = row_size(tree->job, weight);
+    int64_t to_size = at->n_classes - tree->slots[position];
+    UNROLL
+    for (int j = 0; j < GROUP; j++) {
+        double *cell = (double *)histograms[j] + places[j];
+        cell[0] += weight;
+        cell[to_size] += size;
     }
-    for (int64_t i = 0; tree->weights && i < n; i++) {
-        double weight = tree->weights[at->start + i], size = row_size(tree->job, weight);
-        UNROLL
-        for (int j = 0; j < count; j++) {
-            double *of_code = (double *)cells + starts[j] + codes[j][rows[i]] * width;
-            of_code[slots[i]] += weight;
-            of_code[at->n_classes] += size;
+}
+
+static void count_group(const growth *tree, const node *at, int64_t first, char *cells) {
+    _Alignas(uint64_t) uint16_t places[BLOCK_ROWS][GROUP];
+    void *histograms[GROUP];
+    memset(cells, 0, (size_t)cells_between(tree, at, first, first + GROUP) * cell_size(tree));
+    UNROLL
+    for (int j = 0; j < GROUP; j++)
+        histograms[j] = cells + (size_t)cells_between(tree, at, first, first + j) * cell_size(tree);
+    for (int64_t start = at->start, end = start + at->n_rows; start < end; start += BLOCK_ROWS) {
+        int64_t n = min_i64(BLOCK_ROWS, end - start);
+        locate_rows(tree, &tree->columns[first], start, n, (uint64_t)at->width, places);
+        if (tree->weights) {
+            for (int64_t i = 0; i < n; i++) weigh_row(tree, at, start + i, places[i], histograms);
+        } else {
+            const int32_t *later = tree->rows + min_i64(start + n, tree->job->table.n_rows - n);
+            count_block((uint16_t *)places, n, histograms, tree->columns[first].codes, later);
         }
     }
 }
 
-static void count_group(const growth *tree, const node *at, int64_t first, int64_t end, char *cells) {
-    memset(cells, 0, (size_t)cells_between(tree, at, first, end) * cell_size(tree));
-    if (end - first == GROUP) {
-        count_columns(tree, at, first, GROUP, cells);
-        return;
-    }
-    for (int64_t j = first; j < end; j++)
-        count_columns(tree, at, j, 1, cells + (size_t)cells_between(tree, at, first, j) * cell_size(tree));
-}
-
-static void scan_group(const growth *tree, node *at, int64_t first, int64_t end, char *cells) {
+static void scan_group(const growth *tree, node *at, int64_t first, char *cells) {
     if (first < at->n_kept_columns)
         memcpy(at->kept + cells_between(tree, at, 0, first), cells,
-               (size_t)cells_between(tree, at, first, end) * sizeof *at->kept);
-    for (int64_t j = first; j < end; j++) {
+               (size_t)cells_between(tree, at, first, first + GROUP) * sizeof *at->kept);
+    for (int64_t j = first; j < first + GROUP; j++) {
         if (at->constant[j]) continue;
         search state = begin_search(tree, at, j);
         char *own = cells + (size_t)cells_between(tree, at, first, j) * cell_size(tree);
@@ -103,10 +132,10 @@ static void scan_group(const growth *tree, node *at, int64_t first, int64_t end,
 
 // Turns the histograms of `small` into those of its sibling. It uses up the parent's.
 static void subtract_group(const growth *tree, const node *small, const node *large, int64_t first,
-                           int64_t end, int32_t *cells) {
+                           int32_t *cells) {
     const node *parent = small->parent;
     int32_t *rest = parent->kept + cells_between(tree, parent, 0, first);
-    int64_t n_levels = tree->levels_before[end] - tree->levels_before[first];
+    int64_t n_levels = tree->levels_before[first + GROUP] - tree->levels_before[first];
     for (int64_t k = 0; k < small->n_classes; k++)
         for (int64_t code = 0, from = small->classes[k].parent_slot; code < n_levels; code++)
             rest[code * parent->width + from] -= cells[code * small->width + k];
@@ -119,10 +148,10 @@ static void subtract_group(const growth *tree, const node *small, const node *la
 static void sort_and_scan(const growth *tree, node *at, int64_t index, const workspace *space) {
     const column *source = &tree->columns[index];
     const int32_t *rows = tree->rows + at->start;
-    uint32_t first_code = source->codes[rows[0]], differences = 0;
+    uint32_t first_code = code_at(source, rows[0]), differences = 0;
     for (int64_t i = 0; i < at->n_rows; i++) {
-        space->entries[i] = make_entry(source->codes[rows[i]], at->start + i);
-        differences |= source->codes[rows[i]] ^ first_code;
+        space->entries[i] = make_entry(code_at(source, rows[i]), at->start + i);
+        differences |= code_at(source, rows[i]) ^ first_code;
     }
     if (differences) fp_sort_by_code(space->entries, at->n_rows, source->n_levels - 1, space->spare);
     search state = begin_search(tree, at, index);
@@ -130,45 +159,45 @@ static void sort_and_scan(const growth *tree, node *at, int64_t index, const wor
                fp_scan_sorted(&state, space->entries, tree->slots, tree->weights, space->classes));
 }
 
-INLINE bool needs_search(const node *at, int64_t first, int64_t end) {
-    return at->open && memchr(at->constant + first, false, (size_t)(end - first));
+INLINE bool needs_search(const node *at, int64_t first) {
+    return at->open && memchr(at->constant + first, false, GROUP);
 }
 
-static void search_group(const level_search *job, node *at, int64_t first, int64_t end,
-                         const workspace *space) {
+static void search_group(const level_search *job, node *at, int64_t first, const workspace *space) {
     const growth *tree = job->tree;
-    if (!needs_search(at, first, end)) return;
-    int64_t n_cells = tree->columns[end - 1].n_levels * at->width;
+    if (!needs_search(at, first)) return;
+    int64_t n_cells = tree->columns[first + GROUP - 1].n_levels * at->width;
     if (first < at->n_kept_columns || n_cells <= min_i64(job->max_cells, CELLS_PER_ROW * at->n_rows)) {
-        count_group(tree, at, first, end, space->cells);
-        scan_group(tree, at, first, end, space->cells);
+        count_group(tree, at, first, space->cells);
+        scan_group(tree, at, first, space->cells);
         return;
     }
-    for (int64_t j = first; j < end; j++)
+    for (int64_t j = first; j < first + GROUP; j++)
         if (!at->constant[j]) sort_and_scan(tree, at, j, space);
 }
 
 static void search_group_in_family(const level_search *job, node *family, int64_t first,
                                    const workspace *space) {
     const growth *tree = job->tree;
-    int64_t end = min_i64(first + GROUP, tree->n_coded);
+
     if (!family->parent) {
-        search_group(job, family, first, end, space);
+        search_group(job, family, first, space);
         return;
     }
     bool right_is_small = family[1].n_rows < family[0].n_rows;
     node *small = family + right_is_small, *large = family + !right_is_small;
-    if (first >= family->parent->n_kept_columns || !needs_search(large, first, end)) {
-        search_group(job, small, first, end, space);
-        search_group(job, large, first, end, space);
+    if (first >= family->parent->n_kept_columns || !needs_search(large, first)) {
+        search_group(job, small, first, space);
+        search_group(job, large, first, space);
         return;
     }
     char *large_cells = space->cells + GROUP / 2 * (size_t)job->max_cells * sizeof(int32_t);
-    count_group(tree, small, first, end, space->cells);
-    memcpy(large_cells, space->cells, (size_t)cells_between(tree, small, first, end) * sizeof(int32_t));
-    subtract_group(tree, small, large, first, end, (int32_t *)large_cells);
-    if (small->open) scan_group(tree, small, first, end, space->cells);
-    scan_group(tree, large, first, end, large_cells);
+    count_group(tree, small, first, space->cells);
+    memcpy(large_cells, space->cells,
+           (size_t)cells_between(tree, small, first, first + GROUP) * sizeof(int32_t));
+    subtract_group(tree, small, large, first, (int32_t *)large_cells);
+    if (small->open) scan_group(tree, small, first, space->cells);
+    scan_group(tree, large, first, large_cells);
 }
 
 // Stable, so both children's parts stay sorted.
@@ -217,7 +246,7 @@ static fp_status search_units(const void *context, int64_t task, void *scratch) 
 }
 
 fp_status fp_search_level(const growth *tree, const level *current) {
-    level_search job = {tree, current, .n_groups = ceil_div(tree->n_coded, GROUP)};
+    level_search job = {tree, current, .n_groups = tree->n_coded / GROUP};
     job.n_units = job.n_groups + tree->n_varying - tree->n_coded;
     job.units_per_task = ceil_div(TASK_VALUES, current->n_rows);
     // Enough for any histogram that is worth counting, and for those of two siblings whose parent kept its

@@ -50,7 +50,7 @@ typedef struct {
     double min_weight;     // of a leaf; only with weights
     int64_t n_classes, max_depth, min_leaf;
     bool gini;
-    uint16_t *codes; // work space, n_columns x n_rows
+    uint16_t *codes; // work space: n_rows for each column, and for 3 more
 } fp_grow_job;
 
 // The caller frees tree->nodes and tree->tallies, also after a failure.

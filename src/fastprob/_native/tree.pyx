@@ -84,7 +84,7 @@ def grow(
     cnp.ndarray X, cnp.ndarray rows, cnp.ndarray labels, cnp.ndarray weights, *, double row_weight,
     double min_weight, int64_t n_classes, int64_t max_depth, int64_t min_leaf, bint gini,
 ):
-    codes = np.empty((X.shape[1], len(labels)), np.uint16)
+    codes = np.empty((X.shape[1] + 3, len(labels)), np.uint16)
     cdef fp_grow_job job = fp_grow_job(
         table=as_table(X, rows), labels=<int32_t *>data(labels), weights=<double *>data(weights),
         row_weight=row_weight, min_weight=min_weight, n_classes=n_classes, max_depth=max_depth,
