@@ -17,6 +17,7 @@ from fastprob._kernels import (
     softmax,
     top_k,
 )
+from fastprob._neighbors import NeighborIndex
 from fastprob._runtime import get_num_threads, set_num_threads, show_config
 
 __version__ = "0.1.0"
@@ -29,6 +30,7 @@ _LAZY_NAMES: dict[str, str] = {
 
 __all__ = [
     "Distribution",
+    "NeighborIndex",
     "binary_cross_entropy_grad",
     "binary_cross_entropy_loss",
     "cross_entropy_grad",

@@ -1,0 +1,120 @@
+#include "neighbors/key.h"
+
+#include "runtime/pool.h"
+
+typedef enum { SQUARED_DIFFERENCE, ABSOLUTE_DIFFERENCE, PRODUCT, CHORD } term_kind;
+enum { PARTIAL_SUMS = 8, PAIRWISE_BLOCK = 128 };
+
+typedef struct {
+    const void *q, *x;
+    fp_length q_length, x_length;
+} pair;
+
+// One text for scalars and vectors, so that a sum's body and its tail cannot differ.
+#define DEFINE_TERM(name, type, absolute)                                                                    \
+    INLINE type name(term_kind kind, const pair *p, type q, type x) {                                        \
+        if (kind == ABSOLUTE_DIFFERENCE) return absolute(q - x);                                             \
+        if (kind != SQUARED_DIFFERENCE) q *= p->q_length.shrink, x *= p->x_length.shrink;                    \
+        if (kind == PRODUCT) return q * x;                                                                   \
+        if (kind == CHORD) q /= p->q_length.norm, x /= p->x_length.norm;                                     \
+        return (q - x) * (q - x);                                                                            \
+    }
+DEFINE_TERM(term, double, fabs)
+DEFINE_TERM(terms, vwide, wide_abs)
+
+INLINE double block_sum(term_kind kind, fp_dtype q_type, fp_dtype x_type, const pair *p, int64_t j,
+                        int64_t end) {
+    double sum = 0;
+    if (end - j >= PARTIAL_SUMS) {
+        vwide sums[PARTIAL_SUMS / WIDE_LANES] = {0};
+        for (; j + PARTIAL_SUMS <= end; j += PARTIAL_SUMS) {
+            UNROLL
+            for (int at = 0; at < PARTIAL_SUMS; at += WIDE_LANES)
+                sums[at / WIDE_LANES] +=
+                    terms(kind, p, wide_load(p->q, q_type, j + at), wide_load(p->x, x_type, j + at));
+        }
+#define S(i) sums[(i) / WIDE_LANES][(i) % WIDE_LANES]
+        sum = ((S(0) + S(1)) + (S(2) + S(3))) + ((S(4) + S(5)) + (S(6) + S(7)));
+    }
+    // The bound on `left` tells the compiler that this loop is too short to vectorise.
+    for (int left = PARTIAL_SUMS - 1; left > 0 && j < end; left--, j++)
+        sum += term(kind, p, wide_at(p->q, q_type, j), wide_at(p->x, x_type, j));
+    return sum;
+}
+
+#define DEFINE_SUM(name, kind, q_type, x_type)                                                               \
+    static double name##_halves(const pair *p, int64_t start, int64_t end);                                  \
+    INLINE double name(const pair *p, int64_t start, int64_t end) {                                          \
+        if (end - start > PAIRWISE_BLOCK) return name##_halves(p, start, end);                               \
+        return block_sum(kind, q_type, x_type, p, start, end);                                               \
+    }                                                                                                        \
+    static double name##_halves(const pair *p, int64_t start, int64_t end) {                                 \
+        int64_t middle = start + (end - start) / (2 * PARTIAL_SUMS) * PARTIAL_SUMS;                          \
+        return name(p, start, middle) + name(p, middle, end);                                                \
+    }
+
+INLINE pair pair_of(const fp_search *s, int64_t query, int64_t row, fp_dtype q_type, fp_dtype x_type) {
+    return (pair){.q = (const char *)s->queries.values + query * s->rows.d * (q_type == FP_FLOAT32 ? 4 : 8),
+                  .x = (const char *)s->rows.values + row * s->rows.d * (x_type == FP_FLOAT32 ? 4 : 8)};
+}
+
+// The dot product leaves orthogonal rows exactly tied, but cancels for nearly parallel ones; those take the
+// chord.
+#define DEFINE_KEYS(types, q_type, x_type)                                                                   \
+    DEFINE_SUM(squares_##types, SQUARED_DIFFERENCE, q_type, x_type)                                          \
+    DEFINE_SUM(absolutes_##types, ABSOLUTE_DIFFERENCE, q_type, x_type)                                       \
+    DEFINE_SUM(products_##types, PRODUCT, q_type, x_type)                                                    \
+    DEFINE_SUM(chords_##types, CHORD, q_type, x_type)                                                        \
+    static double euclidean_##types(const fp_search *s, int64_t query, int64_t row) {                        \
+        pair p = pair_of(s, query, row, q_type, x_type);                                                     \
+        return squares_##types(&p, 0, s->rows.d);                                                            \
+    }                                                                                                        \
+    static double manhattan_##types(const fp_search *s, int64_t query, int64_t row) {                        \
+        pair p = pair_of(s, query, row, q_type, x_type);                                                     \
+        return absolutes_##types(&p, 0, s->rows.d);                                                          \
+    }                                                                                                        \
+    static double cosine_##types(const fp_search *s, int64_t query, int64_t row) {                           \
+        pair p = pair_of(s, query, row, q_type, x_type);                                                     \
+        p.q_length = s->queries.lengths[query], p.x_length = s->rows.lengths[row];                           \
+        double norms = p.q_length.norm * p.x_length.norm;                                                    \
+        double cosine = norms > 0 ? products_##types(&p, 0, s->rows.d) / norms : 0;                          \
+        return cosine > 0.999 ? chords_##types(&p, 0, s->rows.d) : 2 - 2 * (cosine < -1 ? -1 : cosine);      \
+    }
+DEFINE_KEYS(f32, FP_FLOAT32, FP_FLOAT32)
+DEFINE_KEYS(mixed, FP_FLOAT64, FP_FLOAT32)
+DEFINE_KEYS(f64, FP_FLOAT64, FP_FLOAT64)
+
+key_function *choose_key(const fp_search *search) {
+    static key_function *const keys[][3] = {
+        [FP_EUCLIDEAN] = {euclidean_f32, euclidean_mixed, euclidean_f64},
+        [FP_COSINE] = {cosine_f32, cosine_mixed, cosine_f64},
+        [FP_MANHATTAN] = {manhattan_f32, manhattan_mixed, manhattan_f64},
+    };
+    return keys[search->rows.metric]
+               [(search->queries.dtype == FP_FLOAT64) + (search->rows.dtype == FP_FLOAT64)];
+}
+
+static fp_length length_of(const fp_rows *rows, int64_t i) {
+    pair p = {row_at(rows, i), row_at(rows, i), {.shrink = 1}, {.shrink = 1}};
+    if (rows->dtype == FP_FLOAT32) return (fp_length){1, sqrt(products_f32(&p, 0, rows->d))};
+    double square = products_f64(&p, 0, rows->d);
+    if (square < 0x1p-800 || square > 0x1p800) {
+        p.q_length.shrink = p.x_length.shrink = square < 1 ? 0x1p700 : 0x1p-700;
+        square = products_f64(&p, 0, rows->d);
+    }
+    return (fp_length){p.q_length.shrink, sqrt(square)};
+}
+
+static int64_t rows_per_task(const fp_rows *rows) { return ceil_div(1 << 16, rows->d); }
+
+static fp_status measure_some(const void *context, int64_t task, void *scratch) {
+    (void)scratch;
+    const fp_rows *rows = context;
+    int64_t start = task * rows_per_task(rows), end = min_i64(rows->n, start + rows_per_task(rows));
+    for (int64_t i = start; i < end; i++) rows->lengths[i] = length_of(rows, i);
+    return FP_OK;
+}
+
+fp_status FP_VARIANT(fp_measure_lengths)(const fp_rows *rows) {
+    return fp_parallel_for(ceil_div(rows->n, rows_per_task(rows)), 0, measure_some, rows);
+}

@@ -1,0 +1,247 @@
+// Soft-kNN: for each class, the sum S_c of exp(-energy) over its rows, by a sweep. With S the sum of all S_c
+// and p = S_c / S + floor, log p must be within TOLERANCE * max(1, |log p|). Each term is skipped, estimated
+// or exact.
+//
+// Skipped: a term below SKIP_SHARE * TOLERANCE / (size of its class) times the larger of its class's largest
+// term and floor * max(1, |log floor|) times the largest of all. Together these change log p by at most
+// SKIP_SHARE of what it is allowed through S_c, and by twice that through S (the second floor is capped at 1
+// / classes).
+//
+// Estimated: a term whose doubt is at most a * max(1, gap - log n - 3), where a = TRUST_SHARE * TOLERANCE and
+// gap is its energy above the lowest. Terms more than log n + 3 + t below S_c make up under exp(-3 - t) of
+// it, so S_c is off by at most a * (max(1, |log p|) + 0.05), relatively. The errors of S_c and S partly
+// cancel in log p, leaving (1 - p) times their sum: at most 1.35 a * max(1, |log p|), at p = 1 / e.
+//
+// Summing a leaf's terms, and their exp, cost under 200 units of roundoff: 0.15 of the float32 tolerance.
+#include "neighbors/sweep.h"
+#include "simd/exp_log.h"
+
+#define TOLERANCE BY_TYPE(1e-4, 1e-9)
+#define SKIP_SHARE 0.03
+#define TRUST_SHARE 0.55
+// How far an energy may fall below a class's reference before the reference follows it.
+#define REFERENCE_LAG 16
+
+// One class and one vector of queries. The estimated terms add up to sums * exp(-reference).
+typedef struct {
+    vreal lowest; // an upper bound on the class's lowest energy
+    vreal reference;
+    double sums[LANES];
+} estimated_sums;
+
+// One class and one query. The exact terms add up to exp(log_sum - square / bandwidth^2).
+typedef struct {
+    double square, log_sum;
+} exact_sum;
+
+typedef struct {
+    sweep sweep;
+    const fp_soft_job *job;
+    vreal *lowest;             // over all classes, for each vector of queries
+    estimated_sums *estimated; // (classes, vectors)
+    exact_sum *exact;          // (slots, classes)
+    int64_t n_vectors, leaf;
+    real floor_gap, skip_gap, trust_gap, radius_scale;
+} soft_sweep;
+
+static void carve(soft_sweep *s, arena *from, const fp_soft_job *job) {
+    carve_sweep(&s->sweep, from, &job->search);
+    s->job = job;
+    s->n_vectors = count_slots(&job->search) / LANES;
+    s->lowest = arena_take(from, s->n_vectors, sizeof(vreal));
+    s->estimated = arena_take(from, job->n_classes * s->n_vectors, sizeof(estimated_sums));
+    s->exact = arena_take(from, job->n_classes * job->search.batch, sizeof(exact_sum));
+}
+
+static double log_add(double a, double b) {
+    double larger = a > b ? a : b, smaller = a > b ? b : a;
+    return smaller == -INFINITY ? larger : larger + log1p(exp(smaller - larger));
+}
+
+static void add_exact_terms(soft_sweep *s, int64_t first_slot, lane_set lanes, int64_t row, int64_t label) {
+    const fp_soft_job *job = s->job;
+    double cost = job->costs ? job->costs[row] : 0, sharpness = 1 / (job->bandwidth * job->bandwidth);
+    for (; lanes; lanes &= lanes - 1) {
+        int64_t slot = first_slot + __builtin_ctz(lanes);
+        exact_sum *sum = &s->exact[slot * job->n_classes + label];
+        int64_t query = query_in(&s->sweep.batch, slot);
+        if (row == job->first_own + query) continue;
+        double square = s->sweep.key(&job->search, query, row);
+        if (job->search.rows.metric == FP_MANHATTAN) square *= square;
+        if (square < sum->square)
+            *sum = (exact_sum){square, sum->log_sum - (sum->square - square) * sharpness};
+        if (square < INFINITY)
+            sum->log_sum = log_add(sum->log_sum, -cost - (square - sum->square) * sharpness);
+    }
+}
+
+// Terms with a higher energy are skipped. The last factor covers the rounding of these sums.
+INLINE vreal skip_limit(const soft_sweep *s, const estimated_sums *class, int64_t vector) {
+    return (v_min(class->lowest, s->lowest[vector] + s->floor_gap) + s->skip_gap) * (1 + 8 * UNIT_ROUNDOFF);
+}
+
+// A NaN estimate sends a query's own row to add_exact_terms, which leaves it out.
+static void hide_own_rows(const soft_sweep *s, int64_t slot, const survivors *rows, vreal *estimates) {
+    for (int at = 0; at < TILE_COLUMNS; at++) {
+        int64_t own = s->job->first_own + query_in(&s->sweep.batch, slot + at);
+        for (int i = 0; i < rows->count; i++)
+            if (s->sweep.estimator.leaf_rows[rows->members[i]] == own)
+                estimates[i * TILE_VECTORS + at / LANES][at % LANES] = NAN;
+    }
+}
+
+// Turns estimates of keys into energies and their doubts, and lowers the bounds on the lowest energies.
+INLINE void find_energies(soft_sweep *s, estimated_sums *class, int64_t vector, const panel *p,
+                          const survivors *rows, vreal *energies, vreal *doubts, bool manhattan) {
+    const estimator *e = &s->sweep.estimator;
+    const double *costs = s->job->costs;
+    vreal lowest[TILE_VECTORS];
+    for (int v = 0; v < TILE_VECTORS; v++) lowest[v] = class[v].lowest;
+    for (int i = 0; i < rows->count; i++) {
+        real cost = costs ? (real)costs[e->leaf_rows[rows->members[i]]] : 0,
+             row_doubt = e->row_terms[rows->members[i]].doubt;
+        UNROLL
+        for (int v = 0; v < TILE_VECTORS; v++) {
+            vreal energy = energies[i * TILE_VECTORS + v], doubt = p->doubt[v] + row_doubt;
+            if (manhattan) doubt *= 2 * energy + doubt, energy *= energy;
+            if (costs) energy += cost, doubt += 4 * UNIT_ROUNDOFF * cost;
+            energies[i * TILE_VECTORS + v] = energy;
+            doubts[i * TILE_VECTORS + v] = doubt;
+            lowest[v] = v_min(energy + doubt, lowest[v]);
+        }
+    }
+    for (int v = 0; v < TILE_VECTORS; v++) {
+        class[v].lowest = lowest[v];
+        s->lowest[vector + v] = v_min(lowest[v], s->lowest[vector + v]);
+    }
+}
+
+// `energies` holds only estimated terms, and infinity in the other lanes; `least` is their minimum.
+static void add_estimated_terms(estimated_sums *class, const vreal *energies, int count, vreal least) {
+    vreal reference = v_select(least < class->reference - REFERENCE_LAG, least, class->reference);
+    vreal shrink = v_exp(reference - class->reference), sum = v_splat(0);
+    for (int i = 0; i < count; i++) sum += v_exp(reference - energies[i]);
+    for (int lane = 0; lane < LANES; lane++) class->sums[lane] = class->sums[lane] * shrink[lane] + sum[lane];
+    class->reference = reference;
+}
+
+static void add_panel(soft_sweep *s, int64_t slot, int64_t label, const survivors *rows) {
+    int64_t vector = slot / LANES;
+    estimated_sums *class = s->estimated + label * s->n_vectors + vector;
+    vreal energies[MAX_ESTIMATES], doubts[MAX_ESTIMATES], trusted[FP_SWEEP_LEAF];
+    const panel *p =
+        estimate_rows(&s->sweep.estimator, slot / TILE_COLUMNS, rows->members, rows->count, energies);
+    if (s->job->first_own < s->job->search.rows.n) hide_own_rows(s, slot, rows, energies);
+    if (s->job->search.rows.metric == FP_MANHATTAN)
+        find_energies(s, class, vector, p, rows, energies, doubts, true);
+    else
+        find_energies(s, class, vector, p, rows, energies, doubts, false);
+
+    for (int v = 0; v < TILE_VECTORS && slot + v * LANES < s->sweep.batch.size; v++) {
+        vreal limit = skip_limit(s, &class[v], vector + v), trust_from = s->lowest[vector + v] + s->trust_gap,
+              least = v_splat(INFINITY);
+        vint present = v_first_lanes(min_i64(LANES, s->sweep.batch.size - slot - v * LANES));
+        int count = 0;
+        for (int i = 0; i < rows->count; i++) {
+            vreal energy = energies[i * TILE_VECTORS + v], doubt = doubts[i * TILE_VECTORS + v],
+                  low = energy - doubt;
+            vint needed = present & ~(low > limit);
+            vint sure =
+                doubt <= v_max(v_splat(1), low - trust_from) * (real)(TRUST_SHARE * TOLERANCE); // not if NaN
+            trusted[count] = v_select(needed & sure, energy, v_splat(INFINITY));
+            least = v_min(trusted[count], least);
+            count += v_any(needed);
+            if (UNLIKELY(v_any(needed & ~sure)))
+                add_exact_terms(s, slot + v * LANES, v_mask_bits(needed & ~sure),
+                                s->sweep.estimator.leaf_rows[rows->members[i]], label);
+        }
+        if (count) add_estimated_terms(&class[v], trusted, count, least);
+    }
+}
+
+static void visit(void *state, int64_t leaf, int64_t slot) {
+    soft_sweep *s = state;
+    const fp_soft_job *job = s->job;
+    int64_t label = job->leaf_labels[leaf];
+    if (leaf != s->leaf) s->skip_gap = (real)log((double)job->class_sizes[label] / (SKIP_SHARE * TOLERANCE));
+    s->leaf = leaf;
+
+    float radii[PACKET];
+    for (int64_t at = 0; at < PACKET; at += LANES) {
+        int64_t vector = (slot + at) / LANES;
+        vreal radius =
+            v_sqrt(skip_limit(s, &s->estimated[label * s->n_vectors + vector], vector)) * s->radius_scale;
+        for (int lane = 0; lane < LANES; lane++) radii[at + lane] = (float)radius[lane];
+    }
+    survivors rows, wanted;
+    filter_leaf(bounds_at(&s->sweep, slot), leaf, radii, &rows);
+    if (s->sweep.batch.size <= 2 && job->search.rows.d > 32) {
+        // A tile would be mostly empty lanes.
+        for (int i = 0; i < rows.count; i++)
+            add_exact_terms(s, slot, rows.lanes[i], s->sweep.estimator.leaf_rows[rows.members[i]], label);
+        return;
+    }
+    for (int at = 0; at < PACKET && rows.count; at += TILE_COLUMNS) {
+        wanted.count = 0;
+        for (int i = 0; i < rows.count; i++) {
+            wanted.members[wanted.count] = rows.members[i];
+            wanted.count += (rows.lanes[i] >> at & ((UINT64_C(1) << TILE_COLUMNS) - 1)) != 0;
+        }
+        if (wanted.count) add_panel(s, slot + at, label, &wanted);
+    }
+}
+
+static void start_sums(soft_sweep *s) {
+    const fp_soft_job *job = s->job;
+    double floor = fmin(job->floor * fmax(1, -log(job->floor)), 1 / (double)job->n_classes);
+    s->floor_gap = job->floor > 0 ? (real)-log(floor) : INFINITY;
+    s->trust_gap = (real)log((double)job->search.rows.n) + 3;
+    // As in key_to_radius. Energies at the limit are above 1, so the absolute terms may be scaled by their
+    // root.
+    double bandwidth = job->bandwidth + (job->search.rows.metric == FP_COSINE ? 0x1p-44 : 0);
+    s->radius_scale = (real)(bandwidth * job->search.frame.scale * (1 + 0x1p-20) + 0x1p-60);
+    s->leaf = -1;
+    for (int64_t i = 0; i < s->n_vectors; i++) s->lowest[i] = v_splat(INFINITY);
+    for (int64_t i = 0; i < job->n_classes * s->n_vectors; i++)
+        s->estimated[i] = (estimated_sums){.lowest = v_splat(INFINITY), .reference = v_splat(REAL_MAX)};
+    for (int64_t i = 0; i < job->n_classes * s->sweep.batch.size; i++)
+        s->exact[i] = (exact_sum){INFINITY, -INFINITY};
+}
+
+static void report(const soft_sweep *s, int64_t slot) {
+    const fp_soft_job *job = s->job;
+    const exact_sum *exact = s->exact + slot * job->n_classes;
+    int64_t at = s->sweep.batch.part * job->search.queries.n + query_in(&s->sweep.batch, slot);
+    double shift = INFINITY, sharpness = 1 / (job->bandwidth * job->bandwidth);
+    for (int64_t label = 0; label < job->n_classes; label++)
+        shift = exact[label].square < shift ? exact[label].square : shift;
+    // Estimates are trusted only at moderate energies, or far above an exact term. The first kind needs no
+    // shift.
+    if (shift == INFINITY || s->lowest[slot / LANES][slot % LANES] < 1e4) shift = 0;
+    job->shifts[at] = shift;
+    for (int64_t label = 0; label < job->n_classes; label++) {
+        const estimated_sums *class = &s->estimated[label * s->n_vectors + slot / LANES];
+        double sum = class->sums[slot % LANES];
+        double estimated =
+            sum > 0 ? log(sum) + (shift * sharpness - class->reference[slot % LANES]) : -INFINITY;
+        job->log_sums[at * job->n_classes + label] =
+            log_add(estimated, exact[label].log_sum - (exact[label].square - shift) * sharpness);
+    }
+}
+
+static fp_status sweep_batch(const void *context, int64_t task, void *scratch) {
+    const fp_soft_job *job = context;
+    soft_sweep s;
+    carve(&s, &(arena){.block = scratch}, job);
+    start_sweep(&s.sweep, &job->search, task, 1 / job->bandwidth);
+    start_sums(&s);
+    TRY(run_sweep(&s.sweep, visit, &s));
+    for (int64_t slot = 0; slot < s.sweep.batch.size; slot++) report(&s, slot);
+    return FP_OK;
+}
+
+fp_status FP_VARIANT(fp_soft_sums)(const fp_soft_job *job) {
+    arena sizing = {0};
+    carve(&(soft_sweep){0}, &sizing, job);
+    return fp_parallel_for(count_batches(&job->search), sizing.used, sweep_batch, job);
+}

@@ -1,0 +1,42 @@
+// Vectors of doubles, whatever `real` is: for float64 arithmetic on rows of either type.
+#pragma once
+
+#include "simd/vector.h"
+
+enum { WIDE_LANES = VECTOR_BYTES / 8 };
+typedef double vwide __attribute__((vector_size(VECTOR_BYTES)));
+typedef int64_t vwide_bits __attribute__((vector_size(VECTOR_BYTES)));
+typedef float vnarrow __attribute__((vector_size(VECTOR_BYTES / 2)));
+
+INLINE double wide_at(const void *values, fp_dtype dtype, int64_t i) {
+    return dtype == FP_FLOAT32 ? ((const float *)values)[i] : ((const double *)values)[i];
+}
+
+INLINE vwide wide_load(const void *values, fp_dtype dtype, int64_t i) {
+    vwide wide;
+    vnarrow narrow;
+    if (dtype == FP_FLOAT64) {
+        memcpy(&wide, (const double *)values + i, sizeof wide);
+        return wide;
+    }
+    memcpy(&narrow, (const float *)values + i, sizeof narrow);
+#if defined(__AVX2__) && VECTOR_BYTES == 32
+    return _mm256_cvtps_pd(narrow); // GCC would convert in two halves
+#else
+    return __builtin_convertvector(narrow, vwide);
+#endif
+}
+
+INLINE void wide_store(real *to, vwide x) {
+    BY_TYPE(vnarrow, vwide) rounded = BY_TYPE(__builtin_convertvector(x, vnarrow), x);
+    memcpy(to, &rounded, sizeof rounded);
+}
+
+INLINE vwide wide_abs(vwide x) { return (vwide)((vwide_bits)x & INT64_MAX); }
+
+INLINE double wide_sum(vwide x) {
+    double sum = x[0];
+    UNROLL
+    for (int lane = 1; lane < WIDE_LANES; lane++) sum += x[lane];
+    return sum;
+}

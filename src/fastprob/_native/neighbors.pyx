@@ -1,0 +1,192 @@
+"""Neighbour search. The tuples of fastprob._neighbors.records stand for the structs of the same names."""
+
+cimport numpy as cnp
+from libc.stdint cimport int32_t, int64_t, uint8_t
+
+cimport fastprob._native.neighbors_api as c
+from fastprob._native.common cimport FP_FLOAT32, FP_FLOAT64, check, data, dtype_of, fp_dtype
+
+cnp.import_array()
+
+AXIS_STRIP = c.FP_AXIS_STRIP
+SWEEP_LEAF = c.FP_SWEEP_LEAF
+TREE_LEAF = c.FP_TREE_LEAF
+TREE_FAN = c.FP_TREE_FAN
+CODE_TERMS_BYTES = sizeof(c.fp_code_terms)
+
+
+cdef inline int64_t extent(cnp.ndarray array, int axis) noexcept:
+    return 0 if array is None else cnp.PyArray_DIM(array, axis)
+
+
+cdef c.fp_rows to_rows(rows):
+    values, metric, lengths = rows
+    return c.fp_rows(
+        data(values), dtype_of(values), extent(values, 0), extent(values, 1), metric, data(lengths)
+    )
+
+
+cdef c.fp_frame to_frame(frame):
+    centre, scale, axes, n_guides, code_width = frame
+    n_axes = extent(axes, 0) * extent(axes, 2)
+    return c.fp_frame(data(centre), scale, data(axes), n_axes, n_guides, code_width)
+
+
+cdef c.fp_sketch to_sketch(sketch):
+    guides, norms, codes = sketch
+    return c.fp_sketch(data(guides), data(norms), data(codes))
+
+
+cdef c.fp_search to_search(search):
+    rows, queries, frame, leaves, query_sketch, query_order, batch, n_parts = search
+    order, starts, boxes, codes = leaves
+    return c.fp_search(
+        to_rows(rows),
+        to_rows(queries),
+        to_frame(frame),
+        c.fp_leaves(data(order), data(starts), extent(starts, 0) - 1, data(boxes), data(codes)),
+        to_sketch(query_sketch),
+        data(query_order),
+        batch,
+        n_parts,
+    )
+
+
+cdef c.fp_nearest_job to_nearest_job(search, cnp.ndarray keys, cnp.ndarray ids):
+    cdef c.fp_kdtree no_tree = c.fp_kdtree(NULL, NULL, NULL, 0)
+    return c.fp_nearest_job(to_search(search), no_tree, extent(keys, 2), data(keys), data(ids), NULL)
+
+
+def scan_nearest(search, keys, ids):
+    cdef c.fp_nearest_job job = to_nearest_job(search, keys, ids)
+    with nogil:
+        status = c.fp_scan_nearest(&job)
+    check(status)
+
+
+def sweep_nearest(search, keys, ids):
+    cdef c.fp_nearest_job job = to_nearest_job(search, keys, ids)
+    with nogil:
+        status = c.fp_sweep_nearest(&job)
+    check(status)
+
+
+def tree_nearest(search, tree, keys, ids):
+    cdef c.fp_nearest_job job = to_nearest_job(search, keys, ids)
+    cdef int64_t groups_visited = 0
+    points, boxes, first_child, root = tree
+    job.tree = c.fp_kdtree(data(points), data(boxes), data(first_child), root)
+    job.groups_visited = <void *>&groups_visited
+    with nogil:
+        status = c.fp_tree_nearest(&job)
+    check(status)
+    return groups_visited
+
+
+def soft_sums(search, bint double_precision, classes, costs, first_own, bandwidth, floor, log_sums, shifts):
+    cdef fp_dtype dtype = FP_FLOAT64 if double_precision else FP_FLOAT32
+    leaf_labels, sizes = classes
+    cdef c.fp_soft_job job = c.fp_soft_job(
+        to_search(search),
+        data(leaf_labels),
+        data(sizes),
+        data(costs),
+        extent(sizes, 0),
+        first_own,
+        bandwidth,
+        floor,
+        data(log_sums),
+        data(shifts),
+    )
+    with nogil:
+        status = c.fp_soft_sums(dtype, &job)
+    check(status)
+
+
+def merge_nearest(part_keys, part_ids, keys, ids):
+    cdef c.fp_merge_job job = c.fp_merge_job(
+        data(part_keys),
+        data(part_ids),
+        extent(keys, 0),
+        extent(part_keys, 1),
+        extent(keys, 1),
+        data(keys),
+        data(ids),
+    )
+    with nogil:
+        status = c.fp_merge_nearest(&job)
+    check(status)
+
+
+def measure_lengths(rows):
+    cdef c.fp_rows job = to_rows(rows)
+    with nogil:
+        status = c.fp_measure_lengths(&job)
+    check(status)
+
+
+def sketch_rows(rows, frame, sketch, bint for_queries):
+    cdef c.fp_sketch_job job = c.fp_sketch_job(to_rows(rows), to_frame(frame), to_sketch(sketch), for_queries)
+    with nogil:
+        status = c.fp_sketch_rows(&job)
+    check(status)
+
+
+def partition(guides, leaf_size, range_starts, order, spare, cuts):
+    cdef c.fp_partition_job job = c.fp_partition_job(
+        data(guides),
+        extent(guides, 1),
+        leaf_size,
+        data(range_starts),
+        extent(range_starts, 0) - 1,
+        data(order),
+        data(spare),
+        data(cuts),
+    )
+    with nogil:
+        status = c.fp_partition(&job)
+    check(status)
+
+
+def group(cuts, size, starts):
+    return c.fp_group(<uint8_t *>data(cuts), extent(cuts, 0), size, <int32_t *>data(starts))
+
+
+def pack_groups(items, order, starts, boxes, packed):
+    cdef c.fp_pack_job job = c.fp_pack_job(
+        data(items),
+        data(order),
+        data(starts),
+        extent(boxes, 0),
+        extent(items, 1),
+        extent(boxes, 1) // 2,
+        data(boxes),
+        data(packed),
+    )
+    with nogil:
+        status = c.fp_pack_groups(&job)
+    check(status)
+
+
+def orthonormalize(axes):
+    cdef fp_dtype dtype = dtype_of(axes)
+    cdef c.fp_orthonormal_job job = c.fp_orthonormal_job(data(axes), extent(axes, 0), extent(axes, 1))
+    with nogil:
+        status = c.fp_orthonormalize(dtype, &job)
+    check(status)
+
+
+def pooled_product(cnp.ndarray a, b, out):
+    cdef c.fp_pooled_product_job job = c.fp_pooled_product_job(
+        data(a),
+        data(b),
+        data(out),
+        extent(a, 0),
+        extent(b, 1),
+        extent(a, 1),
+        cnp.PyArray_STRIDE(a, 0) // sizeof(float),
+        cnp.PyArray_STRIDE(a, 1) // sizeof(float),
+    )
+    with nogil:
+        status = c.fp_pooled_product(&job)
+    check(status)

@@ -1,0 +1,117 @@
+"""Rows arranged for a search: sketched, put in kd order and grouped into leaves."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastprob._native import neighbors as native
+from fastprob._neighbors.records import Frame, KdTree, Leaves, Rows, Search, Sketch
+
+# C reads whole vectors and whole tiles, so this many rows of zeros follow packed points and codes.
+_PADDING = 32
+_NO_SKETCH = Sketch(np.empty((0, 0), np.float32))
+
+
+class Layout(NamedTuple):
+    frame: Frame
+    leaves: Leaves
+
+    def plan(self, rows: Rows, queries: Rows, batch: int, n_parts: int = 1) -> Search:
+        """Sketch the queries, and put them in kd order so that those of a batch want the same leaves."""
+        sketch = sketch_rows(queries, self.frame, for_queries=True)
+        worth_ordering = self.frame.n_guides and len(queries.values) > 32
+        order = kd_order(sketch.guides, 16)[0] if worth_ordering else None
+        return Search(rows, queries, self.frame, self.leaves, sketch, order, batch, n_parts)
+
+
+NO_LAYOUT = Layout(Frame(), Leaves(np.empty(0, np.int32), np.zeros(1, np.int32)))
+
+
+def queries_per_chunk(d: int, bytes_per_result: int) -> int:
+    """Return how many queries one call to C may take, for its copies, sketches and parts to stay small."""
+    return max(1, (32 << 20) // (14 * d + 48 + bytes_per_result))
+
+
+def sketch_rows(rows: Rows, frame: Frame, *, for_queries: bool = False) -> Sketch:
+    if not (frame.n_guides or frame.code_width):
+        return _NO_SKETCH
+    n = len(rows.values)
+    codes = None
+    if frame.code_width:
+        codes = np.empty((n + _PADDING, frame.code_width + native.CODE_TERMS_BYTES), np.uint8)
+        codes[n:] = 0
+    sketch = Sketch(np.empty((n, frame.n_guides), np.float32), np.empty(n, np.float32), codes)
+    native.sketch_rows(rows, frame, sketch, for_queries)
+    return sketch
+
+
+def kd_order(
+    guides: np.ndarray, leaf_size: int, labels: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return an order of the rows, and the depth of the cut before each place. Labels are cut apart first."""
+    n = len(guides) if labels is None else len(labels)
+    if labels is None:
+        order, range_starts = np.arange(n, dtype=np.int32), np.array([0, n], np.int32)
+    else:
+        sizes = np.bincount(labels)
+        # NumPy sorts 16-bit integers by radix.
+        order = np.argsort(labels.astype(np.min_scalar_type(len(sizes))), kind="stable").astype(np.int32)
+        range_starts = np.append(0, np.cumsum(sizes[sizes > 0])).astype(np.int32)
+    cuts = np.zeros(n, np.uint8)
+    cuts[range_starts[:-1]] = 1
+    if guides.size:
+        native.partition(guides, leaf_size, range_starts, order, np.empty_like(order), cuts)
+    return order, cuts
+
+
+def build_sweep(rows: Rows, frame: Frame, labels: np.ndarray | None = None) -> Layout:
+    n = len(rows.values)
+    guides, _, codes = sketch_rows(rows, frame)
+    if not frame.n_guides and labels is None:
+        starts = np.append(np.arange(0, n, native.SWEEP_LEAF), n).astype(np.int32)
+        return Layout(frame, Leaves(np.arange(n, dtype=np.int32), starts, None, codes))
+    order, cuts = kd_order(guides, native.SWEEP_LEAF, labels)
+    starts = _group(cuts, native.SWEEP_LEAF)
+    if codes is not None:
+        codes = codes.take(np.append(order, np.arange(n, n + _PADDING)), axis=0)
+    boxes = _pack(guides, order, starts, frame.n_guides, None) if frame.n_guides else None
+    return Layout(frame, Leaves(order, starts, boxes, codes))
+
+
+def build_tree(rows: Rows, frame: Frame) -> tuple[Layout, KdTree]:
+    d = rows.values.shape[1]
+    frame = frame._replace(n_guides=d)
+    guides = sketch_rows(rows, frame).guides
+    order, cuts = kd_order(guides, native.TREE_LEAF)
+    starts = _group(cuts, native.TREE_LEAF)
+    points = np.empty((len(guides) + _PADDING, d), np.float32)
+    points[len(guides) :] = 0
+    boxes = _pack(guides, order, starts, d, points)
+    layout = Layout(frame, Leaves(order, starts))
+
+    packed_levels: list[np.ndarray] = []
+    first_children, n_below = [], 0
+    while len(boxes) > 1 or not packed_levels:
+        cuts = cuts[starts[:-1]]
+        starts = _group(cuts, native.TREE_FAN)
+        first_children.append(starts[:-1] + n_below)
+        n_below += len(boxes)
+        packed_levels.append(np.empty_like(boxes))
+        boxes = _pack(boxes, None, starts, d, packed_levels[-1])
+    packed = np.concatenate([*packed_levels, np.zeros((_PADDING, 2 * d), np.float32)])
+    return layout, KdTree(
+        points, packed, np.concatenate([*first_children, [n_below]], dtype=np.int32), n_below
+    )
+
+
+def _group(cuts: np.ndarray, size: int) -> np.ndarray:
+    starts = np.empty(len(cuts) + 1, np.int32)
+    return starts[: native.group(cuts, size, starts) + 1].copy()
+
+
+def _pack(
+    items: np.ndarray, order: np.ndarray | None, starts: np.ndarray, n_guides: int, packed: np.ndarray | None
+) -> np.ndarray:
+    boxes = np.empty((len(starts) - 1, 2 * n_guides), np.float32)
+    native.pack_groups(items, order, starts, boxes, packed)
+    return boxes

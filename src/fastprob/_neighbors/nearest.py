@@ -1,0 +1,119 @@
+"""The k nearest among one block of rows: which strategy, and when to build what it needs."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from fastprob._native import neighbors as native
+from fastprob._native import runtime
+from fastprob._neighbors.frame import FEW_DIMENSIONS, plain_frame, with_codes, with_guides
+from fastprob._neighbors.layout import NO_LAYOUT, Layout, build_sweep, build_tree
+from fastprob._neighbors.records import Frame, KdTree, Rows, Search
+
+Nearest = tuple[np.ndarray, np.ndarray]
+
+# Each structure is built once the queries so far would have repaid it, so the total cost stays within a small
+# factor of the best choice in hindsight.
+_QUERIES_FOR_CODES = 8
+_QUERIES_FOR_TREE = 96
+_QUERIES_FOR_GUIDES = 384
+
+
+def merge_nearest(parts: Sequence[Nearest], k: int) -> Nearest:
+    """Return the first k by (key, id) of several (keys, ids) for the same queries."""
+    part_keys, part_ids = (np.concatenate(arrays, axis=1) for arrays in zip(*parts, strict=True))
+    shape = len(part_keys), min(k, part_keys.shape[1])
+    keys, ids = np.empty(shape), np.empty(shape, np.int64)
+    if keys.size:
+        native.merge_nearest(
+            np.ascontiguousarray(part_keys, float), np.ascontiguousarray(part_ids, np.int64), keys, ids
+        )
+    return keys, ids
+
+
+class NearestSearcher:
+    """Searches fixed rows. Threads may share one: at worst, two of them build the same thing."""
+
+    def __init__(self, rows: Rows) -> None:
+        self.rows = rows
+        self._n_queries = 0
+        self._sweep: Layout | None = None
+        self._next_review = 0  # The number of queries at which a better sweep may repay its build.
+        self._tree_wins: dict[int, bool] = {}  # By the bit length of k.
+
+    def expect(self, n_queries: int) -> None:
+        """Announce queries that will come in several calls to `search`."""
+        self._n_queries += n_queries
+
+    def search(self, values: np.ndarray, keys: np.ndarray, ids: np.ndarray) -> None:
+        """Fill (queries, k) keys and ids."""
+        queries, k = self.rows.as_queries(values), keys.shape[1]
+        strategy = self._choose_strategy(queries, k)
+        if strategy == "tree":
+            self._search_tree(queries, keys, ids)
+            return
+        layout = self._sweep_layout(k) if strategy == "sweep" else NO_LAYOUT
+        kernel = native.sweep_nearest if strategy == "sweep" else native.scan_nearest
+        search = self._share_out(layout, queries, k)
+        if search.n_parts == 1:
+            kernel(search, keys[None], ids[None])
+        else:
+            part_keys, part_ids = (np.empty((search.n_parts, *keys.shape), out.dtype) for out in (keys, ids))
+            kernel(search, part_keys, part_ids)
+            keys[:], ids[:] = merge_nearest(list(zip(part_keys, part_ids, strict=True)), k)
+
+    def _choose_strategy(self, queries: Rows, k: int) -> str:
+        (n, d), m = self.rows.values.shape, len(queries.values)
+        if 2 * k >= n or m * n * (d + 24) < 1 << 16:
+            return "scan"
+        if d > FEW_DIMENSIONS:
+            return "scan" if m <= 2 and self._n_queries < _QUERIES_FOR_CODES else "sweep"
+        if self._n_queries < _QUERIES_FOR_TREE:
+            return "scan" if m <= 2 else "sweep"
+        return "tree" if m <= 2 or d <= 6 or self._tree_beats_sweep(queries, k) else "sweep"
+
+    def _tree_beats_sweep(self, queries: Rows, k: int) -> bool:
+        if k.bit_length() not in self._tree_wins:
+            (n, d), probes = self.rows.values.shape, queries.sample(24)
+            shape = len(probes.values), k
+            visits = self._search_tree(probes, np.empty(shape), np.empty(shape, np.int64)) / shape[0]
+            self._tree_wins[k.bit_length()] = visits * (5 * d + 60) < 0.45 * n + 400 * k
+        return self._tree_wins[k.bit_length()]
+
+    def _search_tree(self, queries: Rows, keys: np.ndarray, ids: np.ndarray) -> int:
+        layout, tree = self._tree
+        batch = min(256, max(8, len(keys) // (8 * runtime.get_num_threads())))
+        return native.tree_nearest(layout.plan(self.rows, queries, batch), tree, keys[None], ids[None])
+
+    def _sweep_layout(self, k: int) -> Layout:
+        seen = self._n_queries
+        if self._sweep is None or seen >= self._next_review:
+            if seen >= _QUERIES_FOR_GUIDES:
+                frame = with_guides(self._frame, self.rows, seen, k)
+                next_review = 8 * seen if seen < 4096 and frame.axes is not None else 1 << 62
+            elif seen >= _QUERIES_FOR_CODES:
+                frame, next_review = with_codes(self._frame, self.rows), _QUERIES_FOR_GUIDES
+            else:
+                frame, next_review = self._frame, _QUERIES_FOR_CODES
+            self._sweep, self._next_review = build_sweep(self.rows, frame), next_review
+        return self._sweep
+
+    def _share_out(self, layout: Layout, queries: Rows, k: int) -> Search:
+        """Cut the work into tasks: by queries where there are enough, and otherwise by rows."""
+        m, threads = len(queries.values), runtime.get_num_threads()
+        # A batch shares the cost of moving rows for the float tile, so that wants a larger one than codes.
+        widest = 64 if layout.frame.code_width else 192
+        batch = min(widest, -(-m // (64 * threads)) * 32, m, max(1, (1 << 19) // (k * threads)))
+        n_batches = -(-m // batch)
+        worth_splitting = min(self.rows.values.size * batch >> 17, len(self.rows.values) // (16 * k))
+        n_parts = 1 if n_batches >= 2 * threads else max(1, min(threads, worth_splitting))
+        return layout.plan(self.rows, queries, batch, n_parts)
+
+    @cached_property
+    def _frame(self) -> Frame:
+        return plain_frame(self.rows)
+
+    @cached_property
+    def _tree(self) -> tuple[Layout, KdTree]:
+        return build_tree(self.rows, self._frame)

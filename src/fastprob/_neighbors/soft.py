@@ -1,0 +1,91 @@
+"""Soft-kNN sums over one block of rows.
+
+Unlike the nearest rows, these depend on the strategy in their last digits. So it is chosen from the shapes
+alone, and never from the number of threads or from earlier calls.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fastprob._native import neighbors as native
+from fastprob._neighbors.frame import FEW_DIMENSIONS, plain_frame, with_guides
+from fastprob._neighbors.layout import Layout, build_sweep, queries_per_chunk
+from fastprob._neighbors.records import LeafClasses, Rows
+
+LogSums = tuple[np.ndarray, np.ndarray]
+
+_QUERIES_FOR_GUIDES = 256
+_NEIGHBORS_THAT_MATTER = 8
+_LEAST_TASKS = 8
+
+
+def merge_log_sums(parts: Sequence[LogSums], bandwidth: float) -> LogSums:
+    """Add several (log_sums, shift) for the same queries and classes."""
+    if len(parts) == 1:
+        return parts[0]
+    # A part whose every term is zero has no say in the shift.
+    shift = np.min([np.where(sums.max(axis=1) > -np.inf, own, np.inf) for sums, own in parts], axis=0)
+    shift[np.isinf(shift)] = 0
+    total = np.full_like(parts[0][0], -np.inf)
+    with np.errstate(over="ignore"):
+        for sums, own in parts:
+            np.logaddexp(total, sums - (np.maximum(own - shift, 0) / bandwidth**2)[:, None], out=total)
+    return total, shift
+
+
+class SoftSummer:
+    """Sums over fixed rows with fixed labels."""
+
+    def __init__(self, rows: Rows, labels: np.ndarray, n_classes: int) -> None:
+        self.rows, self.labels, self.n_classes = rows, labels, n_classes
+        self._layouts: dict[int, tuple[Layout, LeafClasses]] = {}
+
+    def log_sums(
+        self,
+        values: np.ndarray,
+        bandwidth: float,
+        costs: np.ndarray | None,
+        floor: float,
+        double_precision: bool,
+        first_own: int | None,
+    ) -> LogSums:
+        m, d = values.shape
+        layout, classes = self._layout(m)
+        batch = min(192, -(-m // (32 * _LEAST_TASKS)) * 32, m, max(16, (1 << 18) // self.n_classes))
+        n_parts = max(1, min(_LEAST_TASKS * batch // m, self.rows.values.size >> 18))
+        log_sums, shifts = np.empty((n_parts, m, self.n_classes)), np.empty((n_parts, m))
+        chunk = m if n_parts > 1 else queries_per_chunk(d, 0)
+        for start in range(0, m, chunk):
+            part = slice(start, start + chunk)
+            search = layout.plan(self.rows, self.rows.as_queries(values[part]), batch, n_parts)
+            own = len(self.labels) if first_own is None else first_own + start
+            native.soft_sums(
+                search,
+                double_precision,
+                classes,
+                costs,
+                own,
+                bandwidth,
+                floor,
+                log_sums[:, part],
+                shifts[:, part],
+            )
+        return merge_log_sums(list(zip(log_sums, shifts, strict=True)), bandwidth)
+
+    def _layout(self, n_queries: int) -> tuple[Layout, LeafClasses]:
+        few_dimensions = self.rows.values.shape[1] <= FEW_DIMENSIONS
+        planned = (
+            0 if n_queries < _QUERIES_FOR_GUIDES else 1024 if n_queries < 2048 or few_dimensions else 4096
+        )
+        if planned not in self._layouts:
+            frame = plain_frame(self.rows)
+            if planned:
+                frame = with_guides(frame, self.rows, planned, _NEIGHBORS_THAT_MATTER)
+            layout = build_sweep(self.rows, frame, self.labels)
+            leaf_labels = self.labels[layout.leaves.order[layout.leaves.starts[:-1]]]
+            self._layouts[planned] = (
+                layout,
+                LeafClasses(leaf_labels, np.bincount(self.labels, minlength=self.n_classes)),
+            )
+        return self._layouts[planned]

@@ -1,0 +1,92 @@
+"""Hostile data for the neighbour tests, and the plain float64 scan that they are held to."""
+
+import numpy as np
+
+
+def _low_rank(rng, n, d):
+    return rng.standard_normal((n, 4)) @ rng.standard_normal((4, d)) + 0.05 * rng.standard_normal((n, d))
+
+
+def _outliers(rng, n, d):
+    X = _low_rank(rng, n, d)
+    X[::17] *= 10.0 ** rng.integers(2, 30, (len(X[::17]), 1))
+    return X
+
+
+def _with_zeros(rng, n, d):
+    return rng.standard_normal((n, d)) * (rng.random((n, d)) < 2 / d) * (rng.random((n, 1)) < 0.9)
+
+
+KINDS = {
+    "gaussian": lambda rng, n, d: rng.standard_normal((n, d)),
+    "low rank": _low_rank,
+    "offset": lambda rng, n, d: _low_rank(rng, n, d) + 1e6,
+    "far clusters": lambda rng, n, d: rng.standard_normal((n, d)) + 1e7 * rng.integers(3, size=(n, 1)),
+    "outliers": _outliers,
+    "uneven scales": lambda rng, n, d: rng.standard_normal((n, d)) * np.logspace(-6, 6, d),
+    "duplicates": lambda rng, n, d: rng.standard_normal((7, d))[rng.integers(7, size=n)],
+    "ties": lambda rng, n, d: rng.integers(3, size=(n, d)) / 3,
+    "signs": lambda rng, n, d: rng.choice([-1.0, 1.0], (n, 1)) * (1 + 0.01 * rng.random((n, d))),
+    "constant": lambda rng, n, d: np.full((n, d), 0.1),
+    "sparse": _with_zeros,
+    "tiny": lambda rng, n, d: _low_rank(rng, n, d) * 1e-40,
+    "huge": lambda rng, n, d: _low_rank(rng, n, d) * 1e35,
+}
+
+
+def hostile(kind, seed, n, m, d, dtype):
+    """Return rows and queries. Some queries are stored rows, and some lie far outside their range."""
+    points = KINDS[kind](np.random.default_rng(seed), n + m, d)
+    X, Q = points[:n], points[n:]
+    Q[1::7] = X[0]
+    if kind != "huge":
+        Q[5::11] *= 50
+    return X.astype(dtype), Q.astype(dtype)
+
+
+def _cosine_keys(X, q):
+    lengths, length = np.sqrt((X * X).sum(axis=1)), np.sqrt((q * q).sum())
+    with np.errstate(invalid="ignore"):
+        cosines = np.nan_to_num((X * q).sum(axis=1) / (lengths * length))
+        chords = np.square(q / length - X / lengths[:, None]).sum(axis=1)
+    return np.where(cosines > 0.999, chords, 2 - 2 * np.maximum(cosines, -1))
+
+
+def all_keys(X, Q, metric):
+    """NumPy sums a contiguous row in the order that the index documents."""
+    keys = {
+        "euclidean": lambda X, q: np.square(X - q).sum(axis=1),
+        "manhattan": lambda X, q: np.abs(X - q).sum(axis=1),
+        "cosine": _cosine_keys,
+    }[metric]
+    X = np.ascontiguousarray(X, float)
+    return np.array([keys(X, q) for q in np.asarray(Q, float)])
+
+
+def plain_scan(X, Q, k, metric="euclidean"):
+    keys = all_keys(X, X if Q is None else Q, metric)
+    if Q is None:
+        np.fill_diagonal(keys, np.nan)
+    ids = np.argsort(keys, axis=1, kind="stable")[:, :k]
+    keys = np.take_along_axis(keys, ids, axis=1)
+    return {"euclidean": np.sqrt(keys), "cosine": keys / 2, "manhattan": keys}[metric], ids
+
+
+def force_frame(name, rows):
+    """Return the frame of that name, whether or not the index would choose it."""
+    from fastprob._neighbors import frame
+
+    plain = frame.plain_frame(rows)
+    if name == "float tile":
+        return plain
+    if name == "codes":
+        return frame.with_codes(plain, rows)
+    guided = frame.with_guides(plain, rows, 1, 1)
+    if name == "guides" or guided.axes is None or not guided.code_width:
+        return guided
+    axes = frame._principal_axes(frame._placed_sample(rows, plain, 256), 32)
+    axes[-1] = 0
+    return guided._replace(axes=frame._in_strips(axes), code_width=32)
+
+
+FRAMES = ["float tile", "codes", "guides", "principal components"]

@@ -1,0 +1,170 @@
+import pickle
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from neighbor_cases import FRAMES, KINDS, force_frame, hostile, plain_scan
+from numpy.testing import assert_allclose, assert_array_equal
+
+import fastprob as fp
+from fastprob._neighbors import METRICS, layout
+
+STRATEGIES = ["scan", "tree", *FRAMES]
+
+
+def forced(strategy, X, metric):
+    index = fp.NeighborIndex(X, metric=metric)
+    searcher = index._segments[0].nearest
+    searcher._choose_strategy = lambda queries, k: "sweep" if strategy in FRAMES else strategy
+    if strategy in FRAMES:
+        sweep = layout.build_sweep(searcher.rows, force_frame(strategy, searcher.rows))
+        searcher._sweep_layout = lambda k: sweep
+    return index
+
+
+def assert_same(found, wanted):
+    assert_array_equal(found[1], wanted[1], strict=True)
+    assert_array_equal(found[0], wanted[0], strict=True)
+
+
+def assert_every_strategy_agrees(X, Q, k, metric):
+    wanted = plain_scan(X, Q, k, metric)
+    for strategy in STRATEGIES:
+        if strategy != "tree" or X.shape[1] <= 24:
+            assert_same(forced(strategy, X, metric).search(Q, k), wanted)
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_strategy_on_hostile_data(tier, kind, metric):
+    for d, dtype, k in (3, "f4", 5), (17, "f8", 40), (45, "f8", 1), (150, "f4", 6):
+        assert_every_strategy_agrees(*hostile(kind, d, 700, 37, d, dtype), k, metric)
+
+
+@settings(max_examples=120)
+@given(
+    st.sampled_from(list(KINDS)),
+    st.sampled_from(METRICS),
+    st.integers(1, 400),
+    st.integers(1, 70),
+    st.integers(1, 70),
+    st.floats(0, 1),
+    st.sampled_from(["f4", "f8"]),
+    st.sampled_from(["f4", "f8"]),
+    st.integers(1, 3),
+)
+def test_any_shape(kind, metric, n, m, d, share, row_type, query_type, n_threads):
+    fp.set_num_threads(n_threads)
+    X, Q = hostile(kind, n, n, m, d, "f8")
+    assert_every_strategy_agrees(X.astype(row_type), Q.astype(query_type), max(1, int(share**3 * n)), metric)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
+@pytest.mark.parametrize("scale", [1e-320, 1e-165, 1e-160, 1e-150, 1e150, 1e153, 1e200, 1e306])
+@pytest.mark.filterwarnings("ignore:.*overflow")
+def test_the_ends_of_the_range(scale, metric):
+    for d in 2, 40:
+        X, Q = hostile("gaussian", 0, 400, 20, d, "f8")
+        assert_every_strategy_agrees(X * scale, Q * (scale / 4), 4, metric)
+
+
+@pytest.mark.parametrize("scale", [1e-300, 1e300])
+def test_cosine_ignores_any_length(scale):
+    X, Q = hostile("gaussian", 0, 300, 20, 9, "f8")
+    distances, ids = fp.NeighborIndex(X * scale, metric="cosine").search(Q / scale, 3)
+    wanted = plain_scan(X, Q, 3, "cosine")
+    assert_array_equal(ids, wanted[1])
+    assert_allclose(distances, wanted[0], atol=1e-15)
+
+
+def test_cosine_of_zero_orthogonal_and_nearly_parallel_rows():
+    index = fp.NeighborIndex([[0, 3], [0, 0], [0, -7], [1, 1e-9], [-2, 0]], metric="cosine")
+    distances, ids = index.search([[5, 0], [0, 0]], 5)
+    assert_array_equal(ids, [[3, 0, 1, 2, 4], [0, 1, 2, 3, 4]])
+    assert_allclose(distances, [[5e-19, 1, 1, 1, 2], [1] * 5], rtol=1e-14)
+
+
+def test_overflow_is_not_silent():
+    with pytest.warns(RuntimeWarning, match="overflow"):
+        assert fp.NeighborIndex([[1e200], [0.0]]).search([[0.0]], 2)[0].tolist() == [[0, np.inf]]
+
+
+@pytest.mark.parametrize(
+    ("kind", "d"), [("gaussian", 3), ("gaussian", 20), ("low rank", 12), ("low rank", 200)]
+)
+def test_the_strategies_that_the_index_picks_as_queries_mount(threads, kind, d):
+    X, Q = hostile(kind, 1, 5000, 600, d, "f4")
+    index, (distances, ids) = fp.NeighborIndex(X), plain_scan(X, Q[:40], 7)
+    for m in 1, 3, 40, 600, 1, 17:
+        found = index.search(Q[:m], 7)
+        assert_same((found[0][:40], found[1][:40]), (distances[:m], ids[:m]))
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("kind", ["gaussian", "duplicates"])
+def test_each_row_leaves_itself_out(kind, metric):
+    X = hostile(kind, 0, 150, 1, 5, "f8")[0]
+    for k in 1, 30, 149:
+        assert_same(fp.NeighborIndex(X, metric=metric).search(None, k), plain_scan(X, None, k, metric))
+
+
+@pytest.mark.parametrize("metric", METRICS)
+def test_added_rows_are_found_and_never_narrowed(metric):
+    X, Q = hostile("gaussian", 0, 1500, 30, 100, "f8")
+    X[:1100] = X[:1100].astype("f4")
+    index = fp.NeighborIndex(X[:1100].astype("f4"), metric=metric)
+    for part in np.array_split(X[1100:], 50):
+        index.add(part)
+    assert 1 < len(index._segments) < 5
+    for restored in index, pickle.loads(pickle.dumps(index)):
+        assert_same(restored.search(Q, 60), plain_scan(X, Q, 60, metric))
+    assert_array_equal(index.search(None, 1)[1][-9:, 0], plain_scan(X, X[-9:], 2, metric)[1][:, 1])
+
+
+def test_many_queries_go_in_chunks(monkeypatch):
+    monkeypatch.setattr("fastprob._neighbors.index.queries_per_chunk", lambda d, result: 7)
+    monkeypatch.setattr("fastprob._neighbors.index._MAX_SEGMENT_ROWS", 64)
+    X, Q = hostile("ties", 0, 200, 30, 4, "f4")
+    assert_same(fp.NeighborIndex(X).search(Q, 70), plain_scan(X, Q, 70))
+    assert_same(fp.NeighborIndex(X).search(None, 3), plain_scan(X, None, 3))
+
+
+@pytest.mark.parametrize("copy", [True, False])
+def test_an_index_may_start_empty(copy):
+    index = fp.NeighborIndex(np.empty((0, 2)), copy=copy)
+    index.add([[1, 0], [0, 0]])
+    assert index.search([[0, 0]], 2)[1].tolist() == [[1, 0]]
+    assert index.search(np.empty((0, 2)), 1)[1].shape == (0, 1)
+
+
+def test_the_index_keeps_its_own_copy_unless_told_to_borrow():
+    X = np.array([[0.0], [1.0]])
+    own, borrowed = fp.NeighborIndex(X), fp.NeighborIndex(X, copy=False)
+    borrowed.add(X)
+    assert np.shares_memory(borrowed._segments[0].values, X)
+    X[0] = 9
+    assert own.search([[0.0]], 1)[1] == 0
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda index: index.search([[0, 0]], 4), ValueError, "k is 4, but the index has only 3 rows"),
+        (lambda index: index.search(None, 3), ValueError, "leaves itself out"),
+        (lambda index: index.search([[0, 0]], 0), ValueError, "k must be at least 1"),
+        (lambda index: index.search([[0, 0]], 1.5), TypeError, "k must be an integer"),
+        (lambda index: index.search([[0]], 1), ValueError, "Q has 1 features, but the index has 2"),
+        (lambda index: index.search([0, 0], 1), ValueError, "Q must be 2-D"),
+        (lambda index: index.search([[0, np.nan]], 1), ValueError, "Q has a gap"),
+        (lambda index: index.add([[0, np.inf]]), ValueError, "X has infinity"),
+        (lambda index: index.add([[0, 0, 0]]), ValueError, "X has 3 features"),
+        (lambda index: index.soft_search([[0, 0]], 1, bandwidth=0), ValueError, "bandwidth"),
+        (lambda index: fp.NeighborIndex([[0]], metric="l2"), ValueError, "metric must be one of"),
+    ],
+)
+def test_bad_input(call, error, message):
+    index = fp.NeighborIndex(np.zeros((3, 2)))
+    with pytest.raises(error, match=message):
+        call(index)
+    assert len(index) == 3

@@ -1,0 +1,87 @@
+import numpy as np
+import pytest
+from neighbor_cases import FRAMES, KINDS, all_keys, force_frame, hostile
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import log_softmax, logsumexp, softmax
+
+import fastprob as fp
+from fastprob._neighbors import METRICS, soft
+
+TOLERANCE = {"f4": 1e-4, "f8": 1e-9}
+
+
+def squares_of(X, Q, metric):
+    return all_keys(X, Q, metric) ** (2 if metric == "manhattan" else 1)
+
+
+def smoothed(log_sums, floor):
+    return np.logaddexp(log_softmax(log_sums, axis=1), np.log(floor) if floor else -np.inf)
+
+
+def assert_within_the_bound(index, squares, Q, bandwidth, labels, log_weights, floor, tolerance):
+    nearest = squares.min(axis=1, keepdims=True)
+    logits = (nearest - squares) / bandwidth**2 + (0 if log_weights is None else log_weights)
+    wanted = smoothed(np.stack([logsumexp(logits[:, labels == c], axis=1) for c in range(4)], axis=1), floor)
+    log_sums, _ = index._class_log_sums(
+        Q, bandwidth, labels=labels, n_classes=4, log_weights=log_weights, floor=floor
+    )
+    allowed = tolerance * np.maximum(1, -wanted) + 1e-14 * nearest / bandwidth**2
+    assert (np.abs(smoothed(log_sums, floor) - wanted) <= allowed).all()
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_frame_on_hostile_data(tier, kind, metric, monkeypatch):
+    monkeypatch.setattr(soft, "_QUERIES_FOR_GUIDES", 0)
+    rng = np.random.default_rng(0)
+    labels = rng.choice(4, 600, p=[0.6, 0.3, 0.08, 0.02]).astype(np.int32)
+    for d, dtype, frame in zip((70, 3, 20, 70), rng.permutation(["f4", "f8"] * 2), FRAMES, strict=True):
+        monkeypatch.setattr(soft, "with_guides", lambda plain, rows, *_, name=frame: force_frame(name, rows))
+        X, Q = hostile(kind, d, 600, 21, d, dtype)
+        index, squares = fp.NeighborIndex(X, metric=metric), squares_of(X, Q, metric)
+        typical = np.sqrt(np.median(np.sort(squares)[:, 20])) or 1.0
+        for share, log_weights, floor in (
+            (1e-3, None, 0),
+            (0.2, None, 1e-5),
+            (0.4, rng.normal(0, 9, 600), 0),
+            (5, None, 0.1),
+        ):
+            assert_within_the_bound(
+                index, squares, Q, share * typical, labels, log_weights, floor, TOLERANCE[dtype]
+            )
+
+
+@pytest.mark.parametrize("m", [1, 2, 40, 300])
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_parts_and_segments_add_up_whatever_the_threads(m, dtype):
+    X, Q = hostile("low rank", 0, 6000, m, 128, dtype)
+    labels = (np.arange(6000) // 1500).astype(np.int32)
+    index = fp.NeighborIndex(X[:5000])
+    index.add(X[5000:])
+    assert_within_the_bound(index, squares_of(X, Q, "euclidean"), Q, 2.0, labels, None, 0, TOLERANCE[dtype])
+    results = []
+    for n_threads in 1, 3:
+        fp.set_num_threads(n_threads)
+        results.append(index._class_log_sums(Q, 2.0, labels=labels, n_classes=4)[0])
+    assert_array_equal(*results)
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("bandwidth", [1e-9, 0.3, 10])
+@pytest.mark.parametrize("leave_one_out", [False, True])
+def test_soft_search_weighs_against_all_rows(metric, bandwidth, leave_one_out):
+    X, Q = hostile("gaussian", 0, 300, 30, 6, "f8")
+    index = fp.NeighborIndex(X[:200], metric=metric, copy=False)
+    index.add(X[200:])
+    squares = squares_of(X, X if leave_one_out else Q, metric)
+    if leave_one_out:
+        np.fill_diagonal(squares, np.inf)
+    weights, ids = index.soft_search(None if leave_one_out else Q, 5, bandwidth=bandwidth)
+    assert_array_equal(ids, np.argsort(squares, axis=1, kind="stable")[:, :5])
+    wanted = softmax((squares.min(axis=1, keepdims=True) - squares) / bandwidth**2, axis=1)
+    assert_allclose(weights, np.take_along_axis(wanted, ids, axis=1), rtol=1e-9, atol=1e-300)
+
+
+def test_a_query_beyond_float64_is_refused():
+    with pytest.raises(ValueError, match="overflow"):
+        fp.NeighborIndex([[0.0], [1.0]]).soft_search([[1e200]], 1, bandwidth=1)
