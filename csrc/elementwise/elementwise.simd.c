@@ -19,7 +19,7 @@ INLINE vreal v_logit(vreal p) {
     vint subnormal = q < REAL_MIN; // where the quotient would overflow
     vreal size = v_log1p((1 - 2 * q) / v_select(subnormal, q * (real)0x1p60, q));
     size += v_keep(subnormal, v_splat((real)(60 * 0.6931471805599453)));
-    return v_select(p < (real)0.5, -size, size);
+    return v_select(q < 0, v_splat(NAN), v_select(p < (real)0.5, -size, size));
 }
 
 #define DEFINE_MAP(name)                                                                                     \

@@ -52,7 +52,7 @@ INLINE vreal v_exp_clamp(vreal x) { return v_max(v_splat((real)(-EXPONENT_BIAS *
 INLINE vreal v_exp(vreal x) {
     vreal result = x;
     v_exp_in_range(&result, 1);
-    return v_keep(~(x < EXP_UNDERFLOW), result);
+    return v_drop(x < EXP_UNDERFLOW, result);
 }
 
 // log(x) + correction + extra_k ln 2, for a positive normal x. With x = 2^k (1 + f) and 1 + f between

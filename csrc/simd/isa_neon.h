@@ -13,6 +13,8 @@ INLINE vreal v_sqrt(vreal x) { return (vreal)NEON(vsqrtq)((neon_real)x); }
 INLINE vreal v_select(vint mask, vreal yes, vreal no) {
     return (vreal)((mask & (vint)yes) | (~mask & (vint)no));
 }
+INLINE vreal v_keep(vint mask, vreal x) { return (vreal)((vint)x & mask); }
+INLINE vreal v_drop(vint mask, vreal x) { return (vreal)((vint)x & ~mask); }
 
 // NEON's own maximum treats NaN otherwise than x86's, and kernels rely on one rule.
 INLINE vreal v_max(vreal a, vreal b) { return v_select(a > b, a, b); }

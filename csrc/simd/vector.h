@@ -65,6 +65,7 @@ INLINE vint v_first_lanes(int64_t n) { return v_lane_numbers() < (real_int)n; }
 //   v_max(a, b), v_min(a, b)        b if either is NaN
 //   v_sqrt(x)
 //   v_select(mask, yes, no)
+//   v_keep(mask, x), v_drop(mask, x)   x where the mask is set (keep) or clear (drop), and 0 elsewhere
 //   v_mask_bits(mask)               bit i is lane i
 //   v_any(mask)
 //   v_zip_low(a, b), v_zip_high(a, b)   within each 16-byte part, a half of a interleaved with that of b
@@ -99,7 +100,6 @@ INLINE void v_store_first(real *to, vreal x, int64_t n) {
 #endif
 }
 
-INLINE vreal v_keep(vint mask, vreal x) { return (vreal)((vint)x & mask); }
 INLINE vreal v_abs(vreal x) { return v_keep(~(vint)v_splat(-0.0), x); }
 
 // Lane i takes lane i ^ distance. The compiler turns this into one shuffle.

@@ -24,8 +24,8 @@ typedef struct {
     vint ones; // terms of exactly 1 are counted apart, so that they do not swamp the small ones
 } exp_pass;
 
-// Takes in the `counted` lanes of a constant number of vectors.
-INLINE void add_terms(exp_pass *pass, const real *x, real *out, int count, vint counted) {
+// Takes in a constant number of vectors, but for the `repeated` lanes.
+INLINE void add_terms(exp_pass *pass, const real *x, real *out, int count, vint repeated) {
     vreal terms[EXP_BATCH];
     UNROLL
     for (int i = 0; i < count; i++) {
@@ -40,8 +40,8 @@ INLINE void add_terms(exp_pass *pass, const real *x, real *out, int count, vint 
         if (pass->form == STORE_EXP) v_store(out + i * LANES, terms[i]);
         // An integer comparison leaves the multiply-add units to the exp. SSE2 has none for 64 bits.
         vint is_one = LANES > 2 ? (vint)terms[i] == (vint)v_splat(1) : terms[i] == 1;
-        pass->ones -= is_one & counted;
-        terms[i] = v_keep(~is_one & counted, terms[i]);
+        pass->ones -= is_one & ~repeated;
+        terms[i] = v_drop(is_one | repeated, terms[i]);
     }
     if (count == 4) terms[0] += terms[2], terms[1] += terms[3];
     add_finite(&pass->small_terms, count > 1 ? terms[0] + terms[1] : terms[0]);
@@ -67,17 +67,17 @@ INLINE void sum_span(const batch *b, int64_t span, exp_pass pass, per_row rest) 
     real *out = pass.form == STORE_NOTHING ? (real *)x : b->spans.out + out_start;
     real last[LANES]; // read first, since out may be x
     v_store(last, v_load(x + length - LANES));
-    vint all = ~(vint){0};
+    vint none = {0};
     for (; i + EXP_BATCH * LANES <= length; i += EXP_BATCH * LANES) {
         prefetch_batch(b->soon_read, x_start + i);
         if (pass.form != STORE_NOTHING) prefetch_batch(b->soon_written, out_start + i);
-        add_terms(&pass, x + i, out + i, EXP_BATCH, all);
+        add_terms(&pass, x + i, out + i, EXP_BATCH, none);
     }
     prefetch_batch(b->soon_read, x_start + i);
     if (pass.form != STORE_NOTHING) prefetch_batch(b->soon_written, out_start + i);
-    if (i + 2 * LANES <= length) add_terms(&pass, x + i, out + i, 2, all), i += 2 * LANES;
-    if (i + LANES <= length) add_terms(&pass, x + i, out + i, 1, all), i += LANES;
-    if (i < length) add_terms(&pass, last, out + length - LANES, 1, ~v_first_lanes(LANES - (length - i)));
+    if (i + 2 * LANES <= length) add_terms(&pass, x + i, out + i, 2, none), i += 2 * LANES;
+    if (i + LANES <= length) add_terms(&pass, x + i, out + i, 1, none), i += LANES;
+    if (i < length) add_terms(&pass, last, out + length - LANES, 1, v_first_lanes(LANES - (length - i)));
 
     vreal ones = counts_as_reals(pass.ones), small = pass.small_terms.value;
     if (b->in_panels)

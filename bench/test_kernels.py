@@ -1,0 +1,193 @@
+"""The kernels beside a plain memory copy and their fastest peers."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+from peers import libraries
+from scipy import special
+
+import fastprob as fp
+
+SHAPES = [
+    ((1, 1000), "float32"),
+    ((64, 100), "float32"),
+    ((2_000_000, 2), "float32"),
+    ((1_000_000, 10), "float32"),
+    ((100_000, 40), "float32"),
+    ((4096, 1000), "float32"),
+    ((256, 50_257), "float32"),
+    ((1, 250_000), "float32"),
+    ((500_000, 10), "float64"),
+    ((4096, 1000), "float64"),
+]
+
+
+def name_of(shape, dtype):
+    return f"{'x'.join(map(str, shape))} {dtype}"
+
+
+def cases(shapes):
+    return pytest.mark.parametrize(("shape", "dtype"), shapes, ids=[name_of(*case).replace(" ", "-") for case in shapes])
+
+
+def logits(shape, dtype="float32"):
+    return 3 * np.random.default_rng(0).standard_normal(shape, dtype)
+
+
+def with_torch(function, *arrays):
+    import torch
+
+    return partial(function(torch), *map(torch.from_numpy, arrays))
+
+
+def with_jax(function, *arrays):
+    import jax
+
+    jax.config.update("jax_enable_x64", True)
+    compiled, inputs = jax.jit(function(jax)), [jax.numpy.asarray(array) for array in arrays]
+    return lambda: jax.block_until_ready(compiled(*inputs))
+
+
+def with_onnx(operator, x, **attributes):
+    import onnxruntime
+
+    helper = pytest.importorskip("onnx.helper")
+    kind = helper.np_dtype_to_tensor_dtype(x.dtype)
+    source, result = (helper.make_tensor_value_info(name, kind, x.shape) for name in ("source", "result"))
+    node = helper.make_node(operator, ["source"], ["result"], **attributes)
+    graph = helper.make_graph([node], operator, [source], [result])
+    model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
+    session = onnxruntime.InferenceSession(model.SerializeToString())
+    return lambda: session.run(None, {"source": x})[0]
+
+
+def race_normalizer(race, library, function, x, axis, job):
+    call = {
+        "fastprob": lambda: partial(getattr(fp, function), x, axis),
+        "copy": lambda: x.copy,
+        "scipy": lambda: partial(getattr(special, function), x, axis=axis),
+        "pytorch": lambda: with_torch(lambda torch: partial(getattr(torch, function), dim=axis), x),
+        "jax": lambda: with_jax(lambda jax: partial(getattr(jax.nn, function), axis=axis), x),
+        "onnxruntime": lambda: with_onnx(function.title().replace("_", ""), x, axis=axis),
+    }[library]()
+    result = race(job, call, elements=x.size, bytes=x.nbytes * (1 if function == "logsumexp" else 2))
+    if library != "copy":
+        np.testing.assert_allclose(result, getattr(special, function)(x, axis=axis), rtol=1e-3, atol=1e-4)
+
+
+@libraries("fastprob", "copy", "scipy", "pytorch", "jax", "onnxruntime")
+@cases(SHAPES)
+@pytest.mark.parametrize("function", ["log_softmax", "softmax"])
+def test_softmax(race, library, function, shape, dtype):
+    race_normalizer(race, library, function, logits(shape, dtype), 1, f"{function} {name_of(shape, dtype)}")
+
+
+@libraries("fastprob", "copy", "scipy", "pytorch", "jax", "onnxruntime")
+@cases([((8, 21, 16_384), "float32"), ((4, 1000, 1000), "float32"), ((1, 100_000, 10), "float32")])
+def test_softmax_over_the_middle_axis(race, library, shape, dtype):
+    race_normalizer(race, library, "softmax", logits(shape, dtype), 1, f"softmax axis=1 {name_of(shape, dtype)}")
+
+
+@libraries("fastprob", "scipy", "pytorch", "jax")
+@cases(SHAPES[3::2])
+def test_logsumexp(race, library, shape, dtype):
+    race_normalizer(race, library, "logsumexp", logits(shape, dtype), 1, f"logsumexp {name_of(shape, dtype)}")
+
+
+def backward_through(loss, **options):
+    def step(x, target):
+        x = x.detach().requires_grad_()
+        loss(x, target, **options).backward()
+        return x.grad
+
+    return step
+
+
+def jax_cross_entropy(jax):
+    def loss(x, labels):
+        return -jax.numpy.take_along_axis(jax.nn.log_softmax(x), labels[:, None], 1).mean()
+
+    return jax.value_and_grad(loss)
+
+
+@libraries("fastprob", "copy", "pytorch", "jax")
+@cases(SHAPES)
+def test_cross_entropy_grad(race, library, shape, dtype):
+    x, labels = logits(shape, dtype), np.random.default_rng(1).integers(shape[1], size=shape[0])
+    call = {
+        "fastprob": lambda: partial(fp.cross_entropy_grad, x, labels),
+        "copy": lambda: x.copy,
+        "pytorch": lambda: with_torch(lambda torch: backward_through(torch.nn.functional.cross_entropy), x, labels),
+        "jax": lambda: with_jax(jax_cross_entropy, x, labels),
+    }[library]()
+    race(f"cross_entropy_grad {name_of(shape, dtype)}", call, elements=x.size, bytes=2 * x.nbytes)
+
+
+@libraries("fastprob", "pytorch")
+@cases([SHAPES[1], *SHAPES[3:7]])
+@pytest.mark.parametrize("smoothing", [0.0, 0.1])
+def test_autograd_cross_entropy(race, library, shape, dtype, smoothing):
+    torch, ours = pytest.importorskip("torch"), pytest.importorskip("fastprob.torch")
+    x, labels = logits(shape, dtype), np.random.default_rng(1).integers(shape[1], size=shape[0])
+    module = ours if library == "fastprob" else torch.nn.functional
+    call = with_torch(lambda _: backward_through(module.cross_entropy, label_smoothing=smoothing), x, labels)
+    race(f"torch cross_entropy smoothing={smoothing} {name_of(shape, dtype)}", call, elements=x.size)
+
+
+@libraries("fastprob", "pytorch")
+@cases([SHAPES[1], *SHAPES[3:7]])
+def test_autograd_log_softmax(race, library, shape, dtype):
+    torch, ours = pytest.importorskip("torch"), pytest.importorskip("fastprob.torch")
+    x = torch.from_numpy(logits(shape, dtype)).requires_grad_()
+    module, upstream = ours if library == "fastprob" else torch.nn.functional, torch.ones_like(x)
+    job = f"torch log_softmax {name_of(shape, dtype)}"
+    race(job, lambda: torch.autograd.grad(module.log_softmax(x, 1), x, upstream), elements=x.numel())
+
+
+@libraries("fastprob", "pytorch")
+def test_binary_cross_entropy_grad(race, library):
+    z = logits(2_000_000)
+    target = (z[::-1] > 0).astype(z.dtype)
+    call = partial(fp.binary_cross_entropy_grad, z, target)
+    if library == "pytorch":
+        call = with_torch(lambda torch: backward_through(torch.nn.functional.binary_cross_entropy_with_logits), z, target)
+    race("binary_cross_entropy_grad 2000000 float32", call, elements=z.size, bytes=3 * z.nbytes)
+
+
+@libraries("fastprob", "copy", "scipy", "pytorch")
+@pytest.mark.parametrize(("function", "in_scipy"), [("sigmoid", "expit"), ("log_sigmoid", "log_expit"), ("logit", "logit")])
+def test_elementwise(race, library, function, in_scipy):
+    x = fp.sigmoid(logits(2_000_000)) if function == "logit" else logits(2_000_000)
+
+    def in_torch(torch):
+        return torch.nn.functional.logsigmoid if function == "log_sigmoid" else getattr(torch, function)
+
+    call = {
+        "fastprob": lambda: partial(getattr(fp, function), x),
+        "copy": lambda: x.copy,
+        "scipy": lambda: partial(getattr(special, in_scipy), x),
+        "pytorch": lambda: with_torch(in_torch, x),
+    }[library]()
+    race(f"{function} 2000000 float32", call, elements=x.size, bytes=2 * x.nbytes)
+
+
+def numpy_top_k(x, k):
+    best = np.argpartition(x, -k)[:, -k:]
+    return np.take_along_axis(best, np.argsort(-np.take_along_axis(x, best, 1)), 1)
+
+
+@libraries("fastprob", "numpy", "pytorch", "jax")
+@pytest.mark.parametrize("order", ["random", "ascending"])
+@pytest.mark.parametrize(
+    ("rows", "width", "k"), [(200_000, 10, 3), (4096, 1000, 5), (4096, 1000, 100), (64, 50_257, 50), (64, 50_257, 1000)]
+)
+def test_top_k(race, library, rows, width, k, order):
+    x = logits((rows, width)) if order == "random" else np.sort(logits((rows, width)))
+    call = {
+        "fastprob": lambda: partial(fp.top_k, x, k),
+        "numpy": lambda: partial(numpy_top_k, x, k),
+        "pytorch": lambda: with_torch(lambda torch: partial(torch.topk, k=k), x),
+        "jax": lambda: with_jax(lambda jax: partial(jax.lax.top_k, k=k), x),
+    }[library]()
+    race(f"top_k k={k} {order} {rows}x{width}", call, elements=x.size, bytes=x.nbytes)
