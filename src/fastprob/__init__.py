@@ -25,6 +25,7 @@ __version__ = "0.1.0"
 # These need SciPy and scikit-learn, which take a second to import, so they load on first use.
 _LAZY_NAMES: dict[str, str] = {
     "ConstantClassifier": "_constant",
+    "LogisticRegression": "_linear",
     "TreeClassifier": "_tree.classifier",
 }
 

@@ -1,0 +1,126 @@
+#include "linear/block.h"
+
+#include "simd/product.h"
+#include "simd/tile.h"
+
+// A block of BLOCK_BYTES and the rows fetched for the next one share the L2 cache.
+enum { BLOCK_BYTES = 200 << 10, MOST_ROWS = 64, LEAST_ROWS = 32, STRIP_DEPTH = 256, CACHED_BYTES = 2 << 20 };
+
+row_block carve_block(const fp_rows *X, int64_t n_scores, arena *memory) {
+    // An odd number of cache lines from row to row spreads a column over all sets of the cache.
+    int64_t line = CACHE_LINE / sizeof(real), z_step = (ceil_div(X->n_columns + 1, line) | 1) * line;
+    bool roomy = X->starts || MOST_ROWS * z_step * (int64_t)sizeof(real) <= BLOCK_BYTES;
+    int64_t capacity = min_i64(roomy ? MOST_ROWS : LEAST_ROWS, round_up(X->n_rows, LANES));
+    int64_t strip = X->starts ? 0 : min_i64(STRIP_DEPTH, z_step) * TILE_COLUMNS;
+    row_block block = {.X = X, .n_scores = n_scores, .capacity = capacity, .z_step = z_step};
+    block.z = arena_take(memory, X->starts ? 0 : capacity * z_step, sizeof(real));
+    block.scores = arena_take(memory, n_scores * capacity, sizeof(real));
+    block.spare = arena_take(memory, max_i64(strip, n_scores * LANES), sizeof(real));
+    if (roomy && !X->starts && X->n_values * value_bytes(X) > CACHED_BYTES)
+        block.lines_per_row = ceil_div(X->n_columns * value_bytes(X), CACHE_LINE);
+    return block;
+}
+
+void load_block(row_block *block, int64_t first, int64_t end) {
+    const fp_rows X = *block->X;
+    block->first = first;
+    block->n_rows = min_i64(block->capacity, end - first);
+    if (X.starts) return;
+    int64_t next = first + block->n_rows;
+    block->ahead =
+        (lookahead){block->X, next, block->lines_per_row ? min_i64(end, next + block->capacity) : 0, 0, 0};
+    for (int64_t i = 0; i < block->n_rows; i++) {
+        unpack_row(&X, first + i, block->z + i * block->z_step);
+        fetch_ahead(&block->ahead, block->lines_per_row / 3);
+    }
+    int64_t n_missing = round_up(block->n_rows, LANES) - block->n_rows;
+    memset(block->z + block->n_rows * block->z_step, 0, (size_t)(n_missing * block->z_step) * sizeof(real));
+}
+
+// Writes `depth` columns of LANES rows as rows of a strip.
+static void transpose_rows(const real *z, int64_t z_step, int64_t depth, real *strip) {
+    for (int64_t j = 0; j < depth; j += PART_LANES) {
+        vreal square[PART_LANES];
+        UNROLL
+        for (int i = 0; i < PART_LANES; i++)
+            square[i] = v_load_parts(z + i * z_step + j, PART_LANES * z_step);
+        v_transpose_parts(square);
+        UNROLL
+        for (int i = 0; i < PART_LANES; i++) v_store(strip + (j + i) * TILE_COLUMNS, square[i]);
+    }
+}
+
+static void add_dense_scores(row_block *block, const real *coefficients) {
+    int64_t d = block->X->n_columns, n_rows = round_up(block->n_rows, LANES), K = block->n_scores;
+    for (int64_t column = 0; column < d; column += STRIP_DEPTH) {
+        int64_t depth = min_i64(STRIP_DEPTH, d - column);
+        int64_t lines = depth * LANES * value_bytes(block->X) / (3 * CACHE_LINE);
+        for (int64_t row = 0; row < n_rows; row += TILE_COLUMNS) {
+            int64_t width = min_i64(TILE_COLUMNS, n_rows - row);
+            for (int64_t i = 0; i < width; i += LANES) {
+                transpose_rows(block->z + (row + i) * block->z_step + column, block->z_step, depth,
+                               block->spare + i);
+                fetch_ahead(&block->ahead, lines);
+            }
+            multiply(&(product){.rows = K,
+                                .columns = width,
+                                .depth = depth,
+                                .a = coefficients + column * K,
+                                .a_row_step = 1,
+                                .a_depth_step = K,
+                                .b = block->spare,
+                                .b_step = TILE_COLUMNS,
+                                .c = block->scores + row,
+                                .c_step = block->capacity,
+                                .accumulate = true});
+        }
+    }
+}
+
+static void add_sparse_scores(row_block *block, const real *coefficients) {
+    fp_sparse_job job = {.rows = *block->X, .table = coefficients, .width = block->n_scores, .factor = 1};
+    for (int64_t i = 0; i < block->n_rows; i++) {
+        multiply_sparse_row(&job, block->first + i, block->spare);
+        for (int64_t k = 0; k < block->n_scores; k++)
+            block->scores[k * block->capacity + i] += block->spare[k];
+    }
+}
+
+void score_block(row_block *block, const real *coefficients, const real *intercepts) {
+    for (int64_t k = 0; k < block->n_scores; k++)
+        for (int64_t i = 0; i < block->n_rows; i += LANES)
+            v_store(block->scores + k * block->capacity + i, v_splat(intercepts[k] * (real)block->X->bias));
+    (block->X->starts ? add_sparse_scores : add_dense_scores)(block, coefficients);
+}
+
+// A tile of one row would wait for its own sums, so this one is wider.
+static void add_one_weighted_row(row_block *block, const real *factors, int64_t column, real *sums) {
+    vreal tile[4];
+    tile_clear(tile, 4);
+    tile_accumulate(tile, 1, 4, block->n_rows, &factors, 1, block->z + column, block->z_step);
+    UNROLL
+    for (int j = 0; j < 4; j++) v_store(sums + j * LANES, v_load(sums + j * LANES) + tile[j]);
+}
+
+void add_weighted_rows(row_block *block, const real *factors, int64_t count, real *sums) {
+    int64_t width = round_up(block->X->n_columns + 1, LANES), columns;
+    for (int64_t column = 0; column < width; column += columns) {
+        columns =
+            count == 1 && width - column >= 4 * LANES ? 4 * LANES : min_i64(TILE_COLUMNS, width - column);
+        fetch_ahead(&block->ahead, block->n_rows * columns * value_bytes(block->X) * 2 / (5 * CACHE_LINE));
+        if (columns > TILE_COLUMNS)
+            add_one_weighted_row(block, factors, column, sums + column);
+        else
+            multiply(&(product){.rows = count,
+                                .columns = columns,
+                                .depth = block->n_rows,
+                                .a = factors,
+                                .a_row_step = block->capacity,
+                                .a_depth_step = 1,
+                                .b = block->z + column,
+                                .b_step = block->z_step,
+                                .c = sums + column,
+                                .c_step = block->z_step,
+                                .accumulate = true});
+    }
+}

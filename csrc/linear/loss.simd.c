@@ -1,0 +1,221 @@
+// The passes that sum over every row: loss and gradient, and the sums behind a diagonal Hessian.
+#include <stdlib.h>
+
+#include "linear/block.h"
+#include "runtime/float_mode.h"
+#include "runtime/pool.h"
+
+typedef struct pass pass;
+// Adds the block's share to `sums`, and gives its loss.
+typedef double block_visitor(const pass *, row_block *block, real *sums);
+
+// Each part of the rows adds into `n_sums` rows of its own, each of `width` values, `step` apart.
+struct pass {
+    const fp_shard *shard;
+    const fp_loss_job *job;
+    block_visitor *visit;
+    real label_share;
+    int64_t n_parts, n_sums, width, step;
+    real *sums;
+    double losses[MOST_PARTS];
+};
+
+// The targets of class k for the vector of rows from `row`.
+INLINE vreal target_of(const pass *p, int64_t k, int64_t row) {
+    const fp_shard *shard = p->shard;
+    vreal share = v_splat(p->label_share);
+    vreal own = shard->labels ? v_keep(v_load((const real *)shard->labels + row) == (real)k, share)
+                              : share * v_load((const real *)shard->soft_labels + k * shard->stride + row);
+    return own + ((const real *)p->job->prior)[k];
+}
+
+// These two replace a vector of rows' scores by their weighted residuals, and give their losses.
+INLINE vreal sigmoid_loss(const pass *p, real *scores, int64_t row, vreal weights) {
+    vreal score = v_load(scores), odds = v_exp(-v_abs(score)), lesser = odds / (1 + odds);
+    vreal lesser_target = v_select(score > 0, target_of(p, 0, row), target_of(p, 1, row));
+    vreal residual = (lesser - lesser_target) * weights;
+    v_store((real *)p->shard->probabilities + row, lesser);
+    v_store(scores, v_select(score > 0, -residual, residual));
+    return v_fma(lesser_target, v_abs(score), v_log1p(odds));
+}
+
+INLINE vreal softmax_loss(const pass *p, row_block *block, real *scores, int64_t row, vreal weights) {
+    int64_t K = block->n_scores, step = block->capacity, stride = p->shard->stride;
+    real *exps = block->spare, *probabilities = (real *)p->shard->probabilities + row;
+    vreal rest = shift_and_exponentiate(scores, exps, K, step);
+    vreal inverse = 1 / (1 + rest), factor = inverse * weights, loss = v_log1p(rest);
+    for (int64_t k = 0; k < K; k++) {
+        vreal target = target_of(p, k, row), power = v_load(exps + k * LANES);
+        loss = v_fma(-target, v_load(scores + k * step), loss);
+        v_store(probabilities + k * stride, power * inverse);
+        v_store(scores + k * step, v_fma(-target, rest, power - target) * factor);
+    }
+    return loss;
+}
+
+static double block_loss(const pass *shared, row_block *block) {
+    // Local copies, which the stores cannot alias.
+    const fp_loss_job job = *shared->job;
+    const pass p = {.shard = &job.shard, .job = &job, .label_share = shared->label_share};
+    vreal total = v_splat(0);
+    for (int64_t i = 0; i < block->n_rows; i += LANES) {
+        int64_t row = block->first + i;
+        vreal weights = v_load((const real *)job.shard.weights + row);
+        vreal losses = block->n_scores == 1 ? sigmoid_loss(&p, block->scores + i, row, weights)
+                                            : softmax_loss(&p, block, block->scores + i, row, weights);
+        total = v_fma(losses, weights, total);
+    }
+    return v_sum(total);
+}
+
+// Squares z in place, and writes each row's leverage if there is a place for it.
+static void square_rows(row_block *block, real *leverage) {
+    for (int64_t i = 0; i < block->n_rows; i++) {
+        real *z = block->z + i * block->z_step;
+        vreal total = v_splat(0);
+        for (int64_t j = 0; j <= block->X->n_columns; j += LANES) {
+            vreal square = v_load(z + j) * v_load(z + j);
+            v_store(z + j, square);
+            total += square;
+        }
+        if (leverage) leverage[block->first + i] = 1 + v_sum(total);
+    }
+}
+
+static void keep_residuals(const pass *p, const row_block *block, real *sums) {
+    int64_t K = block->n_scores;
+    for (int64_t i = 0; i < block->n_rows; i++) {
+        real *residuals = (real *)p->job->residuals + stored_row(block->X, block->first + i) * K;
+        for (int64_t k = 0; k < K; k++) residuals[k] = block->scores[k * block->capacity + i];
+    }
+    for (int64_t k = 0; k < K; k++) {
+        vreal total = v_splat(0);
+        for (int64_t i = 0; i < block->n_rows; i += LANES)
+            total += v_load(block->scores + k * block->capacity + i);
+        sums[k] += v_sum(total) * (real)block->X->bias;
+    }
+}
+
+static double visit_for_loss(const pass *p, row_block *block, real *sums) {
+    const real *parameters = p->job->parameters;
+    int64_t K = block->n_scores;
+    double loss = 0;
+    if (parameters) {
+        score_block(block, parameters, parameters + block->X->n_columns * K);
+        loss = block_loss(p, block);
+    }
+    if (p->job->gradient && block->X->starts) keep_residuals(p, block, sums);
+    if (p->job->gradient && !block->X->starts) add_weighted_rows(block, block->scores, K, sums);
+    if (p->job->moments) {
+        const real *weights = (const real *)p->shard->weights + block->first;
+        add_weighted_rows(block, weights, 1, sums + K * p->step);
+        square_rows(block, p->shard->leverage);
+        add_weighted_rows(block, weights, 1, sums + (K + 1) * p->step);
+    }
+    return loss;
+}
+
+static double visit_for_curvature(const pass *p, row_block *block, real *sums) {
+    int64_t K = block->n_scores;
+    const real *weights = (const real *)p->shard->weights + block->first;
+    for (int64_t k = 0; k < K; k++) {
+        const real *probabilities =
+            (const real *)p->shard->probabilities + k * p->shard->stride + block->first;
+        for (int64_t i = 0; i < block->n_rows; i++)
+            block->scores[k * block->capacity + i] = weights[i] * probabilities[i] * (1 - probabilities[i]);
+    }
+    add_weighted_rows(block, block->scores, K, sums);
+    square_rows(block, NULL);
+    add_weighted_rows(block, block->scores, K, sums + K * p->step);
+    return 0;
+}
+
+static int64_t part_start(const pass *p, int64_t part) {
+    int64_t n_rows = p->shard->rows.n_rows;
+    return min_i64(n_rows, round_up(n_rows * part / p->n_parts, 2 * FP_LINEAR_PADDING));
+}
+
+static fp_status run_part(const void *context, int64_t part, void *scratch) {
+    pass *p = (pass *)context;
+    arena memory = {scratch, 0};
+    row_block block = carve_block(&p->shard->rows, p->shard->n_scores, &memory);
+    int64_t size = p->n_sums * p->step, start = part_start(p, part), end = part_start(p, part + 1);
+    real *total = p->sums + part * size, *recent = arena_take(&memory, size, sizeof(real));
+    double loss = 0;
+    flush_subnormals();
+    memset(total, 0, (size_t)size * sizeof(real));
+    for (int64_t first = start; first < end; first += SUM_ROWS) {
+        real *sums = first == start ? total : memset(recent, 0, (size_t)size * sizeof(real));
+        for (int64_t row = first; row < min_i64(first + SUM_ROWS, end); row += block.capacity) {
+            load_block(&block, row, end);
+            loss += p->visit(p, &block, sums);
+            if (size > 1 << 16) TRY(fp_checkpoint());
+        }
+        for (int64_t i = 0; i < size && sums == recent; i++) total[i] += recent[i];
+        TRY(fp_checkpoint());
+    }
+    p->losses[part] = loss;
+    return FP_OK;
+}
+
+// On success the caller frees p->sums.
+static fp_status run_pass(pass *p) {
+    const fp_rows *X = &p->shard->rows;
+    arena needed = {0};
+    row_block layout = carve_block(X, p->shard->n_scores, &needed);
+    p->width = X->starts ? 1 : X->n_columns + 1;
+    p->step = X->starts ? 1 : layout.z_step;
+    int64_t bytes = max_i64(1, p->n_sums) * p->step * (int64_t)sizeof(real);
+    int64_t entries = X->starts ? 4 * X->n_values / max_i64(X->n_rows, 1) : X->n_columns;
+    arena_take(&needed, bytes, 1);
+    p->n_parts = count_parts(X->n_rows, (entries + 16) * (p->shard->n_scores + 4), bytes);
+    if (!(p->sums = malloc((size_t)(p->n_parts * bytes)))) return FP_NO_MEMORY;
+    fp_status status = fp_parallel_for(p->n_parts, needed.used, run_part, p);
+    if (status != FP_OK) free(p->sums);
+    return status;
+}
+
+// Adds up `count` of the parts' rows of sums, from `first`, into the columns of `out`.
+static void gather_sums(const pass *p, int64_t first, int64_t count, double factor, real *out) {
+    enum { CHUNK = 256 };
+    for (int64_t column = 0; column < p->width; column += CHUNK) {
+        int64_t width = min_i64(CHUNK, p->width - column);
+        for (int64_t k = 0; k < count; k++) {
+            double totals[CHUNK];
+            memset(totals, 0, (size_t)width * sizeof(double));
+            for (int64_t part = 0; part < p->n_parts; part++) {
+                const real *sums = p->sums + (part * p->n_sums + first + k) * p->step + column;
+                for (int64_t j = 0; j < width; j++) totals[j] += sums[j];
+            }
+            for (int64_t j = 0; j < width; j++) out[(column + j) * count + k] = (real)(totals[j] * factor);
+        }
+    }
+}
+
+fp_status FP_VARIANT(fp_linear_loss)(const fp_loss_job *job) {
+    const fp_rows *X = &job->shard.rows;
+    int64_t K = job->shard.n_scores;
+    double label_share = 1, loss = 0;
+    for (int64_t k = 0; job->prior && k < max_i64(K, 2); k++) label_share -= ((const real *)job->prior)[k];
+    pass p = {.shard = &job->shard,
+              .job = job,
+              .visit = visit_for_loss,
+              .label_share = (real)label_share,
+              .n_sums = (job->gradient ? K : 0) + (job->moments ? 2 : 0)};
+    TRY(run_pass(&p));
+    for (int64_t part = 0; part < p.n_parts; part++) loss += p.losses[part];
+    *job->loss = loss * job->factor;
+    if (job->gradient)
+        gather_sums(&p, 0, K, job->factor, (real *)job->gradient + (X->starts ? X->n_columns * K : 0));
+    if (job->moments) gather_sums(&p, K, 2, job->factor, job->moments);
+    free(p.sums);
+    return FP_OK;
+}
+
+fp_status FP_VARIANT(fp_curvature_sums)(const fp_curvature_job *job) {
+    pass p = {.shard = &job->shard, .visit = visit_for_curvature, .n_sums = 2 * job->shard.n_scores};
+    TRY(run_pass(&p));
+    gather_sums(&p, 0, p.n_sums, job->factor, job->sums);
+    free(p.sums);
+    return FP_OK;
+}

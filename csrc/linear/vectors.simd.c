@@ -1,0 +1,151 @@
+#include <stdlib.h>
+
+#include "linear/algebra.h"
+#include "runtime/float_mode.h"
+#include "runtime/pool.h"
+#include "simd/vector.h"
+
+// A task covers CHUNK values, in pieces that stay in the L1 cache and keep sums in `real` short.
+enum { CHUNK = 1 << 14, PIECE = 1024, UNROLLED = 4 };
+
+// A job whose tasks each give `n_sums` numbers.
+typedef struct {
+    const void *job;
+    int64_t n_sums;
+    double *sums;
+} summing;
+
+static fp_status sum_tasks(const void *job, int64_t n_tasks, fp_task run, int64_t n_sums, double *totals) {
+    summing work = {job, n_sums, calloc((size_t)(n_tasks * n_sums + 1), sizeof(double))};
+    if (!work.sums) return FP_NO_MEMORY;
+    fp_status status = fp_parallel_for(n_tasks, 0, run, &work);
+    memset(totals, 0, (size_t)n_sums * sizeof(double));
+    for (int64_t task = 0; task < n_tasks; task++)
+        for (int64_t i = 0; i < n_sums; i++) totals[i] += work.sums[task * n_sums + i];
+    free(work.sums);
+    return status;
+}
+
+INLINE real dot(const real *a, const real *b, int64_t length) {
+    vreal sums[UNROLLED] = {{0}};
+    int64_t i = 0;
+    for (; i + UNROLLED * LANES <= length; i += UNROLLED * LANES) {
+        UNROLL
+        for (int j = 0; j < UNROLLED; j++)
+            sums[j] = v_fma(v_load(a + i + j * LANES), v_load(b + i + j * LANES), sums[j]);
+    }
+    for (; i < length; i += LANES) {
+        int64_t lanes = min_i64(LANES, length - i);
+        sums[0] = v_fma(v_load_first(a + i, lanes, 0), v_load_first(b + i, lanes, 0), sums[0]);
+    }
+    return v_sum((sums[0] + sums[1]) + (sums[2] + sums[3]));
+}
+
+static fp_status dot_chunk(const void *context, int64_t chunk, void *scratch) {
+    (void)scratch;
+    const summing *work = context;
+    const fp_dots_job *job = work->job;
+    int64_t end = min_i64((chunk + 1) * CHUNK, job->length);
+    double *sums = work->sums + chunk * work->n_sums;
+    flush_subnormals();
+    for (int64_t i = 0; i < job->n_left; i++) {
+        for (int64_t j = 0; j < job->n_right; j++) {
+            const real *left = job->left[i], *right = job->right[j];
+            double total = 0;
+            for (int64_t at = chunk * CHUNK; at < end; at += PIECE)
+                total += dot(left + at, right + at, min_i64(PIECE, end - at));
+            sums[i * job->n_right + j] = total;
+        }
+    }
+    return FP_OK;
+}
+
+fp_status FP_VARIANT(fp_dots)(const fp_dots_job *job) {
+    return sum_tasks(job, ceil_div(job->length, CHUNK), dot_chunk, job->n_left * job->n_right, job->products);
+}
+
+static fp_status combine_chunk(const void *context, int64_t chunk, void *scratch) {
+    (void)scratch;
+    const fp_combine_job *job = context;
+    int64_t at = chunk * CHUNK, length = min_i64(CHUNK, job->length - at);
+    real *restrict out = (real *)job->out + at;
+    flush_subnormals();
+    for (int64_t i = 0; i < job->n_vectors; i++) {
+        const real *restrict vector = (const real *)job->vectors[i] + at;
+        real factor = (real)job->factors[i];
+        if (i == 0)
+            for (int64_t j = 0; j < length; j++) out[j] = factor * vector[j];
+        else
+            for (int64_t j = 0; j < length; j++) out[j] += factor * vector[j];
+    }
+    return FP_OK;
+}
+
+fp_status FP_VARIANT(fp_combine)(const fp_combine_job *job) {
+    return fp_parallel_for(ceil_div(job->length, CHUNK), 0, combine_chunk, job);
+}
+
+static int64_t rows_per_task(int64_t width) { return ceil_div(CHUNK, width); }
+
+static fp_status add_ridge_rows(const void *context, int64_t task, void *scratch) {
+    (void)scratch;
+    const summing *work = context;
+    const fp_ridge_job *job = work->job;
+    int64_t width = job->width, count = rows_per_task(width);
+    double total = 0;
+    flush_subnormals();
+    for (int64_t row = task * count; row < min_i64((task + 1) * count, job->n_rows); row++) {
+        const real *restrict parameters = (const real *)job->parameters + row * width;
+        real *restrict gradient = (real *)job->gradient + row * width;
+        real ridge = ((const real *)job->ridge)[row];
+        for (int64_t k = 0; k < width; k++) gradient[k] += ridge * parameters[k];
+        total += ridge * (width == 1 ? *parameters * *parameters : dot(parameters, parameters, width));
+    }
+    work->sums[task] = total / 2;
+    return FP_OK;
+}
+
+fp_status FP_VARIANT(fp_add_ridge)(const fp_ridge_job *job) {
+    return sum_tasks(job, ceil_div(job->n_rows, rows_per_task(job->width)), add_ridge_rows, 1, job->value);
+}
+
+INLINE void subtract_mean(real *x, int64_t length) {
+    vreal total = v_splat(0);
+    for (int64_t i = 0; i < length; i += LANES) total += v_load_first(x + i, min_i64(LANES, length - i), 0);
+    real mean = v_sum(total) / (real)length;
+    for (int64_t i = 0; i < length; i++) x[i] -= mean;
+}
+
+// Solves in the centred features, and sums what their centring moves the intercepts by.
+static fp_status solve_diagonal_rows(const void *context, int64_t task, void *scratch) {
+    (void)scratch;
+    const summing *work = context;
+    const fp_diagonal_job *job = work->job;
+    int64_t width = job->width, count = rows_per_task(width);
+    const real *restrict last = (const real *)job->vector + (job->n_rows - 1) * width;
+    double *restrict shifts = work->sums + task * width;
+    flush_subnormals();
+    for (int64_t row = task * count; row < min_i64((task + 1) * count, job->n_rows); row++) {
+        const real *restrict means = (const real *)job->means + row * width;
+        const real *restrict inverse = (const real *)job->inverse_diagonal + row * width;
+        const real *restrict vector = (const real *)job->vector + row * width;
+        real *restrict out = (real *)job->out + row * width;
+        for (int64_t k = 0; k < width; k++) {
+            out[k] = inverse[k] * (vector[k] - means[k] * last[k]);
+            shifts[k] += means[k] * out[k];
+        }
+        if (job->sum_to_zero) subtract_mean(out, width);
+    }
+    return FP_OK;
+}
+
+fp_status FP_VARIANT(fp_solve_diagonal)(const fp_diagonal_job *job) {
+    int64_t width = job->width, n_tasks = ceil_div(job->n_rows, rows_per_task(width));
+    real *intercepts = (real *)job->out + (job->n_rows - 1) * width;
+    double *shifts = malloc((size_t)width * sizeof(double));
+    fp_status status = shifts ? sum_tasks(job, n_tasks, solve_diagonal_rows, width, shifts) : FP_NO_MEMORY;
+    for (int64_t k = 0; k < width && status == FP_OK; k++) intercepts[k] -= (real)shifts[k];
+    if (status == FP_OK && job->sum_to_zero) subtract_mean(intercepts, width);
+    free(shifts);
+    return status;
+}

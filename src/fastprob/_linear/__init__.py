@@ -1,0 +1,9 @@
+"""Logistic regression. Each module calls only those after it:
+
+estimator, tuning, fitting, solver, then the steps (quasi_newton, proximal_newton), curvature, objective, rows.
+`shard` implements `rows` for arrays in memory.
+"""
+
+from fastprob._linear.estimator import LogisticRegression
+
+__all__ = ["LogisticRegression"]

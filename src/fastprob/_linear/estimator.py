@@ -1,0 +1,201 @@
+"""Logistic regression as a scikit-learn classifier."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.exceptions import ConvergenceWarning
+
+from fastprob._base import ProbabilisticClassifier
+from fastprob._checks import Doubles, check_auto_or_number, check_flag, check_integer, check_number
+from fastprob._features import as_features
+from fastprob._linear.fitting import Fitter, Settings
+from fastprob._linear.rows import Rows
+from fastprob._linear.shard import Shard
+from fastprob._linear.tuning import default_splits, tune
+from fastprob._native import linear
+from fastprob._progress import progress
+from fastprob._stored import stored_array
+from fastprob._training import TrainingSet
+from fastprob._tuning import cv_splits
+
+_WARNINGS = {
+    "separable": "A hyperplane separates the classes, or some of them, so with lam=0 the best coefficients are "
+    "infinite and these are arbitrary. Use lam='auto' or a positive lam.",
+    "out of iterations": "The fit did not reach its optimum in max_iter={max_iter} iterations. "
+    "Raise max_iter, or raise lam, which makes the problem easier.",
+    "stalled": "Rounding stopped the fit short of its optimum: the columns are nearly collinear, or have "
+    "extreme outliers. Raise lam, or drop or clip such columns.",
+}
+
+
+class LogisticRegression(ProbabilisticClassifier):
+    """Predict the softmax of linear scores, or the sigmoid of one score for two classes.
+
+    It minimises ``mean cross-entropy + lam * (l1_ratio * |W|_1 + (1 - l1_ratio) / 2 * |W|_F^2)``, and the
+    intercept is free. X may be sparse, and y may be a `Distribution` of soft labels.
+
+    Parameters
+    ----------
+    lam : "auto" or float
+        The strength of the penalty; 0 for none. "auto" chooses by held-out log-likelihood.
+        With ``standardize=False``, scikit-learn's C is ``1 / (lam * total weight)``.
+    l1_ratio : float from 0 to 1
+        The share of the penalty that is L1, which sets coefficients to exactly 0.
+    standardize : bool
+        Penalise the coefficients of standardized features, so that the columns' units do not matter.
+    fit_intercept : bool
+        Whether the scores have a constant term.
+    tol : float
+        How far above its minimum the objective may end, as a share of it. Small problems end far closer.
+    max_iter : int
+        The most iterations. Running out gives a ConvergenceWarning.
+    warm_start : bool
+        Start from the last fit, if that had the same classes and number of features.
+    cv : int, splitter or list of splits, optional
+        Replaces the seeded split behind "auto".
+    classes : array, optional
+        All the labels. One that the training rows lack counts as half a row, spread over all of them.
+    class_weight : dict or "balanced", optional
+        Multiplies `sample_weight`.
+    verbose : bool
+        Show a progress bar.
+
+    Attributes
+    ----------
+    classes_ : array of shape (K,)
+        The sorted labels.
+    coef_ : array of shape (K, d), or (1, d) for two classes
+        The coefficients in the units of X. One score is for ``classes_[1]``.
+    intercept_ : array of shape (K,) or (1,)
+        The scores at x = 0.
+    theta_ : array of shape (1 + d, K or 1)
+        The same model for standardized features. Its first row is the score at the mean.
+    lam_ : float
+        The strength in use.
+    n_iter_ : int
+        The iterations of the final fit on all rows.
+    tuning_curve_ : dict of arrays
+        With "auto": values of "lam", and the held-out "average_nll" of each.
+    """
+
+    _takes_sparse = True
+    _takes_soft_labels = True
+
+    def __init__(
+        self,
+        lam: float | str = "auto",
+        *,
+        l1_ratio: float = 0.0,
+        standardize: bool = True,
+        fit_intercept: bool = True,
+        tol: float = 5e-5,
+        max_iter: int = 1000,
+        warm_start: bool = False,
+        cv: Any = None,
+        classes: ArrayLike | None = None,
+        class_weight: Any = None,
+        verbose: bool = False,
+    ) -> None:
+        self.lam = lam
+        self.l1_ratio = l1_ratio
+        self.standardize = standardize
+        self.fit_intercept = fit_intercept
+        self.tol = tol
+        self.max_iter = max_iter
+        self.warm_start = warm_start
+        self.cv = cv
+        self.classes = classes
+        self.class_weight = class_weight
+        self.verbose = verbose
+
+    def _settings(self) -> Settings:
+        check_flag(self.warm_start, "warm_start")
+        return Settings(
+            lam=check_auto_or_number(self.lam, "lam", low=0),
+            l1_ratio=check_number(self.l1_ratio, "l1_ratio", low=0, high=1),
+            standardize=check_flag(self.standardize, "standardize"),
+            fit_intercept=check_flag(self.fit_intercept, "fit_intercept"),
+            tol=max(check_number(self.tol, "tol", low=0, high=1), 1e-16),
+            max_iter=check_integer(self.max_iter, "max_iter", low=1),
+        )
+
+    def _learn_features(self, X: Any) -> Any:
+        # The fit's own first pass finds a NaN or an infinity, so a plain matrix is not read for that alone.
+        plain = type(X) is np.ndarray and X.dtype in (np.float32, np.float64) and X.ndim == 2 and X.size > 0
+        if not (plain and X.flags.c_contiguous and X.flags.aligned):
+            return super()._learn_features(X)
+        self.n_features_in_, self._unchecked = X.shape[1], X
+        return X
+
+    def _start_from(self, previous: Self) -> None:
+        if self.warm_start and self.n_features_in_ == previous.n_features_in_:
+            same_classes = self.classes_.tolist() == previous.classes_.tolist()
+            self._start = (previous.coef_.T, previous.intercept_) if same_classes else None
+
+    def _fit(self, data: TrainingSet) -> None:
+        unchecked = vars(self).pop("_unchecked", None)
+        if unchecked is not None and data.kept is not None:  # The fit would not read the weightless rows.
+            as_features(unchecked, allow_sparse=False, allow_nan=False)
+        shard = Shard(data)
+
+        def own_splits() -> list[tuple[Rows, Rows]]:
+            return [(shard.take(train), shard.take(test)) for train, test in cv_splits(self.cv, data)]
+
+        try:
+            self._fit_rows(shard, None if self.cv is None else own_splits)
+        except FloatingPointError:
+            as_features(data.X, allow_sparse=True, allow_nan=False)
+            raise ValueError("X has values so large that their squares overflow. Rescale them.") from None
+
+    def _fit_rows(self, rows: Rows, splits: Callable[[], list[tuple[Rows, Rows]]] | None) -> None:
+        """Set the fitted attributes. `splits` replaces the default ones, and is called only to tune."""
+        settings, start = self._settings(), vars(self).pop("_start", None)
+        if len(self.classes_) == 1:
+            self._fit_one_class(rows, settings)
+            return
+        with progress(self.verbose, "LogisticRegression") as advance:
+            fitter = Fitter(rows, settings, advance)
+            if settings.lam is None:
+                self.lam_, theta, self.tuning_curve_ = tune(
+                    fitter, splits() if splits else default_splits(fitter)
+                )
+            else:
+                self.lam_, theta = settings.lam, None if start is None else fitter.from_user_units(*start)
+            theta, self.n_iter_, outcome = fitter.fit(self.lam_, theta)
+        if outcome != "converged":
+            warnings.warn(_WARNINGS[outcome].format(max_iter=self.max_iter), ConvergenceWarning, stacklevel=4)
+        coefficients, self.intercept_ = fitter.to_user_units(theta)
+        self.coef_ = coefficients.T
+        self._mean, self._deviation = fitter.moments.mean, fitter.moments.deviation
+
+    def _fit_one_class(self, rows: Rows, settings: Settings) -> None:
+        moments = rows.moments()
+        self._mean, self._deviation = moments.mean, moments.deviation
+        self.coef_, self.intercept_ = np.zeros((1, self.n_features_in_)), np.zeros(1)
+        self.lam_, self.n_iter_ = settings.lam or 0.0, 0
+
+    @property
+    def theta_(self) -> Doubles:
+        """The score at the mean, above the coefficients of the standardized features: (1 + d, K or 1)."""
+        self._check_fitted()
+        units = np.where(self._deviation > 0, self._deviation, 1)
+        return np.vstack([self.intercept_ + self.coef_ @ self._mean, (self.coef_ * units).T])
+
+    def decision_function(self, X: Any) -> Doubles:
+        """Return the linear scores: (n, K), or for two classes the log-odds of ``classes_[1]``, (n,)."""
+        scores = linear.predict(self._queries(X), self.coef_, self.intercept_, len(self.classes_), False)
+        return scores[:, 0] if len(self.classes_) == 2 else scores
+
+    def _log_proba(self, X: Any) -> Doubles:
+        return linear.predict(X, self.coef_, self.intercept_, len(self.classes_), True)
+
+    def _restore_fitted(self) -> None:
+        n_scores, d = 1 if len(self.classes_) == 2 else len(self.classes_), self.n_features_in_
+        floats = np.float32, np.float64
+        self.coef_ = stored_array(self.coef_.T, "coef_.T", floats, (d, n_scores), finite=True).T
+        self.intercept_ = stored_array(self.intercept_, "intercept_", floats, (n_scores,), finite=True)
+        stored_array(self._mean, "the means", np.float64, (d,))
+        stored_array(self._deviation, "the deviations", np.float64, (d,))

@@ -1,0 +1,179 @@
+"""From rows in the user's units to an optimum: the frame, the first guess, and the float type."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from fastprob._checks import Doubles, Floats
+from fastprob._linear.curvature import is_small
+from fastprob._linear.objective import Objective, Point, dot
+from fastprob._linear.rows import Census, Frame, Rows
+from fastprob._linear.solver import Solution, Solver
+
+_MOMENT_ROWS, _CACHED_ENTRIES = 2048, 1 << 21  # Above that many entries, a sample of rows sets the frame.
+_THINNING, _LEAST_THINNED_ROWS = 8, 3000  # A fit on every 8th row comes first, if there are that many.
+_ROUGH_TOL = 3e-3  # For that fit.
+_NARROW_TOL = 1e-6  # float32 arithmetic can reach this.
+
+
+@dataclass(frozen=True)
+class Settings:
+    lam: float | None  # None: to be tuned.
+    l1_ratio: float
+    standardize: bool
+    fit_intercept: bool
+    tol: float
+    max_iter: int
+
+
+class Subset(NamedTuple):
+    """Framed rows, and their census."""
+
+    rows: Rows
+    census: Census
+
+
+class Fitter:
+    """Fits the rows, or subsets of them, in one frame. Raises FloatingPointError if they are not finite."""
+
+    def __init__(self, rows: Rows, settings: Settings, advance: Callable[..., None]) -> None:
+        self.rows, self.settings, self.census = rows, settings, rows.census()
+        self.exact = is_small(self.census)
+        self._solver = Solver(advance)
+        # Where the penalty outweighs a column, the frame need not magnify that column.
+        floor = 0 if settings.standardize else (10 * (settings.lam or 0) * (1 - settings.l1_ratio)) ** 0.5
+        self._measure(needs_every_column=not floor)
+        mean, deviation = self.moments.mean, self.moments.deviation
+        centred = settings.fit_intercept and not self.census.sparse
+        # Rounded, so that float32 arithmetic on float32 rows uses the very same centre.
+        self._center = _near_float32(mean, deviation) if centred else np.zeros_like(mean)
+        spread = np.hypot(deviation if settings.fit_intercept else np.hypot(mean, deviation), floor)
+        # A constant column drops out. Beside a free intercept its best coefficient is 0.
+        useless = (spread < 1e-300) | (settings.fit_intercept and self._surveyed) & (deviation == 0)
+        self._scale = _near_float32(1 / np.where(useless, np.inf, spread), 0)
+        off_center = (np.abs(mean - self._center) * self._scale > 30).any()
+        self._dtype = np.float64 if self.exact or settings.tol < _NARROW_TOL or off_center else np.float32
+
+    def _measure(self, *, needs_every_column: bool) -> None:
+        """Set the moments. Those of a sample will do, until the first pass over all rows replaces them."""
+        census, step = self.census, self.census.n_rows // _MOMENT_ROWS
+        self._surveyed = False
+        if (
+            census.n_entries > _CACHED_ENTRIES
+            and step > 1
+            and not census.sparse
+            and self.settings.lam is not None
+        ):
+            self.moments = self.rows.thinned(step).moments()
+            if self.moments.weight and (self.moments.deviation.all() or not needs_every_column):
+                return
+        self.moments, self._surveyed = self.rows.moments(), True
+
+    def fit(self, lam: float, theta: Floats | None = None) -> Solution:
+        """Fit all the rows to the asked tolerance."""
+        if theta is None:
+            theta = self._first_guess(self.rows, self.census, lam)
+        tol = self.settings.tol**2 if self.exact else self.settings.tol
+        return self.minimize(self.subset(self.rows, self.census), lam, theta, tol)
+
+    def subset(self, rows: Rows, census: Census, *, doubt: float = 0) -> Subset:
+        """Frame some rows. Each label is wrong with the chance `doubt`; a class without rows gets half of one."""
+        total, n_classes = census.total_weight, len(census.class_totals)
+        absent = census.class_totals == 0
+        pseudo_count = 0.5 * min(1, total / census.n_rows)
+        prior = doubt / n_classes if doubt else pseudo_count / (total + pseudo_count * absent.sum()) * absent
+        bias = float(self.settings.fit_intercept)
+        frame = Frame(self._center, self._scale, bias, self._dtype, prior + np.zeros(n_classes), total)
+        return Subset(rows.framed(frame), census)
+
+    def minimize(self, subset: Subset, lam: float, theta: Floats | None, tol: float) -> Solution:
+        """Fit a subset, in float32 as far as that goes."""
+        theta = self._first_guess(*subset, lam) if theta is None else theta
+        n_iter, is_all = 0, subset.census is self.census
+        while True:
+            try:
+                objective, point = self._start(subset, lam, theta.astype(self._dtype), is_all)
+                solution = self._solver.minimize(
+                    objective, point, max(tol, 1e-20), self.settings.max_iter - n_iter, exact=self.exact
+                )
+                theta, n_iter = solution.theta, n_iter + solution.n_iter
+                if solution.outcome != "too narrow":
+                    return solution._replace(n_iter=n_iter)
+            except FloatingPointError:
+                if self._dtype is np.float64:
+                    raise
+            self._dtype = np.float64
+            subset = self.subset(*subset)
+
+    def _start(self, subset: Subset, lam: float, theta: Floats, is_all: bool) -> tuple[Objective, Point]:
+        if is_all and not self._surveyed:
+            loss, gradient, self.moments = subset.rows.survey(theta)
+            self._surveyed = True
+        else:
+            loss, gradient = subset.rows.loss_and_gradient(theta)
+        objective = self._objective(subset, lam)
+        point = objective.with_penalty(theta, loss, gradient)
+        if not np.isfinite(point.value + dot(gradient, gradient)):
+            raise FloatingPointError
+        # A guess from other rows can be far off. Having no coefficients at all is never that bad.
+        if point.value > 1.01 * np.log(len(subset.census.class_totals)) and theta[:-1].any():
+            point = objective.at(self._constant_model(subset.census).astype(self._dtype))
+        return objective, point
+
+    def _objective(self, subset: Subset, lam: float) -> Objective:
+        l1_ratio, units = self.settings.l1_ratio, np.append(self._scale * self._penalty_units(), 0)
+        most = np.finfo(self._dtype).max ** 0.75
+        with np.errstate(over="ignore"):
+            ridge = np.minimum(np.square((lam * (1 - l1_ratio)) ** 0.5 * units), most).astype(self._dtype)
+            lasso = np.minimum(lam * l1_ratio * units, most).astype(self._dtype)[:, None]
+        return Objective(*subset, ridge, lasso if lam * l1_ratio else None, lam > 0)
+
+    def _penalty_units(self) -> Doubles | float:
+        deviation = self.moments.deviation
+        return np.where(deviation > 0, deviation, 1) if self.settings.standardize else 1.0
+
+    def _constant_model(self, census: Census) -> Doubles:
+        theta = np.zeros((census.n_columns + 1, census.n_scores))
+        if self.settings.fit_intercept:
+            shares = census.class_totals / census.total_weight
+            logs = np.log(np.where(shares > 0, shares, 0.5 / census.n_rows))
+            theta[-1] = logs[1] - logs[0] if census.n_scores == 1 else logs - logs.mean()
+        return theta
+
+    def _first_guess(self, rows: Rows, census: Census, lam: float) -> Floats:
+        """Fit a sample of the rows roughly: the early iterations need no more."""
+        n_thinned = census.n_rows // _THINNING
+        rarest = census.class_totals.min() / census.total_weight
+        enough = n_thinned >= max(_LEAST_THINNED_ROWS, 8 * census.n_columns) and rarest * n_thinned >= 30
+        if self.exact or census.sparse or not enough:
+            return self._constant_model(census)
+        sample = rows.thinned(_THINNING)
+        sample_census = sample.census()
+        # The same prior belief weighs more against fewer rows.
+        lam *= _THINNING ** (1 - self.settings.l1_ratio / 2)
+        solution = self.minimize(self.subset(sample, sample_census), lam, None, _ROUGH_TOL)
+        return solution.theta if solution.outcome == "converged" else self._constant_model(census)
+
+    def to_user_units(self, theta: Floats) -> tuple[Doubles, Doubles]:
+        """Return the coefficients (columns, scores) and the intercepts."""
+        coefficients = theta[:-1] * self._scale[:, None]
+        coefficients += 0.0  # No negative zeros.
+        intercepts = theta[-1] - np.einsum("j,jk->k", self._center, coefficients)
+        return coefficients, intercepts - intercepts.mean() if len(intercepts) > 1 else intercepts
+
+    def from_user_units(self, coefficients: Doubles, intercepts: Doubles) -> Doubles:
+        scale = np.where(self._scale > 0, self._scale, np.inf)
+        last = intercepts + np.einsum("j,jk->k", self._center, coefficients)
+        theta = np.vstack([coefficients / scale[:, None], last * self.settings.fit_intercept])
+        if theta.shape[1] > 1 and not (self.settings.l1_ratio and self.settings.lam != 0):
+            theta -= theta.mean(axis=1, keepdims=True)
+        return theta
+
+
+def _near_float32(values: Doubles, slack: Doubles | float) -> Doubles:
+    """Round to 24 bits, but not where that would move a value by more than a nonzero `slack`."""
+    fractions, exponents = np.frexp(values)
+    rounded = np.ldexp(fractions.astype(np.float32), exponents, dtype=np.float64)
+    return np.where((np.abs(rounded - values) > 16 * slack) & (slack > 0), values, rounded)

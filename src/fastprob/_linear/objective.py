@@ -1,0 +1,62 @@
+"""The function to minimise, in the coordinates of a frame."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from fastprob._checks import Floats
+from fastprob._linear.rows import Census, Rows
+from fastprob._native import linear
+
+
+class Point(NamedTuple):
+    theta: Floats
+    value: float
+    gradient: Floats  # Of all but the L1 penalty.
+
+
+def dot(a: Floats, b: Floats) -> float:
+    return float(linear.dots([a], [b])[0, 0])
+
+
+@dataclass(frozen=True)
+class Objective:
+    """Mean cross-entropy + sum(ridge * theta**2) / 2 + sum(lasso * abs(theta))."""
+
+    rows: Rows
+    census: Census
+    ridge: Floats  # For each row of theta.
+    lasso: Floats | None  # A column, with an entry for each row of theta.
+    penalized: bool
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.ridge), self.census.n_scores
+
+    @property
+    def sums_to_zero(self) -> bool:
+        """Whether each row of the optimum does. The loss ignores a shift of all scores; L2 wants none."""
+        return self.lasso is None and self.census.n_scores > 1
+
+    def at(self, theta: Floats) -> Point:
+        return self.with_penalty(theta, *self.rows.loss_and_gradient(theta))
+
+    def with_penalty(self, theta: Floats, loss: float, gradient: Floats) -> Point:
+        return Point(theta, loss + linear.add_ridge(theta, self.ridge, gradient) + self.l1(theta), gradient)
+
+    def l1(self, theta: Floats) -> float:
+        return 0.0 if self.lasso is None else float((self.lasso * np.abs(theta)).sum(dtype=np.float64))
+
+    def steepest(self, point: Point) -> Floats:
+        """Return the shortest subgradient, which is 0 at the optimum."""
+        if self.lasso is None:
+            return point.gradient
+        pull = np.clip(-point.gradient, -self.lasso, self.lasso)
+        return point.gradient + np.where(point.theta == 0, pull, np.copysign(self.lasso, point.theta))
+
+    def gap_bound(self, point: Point) -> float:
+        """Bound how far the value is above the optimum for these intercepts, by strong convexity."""
+        slopes = self.steepest(point)[:-1]
+        squares = np.einsum("jk,jk->j", slopes, slopes).astype(np.float64)
+        return float((squares / np.maximum(self.ridge[:-1], 1e-200, dtype=np.float64)).sum()) / 2

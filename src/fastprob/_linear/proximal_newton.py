@@ -1,0 +1,95 @@
+"""Steps for an L1 penalty on few parameters: each minimises a quadratic model plus the penalty itself."""
+
+import numpy as np
+
+from fastprob._checks import Doubles
+from fastprob._linear.curvature import Cholesky
+from fastprob._linear.objective import Objective, Point, dot
+from fastprob._linear.quasi_newton import Step
+from fastprob._linear.shard import padded_length
+from fastprob._native import linear
+
+_SWEEPS = 10
+
+
+class ProximalNewton:
+    """The model's Hessian comes from a `share` of the rows, and BFGS corrects it from step to step."""
+
+    def __init__(self, objective: Objective, share: float, *, exact: bool) -> None:
+        assert objective.lasso is not None
+        self._objective, self._share = objective, share
+        self._lasso = np.repeat(objective.lasso.astype(np.float64), objective.shape[1])
+        self._n_rounds, self._accuracy = (50, 1e-6) if exact else (5, 1e-2)
+
+    def forget(self) -> None:
+        """Nothing outlasts `refresh`."""
+
+    def refresh(self, point: Point) -> None:
+        theta, order = point.theta, point.theta.size
+        self._blocks = self._objective.rows.hessian(theta, self._share, theta.shape[1] > 1).astype(np.float64)
+        self._hessian = hessian = self._blocks[0, :order, :order]
+        if theta.shape[1] == 1:
+            hessian[:] = np.triu(hessian) + np.triu(hessian, 1).T
+        diagonal = np.einsum("ii->i", hessian)
+        diagonal *= 1 + 64 * np.finfo(theta.dtype).eps  # Rounding must not make it indefinite.
+        diagonal += np.repeat(self._objective.ridge, theta.shape[1])
+        self._pending: tuple[Point, Point] | None = None
+
+    def learn(self, old: Point, new: Point) -> None:
+        self._pending = old, new  # A refresh may make the update needless.
+
+    def _update(self, old: Point, new: Point) -> None:
+        move = (new.theta - old.theta).astype(np.float64).ravel()
+        change = (new.gradient - old.gradient).astype(np.float64).ravel()
+        expected = self._times(move)
+        if (curvature := dot(move, change)) > 0 and (modelled := dot(move, expected)) > 0:
+            self._hessian += np.multiply.outer(change, change / curvature)
+            self._hessian -= np.multiply.outer(expected, expected / modelled)
+
+    def _times(self, vector: Doubles) -> Doubles:
+        return np.einsum("ij,j->i", self._hessian, vector)  # Not BLAS, whose threads would go on spinning.
+
+    def step(self, point: Point) -> Step:
+        if self._pending:
+            self._update(*self._pending)
+        start, gradient = point.theta.astype(np.float64).ravel(), point.gradient.astype(np.float64).ravel()
+        end, gain = self._minimize_model(start, gradient)
+        slope = -dot(gradient, end - start) - dot(self._lasso, np.abs(end) - np.abs(start))
+        direction = (end - start).astype(point.theta.dtype).reshape(point.theta.shape)
+        return Step(lambda share: linear.combine([1.0, share], [point.theta, direction]), slope, gain)
+
+    def _minimize_model(self, start: Doubles, gradient: Doubles) -> tuple[Doubles, float]:
+        """Coordinate descent finds the zeros, and a direct solve the values of the rest."""
+
+        def gain_at(x: Doubles, slope: Doubles) -> float:
+            return -dot(gradient + slope, x - start) / 2 - dot(self._lasso, np.abs(x) - np.abs(start))
+
+        x, gain = start.copy(), 0.0
+        padded_slope = np.zeros(self._blocks.shape[1])
+        slope = padded_slope[: len(x)]
+        slope[:] = gradient
+        for _ in range(self._n_rounds):
+            linear.coordinate_descent(self._blocks, self._lasso, _SWEEPS, x, padded_slope)
+            before, gain = gain, gain_at(x, slope)
+            if gain - before <= self._accuracy * gain:
+                break
+            for moved in self._solve_support(x.copy(), slope):
+                moved_slope = slope + self._times(moved - x)
+                if (moved_gain := gain_at(moved, moved_slope)) > gain:
+                    x[:], slope[:], gain = moved, moved_slope, moved_gain
+                    break
+        return x, gain
+
+    def _solve_support(self, x: Doubles, slope: Doubles) -> list[Doubles]:
+        """Return points toward the minimum for these signs: all the way, and as far as the first zero."""
+        support = np.flatnonzero((x != 0) | (self._lasso == 0))
+        count, direction = len(support), np.zeros_like(x)
+        block = np.zeros((1, padded_length(count), padded_length(count)))
+        block[0, :count, :count] = self._hessian[support][:, support]
+        pull = (slope + self._lasso * np.sign(x))[support]
+        direction[support] = -Cholesky(block, 1e-12 * block[0].diagonal()[:count]).solve(pull)
+        crossing = (x * (x + direction) < 0) & (self._lasso > 0)
+        reach = np.divide(-x, direction, out=np.full_like(x, np.inf), where=crossing)
+        first = min(1.0, reach.min())
+        shares = sorted({1.0, first**0.5, first}, reverse=True)
+        return [np.where(reach <= share, 0, x + share * direction) for share in shares]

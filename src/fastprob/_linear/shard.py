@@ -1,0 +1,239 @@
+"""`Rows` for a matrix in memory. Subsets share the matrix, and sparse rows need one transposed copy."""
+
+import copy
+import math
+from collections.abc import Callable
+from functools import cache
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from fastprob._checks import Doubles, Floats, Indices
+from fastprob._linear.rows import Census, Frame, Moments
+from fastprob._native import linear
+from fastprob._training import TrainingSet
+
+_GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
+
+
+def padded_length(length: int) -> int:
+    return -(-length // linear.PADDING) * linear.PADDING
+
+
+def _padded(values: np.ndarray, dtype: DTypeLike, spare: int = 0) -> Floats:
+    """Copy with zeros at the end of the last axis."""
+    length = values.shape[-1]
+    result = np.zeros((*values.shape[:-1], padded_length(length + spare)), dtype)
+    result[..., :length] = values
+    return result
+
+
+class Shard:
+    """Training rows, perhaps none. See `Rows` for the methods."""
+
+    def __init__(self, data: TrainingSet) -> None:
+        self._X, self._n_classes = data.X, data.n_classes
+        self._codes, self._weights, self._soft_labels = data.codes, data.weights, data.soft_labels
+        self._selected: Indices | None = None  # Positions in X.
+        self._sparse = not isinstance(data.X, np.ndarray)
+        self._transposed: Callable[[], Any] = cache(lambda: data.X.T.tocsr())
+
+    def __len__(self) -> int:
+        return len(self._codes)
+
+    def take(self, rows: Indices) -> Self:
+        """Return some of these rows, each at most once."""
+        part = copy.copy(self)
+        part._codes = self._codes[rows]
+        part._weights = None if self._weights is None else self._weights[rows]
+        part._soft_labels = None if self._soft_labels is None else self._soft_labels[rows]
+        part._selected = rows.astype(np.int64) if self._selected is None else self._selected[rows]
+        return part
+
+    def thinned(self, step: int) -> Self:
+        # An irregular offset within each run of rows, lest the step meet a period in the data.
+        runs = np.arange(len(self) // step)
+        turns = runs * _GOLDEN_RATIO
+        return self.take(runs * step + ((turns - np.floor(turns)) * step).astype(np.int64))
+
+    def split(self, fold: int, n_folds: int) -> tuple[Self, Self]:
+        shuffled = np.random.default_rng(0).permutation(len(self))
+        codes = self._codes[shuffled].astype(np.min_scalar_type(self._n_classes))  # Narrow keys sort faster.
+        held_out = np.zeros(len(self), dtype=bool)
+        held_out[shuffled[np.argsort(codes, kind="stable")[fold::n_folds]]] = True
+        return self.take(np.flatnonzero(~held_out)), self.take(np.flatnonzero(held_out))
+
+    def census(self) -> Census:
+        (n_stored, n_columns), weights = self._X.shape, self._weights
+        if self._soft_labels is None:
+            totals = np.bincount(self._codes, weights, self._n_classes).astype(np.float64)
+        else:
+            totals = np.einsum(
+                "i,ik->k", np.ones(len(self)) if weights is None else weights, self._soft_labels
+            )
+        n_entries = self._X.size * len(self) // max(n_stored, 1)
+        least = 1.0 if weights is None else float(weights.min(initial=np.inf))
+        return Census(len(self), n_columns, n_entries, self._sparse, totals, least)
+
+    def moments(self) -> Moments:
+        center, total = np.zeros(self._X.shape[1]), self._total_weight()
+        if not len(self):
+            return Moments(0, center, center)
+        if self._sparse:
+            return self._sparse_moments(total)
+        # Any row is near enough to the mean for float64, and leaves nothing of a constant column.
+        center = self._X[0 if self._selected is None else self._selected[0]].astype(np.float64)
+        size = np.abs(center)
+        scale = 1 / np.where((size > 1e100) | ((size < 1e-100) & (size > 1e-300)), size, 1)
+        weights = self._unit_weights(np.float64)
+        rows = linear.Rows(
+            self._X, self._selected, _padded(center, np.float64, 1), _padded(scale, np.float64, 1), 1, weights
+        )
+        sums = np.empty((len(center) + 1, 2))
+        rows.loss(None, None, 1 / len(self), moments=sums)
+        return _moments(total, sums[:-1], center, scale)
+
+    def _sparse_moments(self, total: float) -> Moments:
+        weights = self._by_stored_row(self._unit_weights(np.float64)[: len(self), None])
+        sums = np.empty((2, self._X.shape[1], 1))
+        for out, squared in zip(sums, (False, True), strict=True):
+            linear.sparse_product(self._transposed(), None, weights, 1 / len(self), out, True, squared)
+        return _moments(total, sums[..., 0].T, 0.0, 1.0)
+
+    def _total_weight(self) -> float:
+        return len(self) if self._weights is None else float(self._weights.sum())
+
+    def _unit_weights(self, dtype: DTypeLike) -> Floats:
+        """Return padded weights of mean 1."""
+        weights = np.zeros(padded_length(len(self)), dtype)
+        weights[: len(self)] = (
+            1 if self._weights is None else self._weights / self._total_weight() * len(self)
+        )
+        return weights
+
+    def _by_stored_row(self, values: Floats) -> Floats:
+        if self._selected is None:
+            return np.ascontiguousarray(values)
+        spread = np.zeros((self._X.shape[0], values.shape[1]), values.dtype)
+        spread[self._selected] = values
+        return spread
+
+    def framed(self, frame: Frame) -> Self:
+        shard, dtype = copy.copy(self), frame.dtype
+        n_scores = 1 if self._n_classes == 2 else self._n_classes
+        frame_type = np.result_type(dtype, self._X.dtype)
+        with np.errstate(over="ignore"):  # The solver meets the infinity, and turns to float64.
+            center, scale = _padded(frame.center, frame_type, 1), _padded(frame.scale, frame_type, 1)
+        shard._bind(frame, center, scale, n_scores)
+        return shard
+
+    def _bind(self, frame: Frame, center: Floats, scale: Floats, n_scores: int) -> None:
+        dtype, soft = frame.dtype, self._soft_labels
+        self._center, self._scale, self._bias, self._prior = (
+            center,
+            scale,
+            frame.bias,
+            frame.prior.astype(dtype),
+        )
+        self._factor = self._total_weight() / frame.total_weight / max(len(self), 1)
+        self._row_weights = self._unit_weights(dtype)
+        self._probabilities = np.zeros((n_scores, len(self._row_weights)), dtype)
+        self._leverage = np.zeros_like(self._row_weights)
+        self._residuals = np.zeros((self._X.shape[0], n_scores), dtype) if self._sparse else None
+        self._theta: Floats | None = None  # The key of `_probabilities`.
+        self._has_leverage = False
+        self._native = linear.Rows(
+            self._X,
+            self._selected,
+            center,
+            scale,
+            frame.bias,
+            self._row_weights,
+            labels=_padded(self._codes, dtype) if soft is None else None,
+            soft_labels=None if soft is None else _padded(soft.T, dtype),
+            probabilities=self._probabilities,
+            leverage=self._leverage,
+        )
+
+    def loss(self, theta: Floats) -> float:
+        return self._pass(theta)
+
+    def loss_and_gradient(self, theta: Floats) -> tuple[float, Floats]:
+        if not (self._sparse or self._has_leverage):
+            return self._survey(theta)[:2]
+        gradient = np.empty_like(theta)
+        loss = self._pass(theta, gradient)
+        if self._residuals is not None:
+            self._sum_sparse(self._residuals, gradient, squared=False)
+        return loss, gradient
+
+    def survey(self, theta: Floats) -> tuple[float, Floats, Moments]:
+        loss, gradient, sums = self._survey(theta)
+        d, total = len(theta) - 1, self._total_weight()
+        means = sums[:d] / theta.dtype.type(self._factor * len(self) or 1)
+        return loss, gradient, _moments(total, means, self._center[:d], self._scale[:d])
+
+    def _survey(self, theta: Floats) -> tuple[float, Floats, Floats]:
+        gradient, sums = np.empty_like(theta), np.empty((len(theta), 2), theta.dtype)
+        loss = self._pass(theta, gradient, sums)
+        self._has_leverage = True
+        return loss, gradient, sums
+
+    def _pass(self, theta: Floats, gradient: Floats | None = None, moments: Floats | None = None) -> float:
+        self._theta = None
+        loss = self._native.loss(theta, self._prior, self._factor, gradient, self._residuals, moments)
+        self._theta = theta
+        return loss
+
+    def _sum_sparse(self, table: Floats, out: Floats, *, squared: bool) -> None:
+        linear.sparse_product(self._transposed(), self._scale, table, self._factor, out, True, squared)
+
+    def _recall(self, theta: Floats) -> None:
+        """See that the probabilities are those of `theta`."""
+        if self._theta is not theta and (self._theta is None or not np.array_equal(self._theta, theta)):
+            self._pass(theta)
+
+    def curvature_sums(self, theta: Floats) -> tuple[Floats, Floats]:
+        self._recall(theta)
+        if not self._sparse:
+            sums = np.empty((len(theta), 2, theta.shape[1]), theta.dtype)
+            self._native.curvature_sums(self._factor, sums)
+            return sums[:, 0], sums[:, 1]
+        curvature = 1 - self._probabilities
+        curvature *= self._probabilities
+        curvature *= self._row_weights
+        table = self._by_stored_row(curvature.T[: len(self)])
+        first, second = np.empty_like(theta), np.empty_like(theta)
+        self._sum_sparse(table, first, squared=False)
+        self._sum_sparse(table, second, squared=True)
+        first[-1] = second[-1] = curvature.sum(axis=1) * (self._factor * self._bias)
+        return first, second
+
+    def hessian(self, theta: Floats, share: float, coupled: bool) -> Floats:
+        if not self._has_leverage:
+            self._measure_leverage(theta)
+        self._recall(theta)
+        size = padded_length(theta.size if coupled else len(theta))
+        blocks = np.empty((1 if coupled else theta.shape[1], size, size), theta.dtype)
+        self._native.sampled_hessian(math.ceil(share * len(self)), coupled, self._factor, blocks)
+        return blocks
+
+    def _measure_leverage(self, theta: Floats) -> None:
+        if not self._sparse:
+            self._survey(theta)
+            return
+        ones, norms = np.ones((len(theta), 1), theta.dtype), np.empty(self._X.shape[0], theta.dtype)
+        linear.sparse_product(self._X, self._scale, ones, 1, norms, False, True)
+        self._leverage[: len(self)] = 2 + (norms if self._selected is None else norms[self._selected])
+        self._has_leverage = True
+
+
+def _moments(weight: float, means: Floats, center: Floats | float, scale: Floats | float) -> Moments:
+    """From the means of `z` and `z**2` in two columns. A variance within their rounding is 0."""
+    if not np.isfinite(means).all():
+        raise FloatingPointError
+    first, second = means.T.astype(np.float64)
+    variance = second - first * first
+    variance[variance <= 256 * np.finfo(means.dtype).eps * second] = 0
+    return Moments(weight, center + first / scale, np.sqrt(variance) / scale)

@@ -1,0 +1,107 @@
+"""Choosing `lam` by held-out log-likelihood, along a path on which each fit starts from the last."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fastprob._checks import Floats
+from fastprob._linear.fitting import Fitter
+from fastprob._linear.rows import Rows
+from fastprob._tuning import tuning_curve
+
+_FACTOR = 4.0  # Between neighbours on the path.
+_PATH_TOL = 2e-3
+_MOST_STEPS = 12  # In one direction.
+_FLAT = 1e-3  # The path ends when a step gains less than this share of the held-out loss.
+_LEAST_ROWS, _FEW_ROWS = 10, 2000
+
+
+class Tuned(NamedTuple):
+    lam: float
+    theta: Floats | None  # A fit near `lam`.
+    curve: dict[str, np.ndarray]
+
+
+def default_splits(fitter: Fitter) -> list[tuple[Rows, Rows]]:
+    """Hold out a fifth of the rows. If those are few, hold out a quarter, twice."""
+    n_rows = fitter.census.n_rows
+    if n_rows < _LEAST_ROWS:
+        return []
+    return [fitter.rows.split(0, 5)] if n_rows >= _FEW_ROWS else [fitter.rows.split(i, 4) for i in range(2)]
+
+
+def tune(fitter: Fitter, splits: Sequence[tuple[Rows, Rows]]) -> Tuned:
+    """Walk downhill from a guess, and end at the vertex of the parabola around the best value."""
+    guess = _guess(fitter)
+    if not splits:
+        return Tuned(guess, None, tuning_curve([], lam=[]))
+    path = _Path(fitter, splits, guess)
+    path.visit(0, start=None)
+    for direction in (-1, 1):
+        position = 0
+        while abs(position) < _MOST_STEPS and path.best() == position:
+            path.visit(position + direction, start=position)
+            position += direction
+            if path.has_levelled(position, position - direction):
+                break
+    positions = sorted(path.losses)
+    curve = tuning_curve([path.losses[i] for i in positions], lam=[path.lam(i) for i in positions])
+    return Tuned(path.lam(path.vertex()), path.fits[path.best()][0], curve)
+
+
+def _guess(fitter: Fitter) -> float:
+    """Return the `lam` of a prior under which the scores vary by a few units."""
+    census, settings = fitter.census, fitter.settings
+    varying = fitter.moments.deviation[fitter.moments.deviation > 0]
+    unit = 1.0 if settings.standardize or not len(varying) else min(max(np.median(varying), 1e-100), 1e100)
+    ridge = max(len(varying), 1) * unit**2 / (8 * census.n_rows)
+    lasso = 0.1 * unit / math.sqrt(census.n_rows * census.n_scores)
+    return float(1 / ((1 - settings.l1_ratio) / ridge + settings.l1_ratio / lasso))
+
+
+class _Path:
+    """The fits of every split at `lam = guess * _FACTOR**position`."""
+
+    def __init__(self, fitter: Fitter, splits: Sequence[tuple[Rows, Rows]], guess: float) -> None:
+        self._fitter, self._guess = fitter, guess
+        self._splits = [(train, train.census(), test, test.census()) for train, test in splits]
+        self.losses: dict[int, float] = {}
+        self.fits: dict[int, list[Floats]] = {}
+
+    def lam(self, position: float) -> float:
+        return self._guess * _FACTOR**position
+
+    def best(self) -> int:
+        return min(self.losses, key=lambda position: (self.losses[position], position))
+
+    def visit(self, position: int, start: int | None) -> None:
+        fitter, fits, losses, weights = self._fitter, [], [], []
+        # Half a row with a random label: a sample without a miss does not prove that there are none.
+        doubt = 0.5 / fitter.census.n_rows
+        for i, (train, train_census, test, test_census) in enumerate(self._splits):
+            theta = self.fits[start][i] if start is not None else fits[0] if fits else None
+            fits.append(
+                fitter.minimize(
+                    fitter.subset(train, train_census), self.lam(position), theta, _PATH_TOL
+                ).theta
+            )
+            losses.append(fitter.subset(test, test_census, doubt=doubt).rows.loss(fits[-1]))
+            weights.append(test_census.total_weight)
+        self.losses[position] = float(np.average(np.nan_to_num(losses, nan=np.inf), weights=weights))
+        self.fits[position] = fits
+        self.fits = {i: self.fits[i] for i in (position, self.best())}
+
+    def has_levelled(self, position: int, previous: int) -> bool:
+        """Whether the step gained next to nothing. Two fits without any coefficient say nothing of weaker ones."""
+        if position < previous and not self.fits[position][0][:-1].any():
+            return False
+        return self.losses[position] > self.losses[previous] * (1 - _FLAT)
+
+    def vertex(self) -> float:
+        best = self.best()
+        if best - 1 not in self.losses or best + 1 not in self.losses:
+            return best
+        below, above = (self.losses[best + side] - self.losses[best] for side in (-1, 1))
+        return best + (below - above) / (2 * (below + above)) if 0 < below + above < math.inf else best

@@ -1,0 +1,53 @@
+from typing import Any
+
+from numpy import ndarray
+
+PADDING: int
+
+class Rows:
+    def __init__(
+        self,
+        X: Any,
+        selected: ndarray | None,
+        center: ndarray,
+        scale: ndarray,
+        bias: float,
+        weights: ndarray,
+        labels: ndarray | None = None,
+        soft_labels: ndarray | None = None,
+        probabilities: ndarray | None = None,
+        leverage: ndarray | None = None,
+    ) -> None: ...
+    def loss(
+        self,
+        parameters: ndarray | None,
+        prior: ndarray | None,
+        factor: float,
+        gradient: ndarray | None = None,
+        residuals: ndarray | None = None,
+        moments: ndarray | None = None,
+    ) -> float: ...
+    def curvature_sums(self, factor: float, sums: ndarray) -> None: ...
+    def sampled_hessian(self, n_samples: int, coupled: bool, factor: float, blocks: ndarray) -> None: ...
+
+def sparse_product(
+    X: Any,
+    scale: ndarray | None,
+    table: ndarray,
+    factor: float,
+    out: ndarray,
+    transposed: bool,
+    squared: bool,
+) -> None: ...
+def predict(X: Any, coef: ndarray, intercept: ndarray, n_outputs: int, normalize: bool) -> ndarray: ...
+def dots(left: list[ndarray], right: list[ndarray]) -> ndarray: ...
+def combine(factors: list[float], vectors: list[ndarray]) -> ndarray: ...
+def add_ridge(parameters: ndarray, ridge: ndarray, gradient: ndarray) -> float: ...
+def solve_diagonal(
+    means: ndarray, inverse_diagonal: ndarray, vector: ndarray, sum_to_zero: bool, out: ndarray
+) -> None: ...
+def cholesky(blocks: ndarray, ridge: ndarray, damping: float, least_pivots: ndarray) -> None: ...
+def solve_blocks(factors: ndarray, order: int, vector: ndarray, out: ndarray) -> None: ...
+def coordinate_descent(
+    hessian: ndarray, lasso: ndarray, n_sweeps: int, point: ndarray, slope: ndarray
+) -> None: ...

@@ -1,0 +1,329 @@
+"""The kernels of logistic regression. csrc/linear/linear.h and algebra.h describe each array."""
+
+cimport numpy as cnp
+from libc.stdint cimport int64_t
+
+from fastprob._native.common cimport FP_FLOAT64, check, data, dtype_of, fp_dtype, fp_status
+
+cnp.import_array()
+
+
+cdef extern from "linear/linear.h" nogil:
+    enum: FP_LINEAR_PADDING
+    ctypedef struct fp_rows:
+        int64_t n_rows, n_columns
+        const void *values
+        int64_t n_values
+        fp_dtype dtype
+        const void *columns
+        const void *starts
+        bint wide_indices
+        const int64_t *selected
+        const void *center
+        const void *scale
+        double bias
+    ctypedef struct fp_shard:
+        fp_rows rows
+        int64_t n_scores, stride
+        const void *weights
+        const void *labels
+        const void *soft_labels
+        void *probabilities
+        void *leverage
+    ctypedef struct fp_loss_job:
+        fp_shard shard
+        const void *parameters
+        const void *prior
+        double factor
+        double *loss
+        void *gradient
+        void *residuals
+        void *moments
+    ctypedef struct fp_curvature_job:
+        fp_shard shard
+        double factor
+        void *sums
+    ctypedef struct fp_hessian_job:
+        fp_shard shard
+        int64_t n_samples
+        bint coupled
+        double factor
+        void *blocks
+        int64_t size
+    ctypedef struct fp_sparse_job:
+        fp_rows rows
+        bint transposed, squared
+        const void *table
+        int64_t width
+        double factor
+        void *out
+    ctypedef struct fp_predict_job:
+        fp_rows rows
+        const void *coefficients
+        const void *intercepts
+        int64_t n_scores, n_outputs
+        bint normalize
+        void *out
+    fp_status fp_linear_loss(fp_dtype dtype, const fp_loss_job *job)
+    fp_status fp_curvature_sums(fp_dtype dtype, const fp_curvature_job *job)
+    fp_status fp_sampled_hessian(fp_dtype dtype, const fp_hessian_job *job)
+    fp_status fp_sparse_product(fp_dtype dtype, const fp_sparse_job *job)
+    fp_status fp_linear_predict(fp_dtype dtype, const fp_predict_job *job)
+
+cdef extern from "linear/algebra.h" nogil:
+    ctypedef struct fp_dots_job:
+        const void **left
+        const void **right
+        int64_t n_left, n_right, length
+        double *products
+    ctypedef struct fp_combine_job:
+        const void **vectors
+        const double *factors
+        int64_t n_vectors, length
+        void *out
+    ctypedef struct fp_ridge_job:
+        const void *parameters
+        const void *ridge
+        int64_t n_rows, width
+        void *gradient
+        double *value
+    ctypedef struct fp_diagonal_job:
+        const void *means
+        const void *inverse_diagonal
+        const void *vector
+        int64_t n_rows, width
+        bint sum_to_zero
+        void *out
+    ctypedef struct fp_blocks:
+        void *values
+        int64_t count, order, size
+    ctypedef struct fp_cholesky_job:
+        fp_blocks blocks
+        const void *ridge
+        double damping
+        double *least_pivots
+    ctypedef struct fp_solve_job:
+        fp_blocks factors
+        const void *vector
+        void *out
+    ctypedef struct fp_descent_job:
+        fp_blocks hessian
+        const void *lasso
+        int64_t n_sweeps
+        void *point
+        void *slope
+    fp_status fp_dots(fp_dtype dtype, const fp_dots_job *job)
+    fp_status fp_combine(fp_dtype dtype, const fp_combine_job *job)
+    fp_status fp_add_ridge(fp_dtype dtype, const fp_ridge_job *job)
+    fp_status fp_solve_diagonal(fp_dtype dtype, const fp_diagonal_job *job)
+    fp_status fp_cholesky(fp_dtype dtype, const fp_cholesky_job *job)
+    fp_status fp_solve_blocks(fp_dtype dtype, const fp_solve_job *job)
+    fp_status fp_coordinate_descent(fp_dtype dtype, const fp_descent_job *job)
+
+cdef enum:
+    MOST_VECTORS = 64
+
+PADDING = FP_LINEAR_PADDING
+
+
+cdef fp_rows stored_rows(X) except *:
+    """Describe a C-contiguous matrix or a CSR array."""
+    cdef bint dense = cnp.PyArray_Check(X)
+    cdef cnp.ndarray values = X if dense else X.data
+    cdef cnp.ndarray columns = None if dense else X.indices
+    cdef cnp.ndarray starts = None if dense else X.indptr
+    return fp_rows(
+        n_rows=values.shape[0] if dense else X.shape[0],
+        n_columns=values.shape[1] if dense else X.shape[1],
+        values=data(values),
+        n_values=cnp.PyArray_SIZE(values),
+        dtype=dtype_of(values),
+        columns=data(columns),
+        starts=data(starts),
+        wide_indices=not dense and cnp.PyArray_ITEMSIZE(columns) == 8,
+        selected=NULL,
+        center=NULL,
+        scale=NULL,
+        bias=1,
+    )
+
+
+cdef class Rows:
+    """Holds the arrays of an `fp_shard`."""
+
+    cdef fp_shard shard
+    cdef fp_dtype dtype
+    cdef tuple arrays
+
+    def __init__(
+        self, X, selected, center, scale, bias, weights,
+        labels=None, soft_labels=None, probabilities=None, leverage=None,
+    ):
+        self.arrays = X, selected, center, scale, weights, labels, soft_labels, probabilities, leverage
+        self.dtype = dtype_of(weights)
+        self.shard = fp_shard(
+            rows=stored_rows(X),
+            n_scores=0 if probabilities is None else len(probabilities),
+            stride=len(weights),
+            weights=data(weights),
+            labels=data(labels),
+            soft_labels=data(soft_labels),
+            probabilities=data(probabilities),
+            leverage=data(leverage),
+        )
+        if selected is not None:
+            self.shard.rows.n_rows = len(selected)
+            self.shard.rows.selected = <int64_t *>data(selected)
+        self.shard.rows.center = data(center)
+        self.shard.rows.scale = data(scale)
+        self.shard.rows.bias = bias
+
+    def loss(self, parameters, prior, double factor, gradient=None, residuals=None, moments=None):
+        cdef double loss = 0
+        cdef fp_loss_job job = fp_loss_job(
+            self.shard, data(parameters), data(prior), factor, &loss, data(gradient), data(residuals),
+            data(moments),
+        )
+        with nogil:
+            status = fp_linear_loss(self.dtype, &job)
+        check(status)
+        return loss
+
+    def curvature_sums(self, double factor, sums):
+        cdef fp_curvature_job job = fp_curvature_job(self.shard, factor, data(sums))
+        with nogil:
+            status = fp_curvature_sums(self.dtype, &job)
+        check(status)
+
+    def sampled_hessian(self, int64_t n_samples, bint coupled, double factor, cnp.ndarray blocks):
+        cdef fp_hessian_job job = fp_hessian_job(
+            self.shard, n_samples, coupled, factor, data(blocks), blocks.shape[1]
+        )
+        with nogil:
+            status = fp_sampled_hessian(self.dtype, &job)
+        check(status)
+
+
+def sparse_product(X, scale, cnp.ndarray table, double factor, out, bint transposed, bint squared):
+    cdef fp_dtype dtype = dtype_of(table)
+    cdef fp_sparse_job job = fp_sparse_job(
+        stored_rows(X), transposed, squared, data(table), table.shape[1], factor, data(out)
+    )
+    job.rows.scale = data(scale)
+    with nogil:
+        status = fp_sparse_product(dtype, &job)
+    check(status)
+
+
+def predict(X, coef, intercept, int64_t n_outputs, bint normalize):
+    """Users may assign to the model's `coef` and `intercept`, so those are converted and checked here."""
+    cdef cnp.ndarray weights = cnp.PyArray_FROMANY(coef, cnp.NPY_FLOAT64, 2, 2, cnp.NPY_ARRAY_FARRAY_RO)
+    cdef cnp.ndarray offsets = cnp.PyArray_FROMANY(intercept, cnp.NPY_FLOAT64, 1, 1, cnp.NPY_ARRAY_CARRAY_RO)
+    cdef fp_rows rows = stored_rows(X)
+    cdef int64_t n_scores = 1 if n_outputs == 2 else n_outputs
+    if weights.shape[0] != n_scores or weights.shape[1] != rows.n_columns or offsets.shape[0] != n_scores:
+        raise ValueError(f"coef_ must have shape {(n_scores, rows.n_columns)}, and intercept_ {(n_scores,)}.")
+    cdef cnp.npy_intp[2] shape = [rows.n_rows, n_outputs if normalize else n_scores]
+    out = cnp.PyArray_EMPTY(2, shape, cnp.NPY_FLOAT64, False)
+    cdef fp_predict_job job = fp_predict_job(
+        rows, data(weights), data(offsets), n_scores, shape[1], normalize, data(out)
+    )
+    with nogil:
+        status = fp_linear_predict(FP_FLOAT64, &job)
+    check(status)
+    return out
+
+
+cdef int64_t collect(list arrays, const void **pointers) except -1:
+    assert 0 < len(arrays) <= MOST_VECTORS
+    for i in range(len(arrays)):
+        pointers[i] = data(arrays[i])
+    return len(arrays)
+
+
+def dots(list left, list right):
+    cdef const void *left_data[MOST_VECTORS]
+    cdef const void *right_data[MOST_VECTORS]
+    cdef cnp.npy_intp[2] shape = [collect(left, left_data), collect(right, right_data)]
+    cdef fp_dtype dtype = dtype_of(left[0])
+    products = cnp.PyArray_EMPTY(2, shape, cnp.NPY_FLOAT64, False)
+    cdef fp_dots_job job = fp_dots_job(
+        &left_data[0], &right_data[0], shape[0], shape[1], cnp.PyArray_SIZE(left[0]), <double *>data(products)
+    )
+    with nogil:
+        status = fp_dots(dtype, &job)
+    check(status)
+    return products
+
+
+def combine(list factors, list vectors):
+    cdef const void *pointers[MOST_VECTORS]
+    cdef double[MOST_VECTORS] numbers
+    cdef int64_t count = collect(vectors, pointers)
+    cdef cnp.ndarray first = vectors[0]
+    cdef fp_dtype dtype = dtype_of(first)
+    for i in range(count):
+        numbers[i] = factors[i]
+    out = cnp.PyArray_EMPTY(first.ndim, first.shape, cnp.PyArray_TYPE(first), False)
+    cdef fp_combine_job job = fp_combine_job(
+        &pointers[0], &numbers[0], count, cnp.PyArray_SIZE(first), data(out)
+    )
+    with nogil:
+        status = fp_combine(dtype, &job)
+    check(status)
+    return out
+
+
+def add_ridge(cnp.ndarray parameters, ridge, gradient):
+    cdef double value = 0
+    cdef fp_dtype dtype = dtype_of(parameters)
+    cdef fp_ridge_job job = fp_ridge_job(
+        data(parameters), data(ridge), parameters.shape[0], parameters.shape[1], data(gradient), &value
+    )
+    with nogil:
+        status = fp_add_ridge(dtype, &job)
+    check(status)
+    return value
+
+
+def solve_diagonal(means, inverse_diagonal, cnp.ndarray vector, bint sum_to_zero, out):
+    cdef fp_dtype dtype = dtype_of(vector)
+    cdef fp_diagonal_job job = fp_diagonal_job(
+        data(means), data(inverse_diagonal), data(vector), vector.shape[0], vector.shape[1], sum_to_zero,
+        data(out),
+    )
+    with nogil:
+        status = fp_solve_diagonal(dtype, &job)
+    check(status)
+
+
+cdef fp_blocks blocks_of(cnp.ndarray blocks, int64_t order) noexcept:
+    return fp_blocks(data(blocks), blocks.shape[0], order, blocks.shape[1])
+
+
+def cholesky(blocks, ridge, double damping, least_pivots):
+    cdef fp_dtype dtype = dtype_of(blocks)
+    cdef fp_cholesky_job job = fp_cholesky_job(
+        blocks_of(blocks, len(ridge)), data(ridge), damping, <double *>data(least_pivots)
+    )
+    with nogil:
+        status = fp_cholesky(dtype, &job)
+    check(status)
+
+
+def solve_blocks(factors, int64_t order, vector, out):
+    cdef fp_dtype dtype = dtype_of(factors)
+    cdef fp_solve_job job = fp_solve_job(blocks_of(factors, order), data(vector), data(out))
+    with nogil:
+        status = fp_solve_blocks(dtype, &job)
+    check(status)
+
+
+def coordinate_descent(hessian, lasso, int64_t n_sweeps, point, slope):
+    cdef fp_dtype dtype = dtype_of(hessian)
+    cdef fp_descent_job job = fp_descent_job(
+        blocks_of(hessian, len(lasso)), data(lasso), n_sweeps, data(point), data(slope)
+    )
+    with nogil:
+        status = fp_coordinate_descent(dtype, &job)
+    check(status)
