@@ -3,7 +3,11 @@
 from importlib import import_module as _import_module
 from typing import Any as _Any
 
+from fastprob import metrics
+from fastprob._any_model import predict_distribution, predict_list
 from fastprob._distribution import Distribution
+from fastprob._judging.evaluate import evaluate
+from fastprob._judging.report import Report, Scores
 from fastprob._kernels import (
     binary_cross_entropy_grad,
     binary_cross_entropy_loss,
@@ -24,23 +28,33 @@ __version__ = "0.1.0"
 
 # These need SciPy and scikit-learn, which take a second to import, so they load on first use.
 _LAZY_NAMES: dict[str, str] = {
+    "ConformalClassifier": "_lists.conformal",
     "ConstantClassifier": "_constant",
+    "EmbeddingClassifier": "_lists.embedding",
     "LogisticRegression": "_linear",
     "TreeClassifier": "_tree.classifier",
 }
+# Submodules that need an optional package.
+_EXTRAS = ("dask", "plot", "torch")
 
 __all__ = [
     "Distribution",
     "NeighborIndex",
+    "Report",
+    "Scores",
     "binary_cross_entropy_grad",
     "binary_cross_entropy_loss",
     "cross_entropy_grad",
     "cross_entropy_loss",
+    "evaluate",
     "get_num_threads",
     "log_sigmoid",
     "log_softmax",
     "logit",
     "logsumexp",
+    "metrics",
+    "predict_distribution",
+    "predict_list",
     "sigmoid",
     "softmax",
     "top_k",
@@ -51,6 +65,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> _Any:
+    if name in _EXTRAS:
+        return _import_module(f"fastprob.{name}")
     if name not in _LAZY_NAMES:
         raise AttributeError(f"module 'fastprob' has no attribute {name!r}")
     globals()[name] = value = getattr(_import_module(f"fastprob.{_LAZY_NAMES[name]}"), name)

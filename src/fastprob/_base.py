@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import NotFittedError
 
 from fastprob._checks import Doubles, check_integer
-from fastprob._distribution import Distribution
+from fastprob._distribution import Distribution, ranked_columns
 from fastprob._features import as_features, check_feature_names, feature_names
 from fastprob._labels import Labels, as_classes
 from fastprob._native.runtime import all_finite
@@ -36,6 +36,7 @@ class Classifier(Stored, ClassifierMixin, BaseEstimator):
     def _restore(self) -> None:
         if any(name.endswith("_") for name in vars(self)):
             as_classes(self.classes_, "classes_")
+            check_integer(getattr(self, "n_features_in_", 1), "n_features_in_", low=1)
             self._restore_fitted()
 
     @contextmanager
@@ -177,7 +178,5 @@ class ProbabilisticClassifier(Classifier):
         """
         rows = self._queries(X)
         k = check_integer(k, "k", low=1, high=len(self.classes_))
-        log_probs, *tie_breakers = self._ranking(rows)
-        log_probs[np.arange(len(log_probs)), np.exp(log_probs).argmax(axis=1)] = np.inf
-        order = np.lexsort([np.negative(key, dtype=float) for key in (*tie_breakers[::-1], log_probs)])
-        return self.classes_[order[:, :k]]
+        keys = self._ranking(rows)
+        return self.classes_[ranked_columns(np.exp(keys[0]).argmax(axis=1), keys, k)]

@@ -2,7 +2,10 @@
 
 import math
 import numbers
+import sys
+import warnings
 from collections.abc import Collection
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -16,9 +19,17 @@ Indices = NDArray[np.int64]
 
 _FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 _ENCODE_TEXT = (
-    "Drop it, or turn it into numbers first, for example with "
+    "Drop the text, or turn it into numbers first, for example with "
     "sklearn.preprocessing.OneHotEncoder in a ColumnTransformer."
 )
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn at the caller's own line, however deep in fastprob this is."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("fastprob."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
 
 
 def as_array(value: Any, name: str) -> NDArray[Any]:
@@ -29,7 +40,7 @@ def as_array(value: Any, name: str) -> NDArray[Any]:
         raise TypeError(f"{name} is sparse, but dense data is required here. Use {name}.toarray().")
     if isinstance(value, np.ndarray) and hasattr(value, "mask") and np.ma.is_masked(value):
         raise ValueError(f"{name} has masked entries. Fill them with {name}.filled(value), or drop them.")
-    if hasattr(value, "detach"):
+    if hasattr(type(value), "detach"):
         # A PyTorch tensor. NumPy can view neither one that records gradients nor bfloat16.
         narrow = value.is_floating_point() and value.element_size() < 4
         value = value.detach().float() if narrow else value.detach()
@@ -42,7 +53,7 @@ def as_array(value: Any, name: str) -> NDArray[Any]:
 
 
 def is_sparse(value: Any) -> bool:
-    return hasattr(value, "tocsr")
+    return hasattr(type(value), "tocsr")
 
 
 def as_floats(value: Any, name: str) -> Floats:
@@ -50,7 +61,12 @@ def as_floats(value: Any, name: str) -> Floats:
 
     float32 and float64 keep their type and memory. Narrower floats become float32, and all else float64.
     """
-    array = value if type(value) is np.ndarray else as_array(value, name)
+    if type(value) is np.ndarray:
+        array = value
+    elif value is None:
+        raise TypeError(f"{name} is None, but must hold numbers.")
+    else:
+        array = as_array(_numeric_table(value, name) if hasattr(value, "dtypes") else value, name)
     dtype = array.dtype
     if (dtype is _FLOAT64 or dtype is _FLOAT32) and array is value and array.flags.aligned:
         return array
@@ -63,6 +79,29 @@ def as_floats(value: Any, name: str) -> Floats:
     narrow = dtype.kind in "fV" and dtype.itemsize <= 4 and not isinstance(value, list | tuple)
     array = array.astype(_FLOAT32 if narrow else _FLOAT64, copy=False)
     return array if array.flags.aligned else array.copy()
+
+
+def _numeric_table(table: Any, name: str) -> Any:
+    """Check a pandas or Polars table column by column: as a whole, Polars turns dates into numbers."""
+    labels = column_names(table)
+    kinds = {str(dtype).lower() for dtype in table.dtypes} if labels else set()
+    if all(kind.startswith(("float", "int", "uint")) and "interval" not in kind for kind in kinds):
+        return table
+    frame = getattr(table, "iloc", table)
+    columns = [np.asarray(frame[:, position]) for position in range(len(labels))]
+    text = [label for label, column in zip(labels, columns, strict=True) if _has_text(column)]
+    if text:
+        raise ValueError(
+            f"{name} must hold numbers, but has text in its column{'s' * (len(text) > 1)} "
+            f"{', '.join(map(repr, text[:20]))}. {_ENCODE_TEXT} If a column is numbers with a mark for gaps, "
+            "such as 'NA', read it with na_values= in pandas or null_values= in Polars."
+        )
+    named = zip(labels, columns, strict=True)
+    return np.column_stack([as_floats(column, f"{name}'s column {label!r}") for label, column in named])
+
+
+def _has_text(column: NDArray[Any]) -> bool:
+    return column.dtype.kind in "OUST" and any(map(isinstance, column.flat, repeat(str | bytes)))
 
 
 def _objects_as_floats(array: NDArray[Any], name: str, source: Any) -> Doubles:

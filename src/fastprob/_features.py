@@ -1,13 +1,12 @@
 """The feature matrix of an estimator: dense or sparse, and the names of its columns."""
 
-import warnings
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from fastprob._checks import as_floats, as_matrix, check_matrix_shape, column_names, is_sparse
-from fastprob._labels import Labels, quote
+from fastprob._checks import as_floats, as_matrix, check_matrix_shape, column_names, is_sparse, warn
+from fastprob._labels import Labels
 from fastprob._native.runtime import all_finite
 
 
@@ -56,10 +55,10 @@ def check_feature_names(names: Labels | None, fitted: Labels | None, model: str)
             problem = _name_difference(names, fitted)
             raise ValueError(f"The feature names should match those that were passed during fit.\n{problem}")
     elif names is not None:
-        warnings.warn(f"X has feature names, but {model} was fitted without feature names", stacklevel=4)
+        warn(f"X has feature names, but {model} was fitted without feature names")
     elif fitted is not None:
         message = f"X does not have valid feature names, but {model} was fitted with feature names"
-        warnings.warn(message, stacklevel=4)
+        warn(message)
 
 
 def _name_difference(names: Labels, fitted: Labels) -> str:
@@ -67,6 +66,10 @@ def _name_difference(names: Labels, fitted: Labels) -> str:
         "Feature names unseen at fit time": np.setdiff1d(names, fitted),
         "Feature names seen at fit time, yet now missing": np.setdiff1d(fitted, names),
     }
-    lines = [f"{title}: {quote(found)}." for title, found in differences.items() if len(found)]
+    lines = [
+        "\n- ".join([f"{title}:", *found[:5], *["..."] * (len(found) > 5)])
+        for title, found in differences.items()
+        if len(found)
+    ]
     problem = "\n".join(lines) or "Feature names must be in the same order as they were in fit."
     return f"{problem}\nSelect the columns with X[list(model.feature_names_in_)]."

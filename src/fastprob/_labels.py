@@ -22,7 +22,7 @@ def as_labels(value: Any, name: str) -> Labels:
         raise ValueError(f"{name} should be a 1d array, one label a row, but has shape {labels.shape}.")
     if labels.dtype.kind == "c":
         raise ValueError(f"Complex data not supported: {name} must hold labels.")
-    if labels.dtype.kind == "f":
+    if labels.dtype.kind in "fmM":
         _refuse_gaps(np.isnan(labels), name)
     elif labels.dtype.kind in "OT":
         return _plain_labels(labels.astype(object, copy=False), name)

@@ -1,7 +1,6 @@
 """From the arguments of `fit` to checked arrays."""
 
-import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 import numpy as np
 from sklearn.exceptions import DataConversionWarning
 
-from fastprob._checks import Doubles, Indices, as_array, as_weights
+from fastprob._checks import Doubles, Indices, as_array, as_weights, warn
 from fastprob._distribution import Distribution
 from fastprob._labels import Labels, as_classes, as_labels, columns_of, encode, quote
 
@@ -77,6 +76,15 @@ def training_set(
     return data if classes is None else with_classes(data, np.sort(as_classes(classes)))
 
 
+def label_rows(X: Any, y: Any, sample_weight: Any) -> TrainingSet:
+    """For a wrapper, which hands X on unread: return a training set whose `X` is the rows' numbers."""
+    if isinstance(y, Distribution):
+        raise TypeError("This model takes no soft labels as y. Pass y.mode() instead.")
+    if not (getattr(X, "shape", None) or isinstance(X, Sequence)):
+        raise TypeError(f"X must be an array, a table or a list of rows, not {type(X).__name__}.")
+    return training_set(np.arange(X.shape[0] if hasattr(X, "shape") else len(X)), y, sample_weight)
+
+
 def as_target(y: Any) -> Labels:
     """Return the labels that `fit` was given as a 1-D array."""
     if y is None:
@@ -84,7 +92,7 @@ def as_target(y: Any) -> Labels:
     array = as_array(y, "y")
     if array.shape[1:] == (1,):
         message = "A column-vector y was passed when a 1d array was expected. Pass the column itself."
-        warnings.warn(message, DataConversionWarning, stacklevel=2)
+        warn(message, DataConversionWarning)
         array = y = array[:, 0]
     return as_labels(y if isinstance(y, list | tuple) else array, "y")
 

@@ -7,13 +7,13 @@ import numpy as np
 from fastprob._tree.structure import Tree
 
 
-def conditions(node: np.void, names: Sequence[str]) -> tuple[str, str]:
+def conditions(node: np.void, names: Sequence[str], digits: int = 12) -> tuple[str, str]:
     """Return what leads from an inner node to its left and its right child."""
     name, threshold = names[node["feature"]], node["threshold"]
     if np.isinf(threshold):
         present, missing = f"{name} is not missing", f"{name} is missing"
         return (present, missing) if threshold > 0 else (missing, present)
-    return f"{name} <= {threshold:.12g}", f"{name} > {threshold:.12g}"
+    return f"{name} <= {threshold:.{digits}g}", f"{name} > {threshold:.{digits}g}"
 
 
 def render(

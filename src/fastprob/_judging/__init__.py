@@ -1,0 +1,1 @@
+"""Predictions beside the truth: what `metrics`, `evaluate` and `plot` compute from."""

@@ -1,0 +1,138 @@
+"""Predicted distributions paired with the true labels."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastprob._checks import Doubles, as_floats, as_weights, check_integer, column_names
+from fastprob._distribution import Distribution, as_probabilities, log_of
+from fastprob._labels import Labels, as_classes, as_labels, columns_of, encode, quote
+
+
+class Truth(NamedTuple):
+    """The true labels and their weights. Rows without weight are left out, whatever was predicted there."""
+
+    labels: Labels
+    weights: Doubles
+    kept: Any  # Selects the remaining rows from the caller's.
+    n_given: int
+
+    @classmethod
+    def of(cls, y: Any, sample_weight: Any = None) -> "Truth":
+        labels = as_labels(y, "y")
+        if not len(labels):
+            raise ValueError("y must have at least one label.")
+        weights = as_weights(1.0 if sample_weight is None else sample_weight, len(labels))
+        if not weights.any():
+            raise ValueError("sample_weight is zero for every row.")
+        kept = slice(None) if weights.all() else weights > 0
+        return cls(labels[kept], weights[kept], kept, len(labels))
+
+    def check_rows(self, n_rows: int, name: str) -> None:
+        if n_rows != self.n_given:
+            raise ValueError(f"y has {self.n_given} labels, but {name} has {n_rows} rows.")
+
+    def shares(self) -> Doubles:
+        """Return weights that sum to 1."""
+        scaled = self.weights / self.weights.max()
+        return scaled / scaled.sum()
+
+    def mean(self, values: Any) -> float:
+        return float(np.average(values, weights=self.weights / self.weights.max()))
+
+    def standard_error(self, values: Doubles) -> float:
+        """Of `mean`, if the rows are independent draws. NaN for one row or an infinite value."""
+        n_rows = len(values)
+        if n_rows < 2 or not np.isfinite(values).all():
+            return np.nan
+        terms = self.shares() * (values - self.mean(values))
+        return float(np.sqrt(np.square(terms).sum() * n_rows / (n_rows - 1)))
+
+    def frequencies(self) -> Distribution:
+        classes, codes = encode(self.labels)
+        totals = np.bincount(codes, self.weights / self.weights.max()).astype(np.float64)
+        return Distribution._unchecked(totals / totals.sum(), classes)
+
+
+class Reliability(NamedTuple):
+    """For each bin of confidence that has rows: their mean confidence, accuracy, and share of the weight."""
+
+    confidence: Doubles
+    accuracy: Doubles
+    share: Doubles
+
+    def error(self) -> float:
+        return float((self.share * abs(self.accuracy - self.confidence)).sum())
+
+
+class Outcomes:
+    """Each row's distribution, and the column that came true: -1 for a label that it lacks."""
+
+    def __init__(self, truth: Truth, p: Any, classes: Any = None, owner: str = "the model") -> None:
+        distribution = _as_distribution(p, classes, truth.labels)
+        if len(distribution.shape) == 2:
+            truth.check_rows(len(distribution), "p")
+            distribution = distribution if len(truth.labels) == truth.n_given else distribution[truth.kept]
+        self.truth = truth
+        self.distribution = distribution
+        self.columns = distribution._columns(truth.labels, owner)
+
+    def losses(self) -> Doubles:
+        return 0.0 - self.distribution._log_prob_at(self.columns)  # Never -0.
+
+    def brier_score(self) -> float:
+        # The true class is left out of the squares: adding and removing it would round a small score away.
+        probs = self.distribution.probs
+        others = np.where(self.columns[:, None] == np.arange(probs.shape[-1]), 0, probs)
+        missed = np.expm1(-self.losses())
+        return self.truth.mean(np.einsum("nk,nk->n", others, others) + missed**2)
+
+    def reliability(self, bins: int = 15) -> Reliability:
+        bins = check_integer(bins, "bins", low=1)
+        probs, shares = self.distribution.probs, self.truth.shares()
+        confidence = np.broadcast_to(probs.max(axis=-1), shares.shape)
+        right = probs.argmax(axis=-1) == self.columns
+        _, members = encode(np.minimum(np.floor(confidence * bins), bins - 1).astype(np.int64))
+        share = np.bincount(members, shares).astype(np.float64)
+        confidence, accuracy = (np.bincount(members, shares * x) / share for x in (confidence, right))
+        return Reliability(confidence, accuracy, share)
+
+
+def _as_distribution(p: Any, classes: Any, labels: Labels) -> Distribution:
+    if isinstance(p, Distribution):
+        if classes is not None and as_classes(classes).tolist() != p.classes.tolist():
+            raise ValueError("p carries its own classes, and these differ. Leave out classes.")
+        return p
+    probs = as_floats(p, "p").astype(np.float64, copy=False)
+    if probs.ndim not in (1, 2):
+        raise ValueError(f"p must have a row for each label of y, but has shape {probs.shape}.")
+    n_columns = 2 if probs.ndim == 1 else probs.shape[1]
+    classes = _infer_classes(labels, n_columns, column_names(p)) if classes is None else as_classes(classes)
+    if len(classes) != n_columns:
+        raise ValueError(f"p stands for {n_columns} classes, but classes has {len(classes)} labels.")
+    if probs.ndim == 2:
+        return Distribution._unchecked(as_probabilities(probs, "p"), classes)
+    if not (probs.min(initial=0) >= 0 and probs.max(initial=0) <= 1):
+        raise ValueError(
+            "p must hold probabilities from 0 to 1, and no NaN. For scores, use fastprob.sigmoid."
+        )
+    both = np.column_stack([1 - probs, probs])
+    with np.errstate(divide="ignore"):
+        return Distribution._unchecked(both, classes, np.column_stack([np.log1p(-probs), log_of(probs)]))
+
+
+def _infer_classes(labels: Labels, n_columns: int, names: list[Any]) -> Labels:
+    distinct, _ = encode(labels)
+    if names and (columns_of(distinct, np.array(names, dtype=object)) >= 0).all():
+        return as_classes(names, "the columns of p")
+    if distinct.dtype.kind in "iu":
+        if distinct[0] >= 0 and distinct[-1] < n_columns:
+            return np.arange(n_columns)
+    elif distinct.dtype.kind == "b" and n_columns == 2:
+        return np.array([False, True])
+    elif len(distinct) == n_columns:
+        return distinct
+    raise ValueError(
+        f"It is not clear which of the {n_columns} columns of p go with the labels of y ({quote(distinct)}). "
+        "Pass classes=model.classes_, or get p from fastprob.predict_distribution(model, X)."
+    )

@@ -1,0 +1,1 @@
+"""List classifiers built round another model."""

@@ -1,0 +1,192 @@
+"""Sets of labels with a coverage guarantee, by split conformal prediction."""
+
+import math
+from fractions import Fraction
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import clone
+from sklearn.utils import _safe_indexing, check_random_state, indexable  # All three are documented.
+
+from fastprob._any_model import (
+    classes_of,
+    final_features,
+    final_model,
+    gives_probabilities,
+    predict_distribution,
+)
+from fastprob._base import ProbabilisticClassifier
+from fastprob._checks import Doubles, Indices, check_flag, check_number, warn
+from fastprob._distribution import Distribution, ranked_columns
+from fastprob._labels import Labels, columns_of, quote
+from fastprob._lists.wrapping import copy_features_seen, copy_input_tags, fit_inner
+from fastprob._stored import require
+from fastprob._training import TrainingSet, label_rows
+
+
+class ConformalClassifier(ProbabilisticClassifier):
+    """Predict sets of labels that hold the truth with a chosen probability.
+
+    A set is every label whose probability reaches a threshold, which is found on calibration rows that
+    the model was not trained on. If new rows are drawn like those, the truth is in the set with
+    probability at least `coverage`, on average over rows and calibrations, however poor the model.
+    A set is empty where no label reaches the threshold.
+
+    Parameters
+    ----------
+    estimator : classifier
+        Any with `predict_proba`, also a Pipeline. It receives X as it is given.
+    coverage : float between 0 and 1
+    calibration_size : float between 0 and 1
+        The share of rows kept back for calibration, chosen at random.
+    prefit : bool
+        If true, `estimator` is fitted already, and `fit` calibrates on all its rows, which must be new to it.
+    random_state : int, RandomState or None
+        Seeds the choice of calibration rows.
+
+    Attributes
+    ----------
+    estimator_ : classifier
+        The fitted model.
+    classes_ : array of shape (K,)
+        The sorted labels: the columns of `predict_set`.
+    log_threshold_ : float
+        The least log-probability of a label in a set.
+
+    Notes
+    -----
+    `sample_weight` goes to the training of `estimator`, and a row of weight 0 is removed. Each other
+    calibration row counts once, as the guarantee needs.
+    """
+
+    def __init__(
+        self,
+        estimator: Any,
+        *,
+        coverage: float = 0.9,
+        calibration_size: float = 0.25,
+        prefit: bool = False,
+        random_state: Any = 0,
+    ) -> None:
+        self.estimator = estimator
+        self.coverage = coverage
+        self.calibration_size = calibration_size
+        self.prefit = prefit
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: ArrayLike | Distribution, sample_weight: ArrayLike | None = None) -> Self:
+        """Train the estimator on some rows, unless `prefit`, and calibrate on the others. Returns self."""
+        coverage = check_number(self.coverage, "coverage", low=0, high=1, strict=True)
+        if not gives_probabilities(self.estimator):
+            raise TypeError(f"estimator must have predict_proba, and {self.estimator!r} has none.")
+        (X,) = indexable(X)
+        data = label_rows(X, y, sample_weight)
+        with self._draft() as draft:
+            if check_flag(self.prefit, "prefit"):
+                draft.estimator_, held_out = self._prefitted(), data
+            else:
+                training, held_out = self._split(data)
+                draft.estimator_ = self._train(X, training)
+            copy_features_seen(draft.estimator_, draft)
+            draft.classes_ = _all_classes(classes_of(draft.estimator_), data.classes)
+            log_probs = draft._log_proba(_safe_indexing(X, held_out.X))
+            columns = columns_of(data.classes, draft.classes_)[held_out.codes]
+            draft.log_threshold_ = _threshold(log_probs[np.arange(len(columns)), columns], coverage)
+        return self
+
+    def predict_set(self, X: Any) -> NDArray[np.bool_]:
+        """Return a mask (n, K) of each row's set, in the order of `classes_`."""
+        return self.predict_log_proba(X) >= self.log_threshold_
+
+    def predict_set_lists(self, X: Any) -> list[Labels]:
+        """Return each row's set as an array of labels, best first. The arrays differ in length."""
+        keys = self._ranking(self._queries(X))
+        sizes = (keys[0] >= self.log_threshold_).sum(axis=1)
+        order = ranked_columns(keys[0].argmax(axis=1), keys, sizes.max(initial=1))
+        return [labels[:size] for labels, size in zip(self.classes_[order], sizes, strict=True)]
+
+    def _prefitted(self) -> Any:
+        if not hasattr(self.estimator, "classes_"):
+            raise ValueError(
+                "With prefit=True, estimator must be fitted. Cloning forgets a fit: to keep it, wrap the "
+                "model in sklearn.frozen.FrozenEstimator."
+            )
+        return self.estimator
+
+    def _split(self, data: TrainingSet) -> tuple[TrainingSet, TrainingSet]:
+        share = check_number(self.calibration_size, "calibration_size", low=0, high=1, strict=True)
+        if data.n_rows < 2:
+            raise ValueError("X has 1 sample, but training and calibration need a row each.")
+        # Not stratified: the calibration rows must be drawn like new rows.
+        order = check_random_state(self.random_state).permutation(data.n_rows)
+        n_held_out = min(math.ceil(_as_written(share) * data.n_rows), data.n_rows - 1)
+        return data.take(np.sort(order[n_held_out:])), data.take(np.sort(order[:n_held_out]))
+
+    def _train(self, X: Any, data: TrainingSet) -> Any:
+        model = clone(self.estimator)
+        last = final_model(model)
+        if not data.class_totals.all() and getattr(last, "classes", ()) is None:
+            last.classes = data.classes  # A rare label fell among the calibration rows only.
+        return fit_inner(model, _safe_indexing(X, data.X), data.classes[data.codes], data.weights)
+
+    def _queries(self, X: Any) -> Any:
+        self._check_fitted()
+        return X
+
+    def _log_proba(self, X: Any) -> Doubles:
+        return self._in_own_columns(predict_distribution(self.estimator_, X).log_probs)
+
+    def _ranking(self, X: Any) -> list[Doubles]:
+        last = final_model(self.estimator_)
+        if not isinstance(last, ProbabilisticClassifier):
+            return [self._log_proba(X)]
+        keys = last._ranking(last._queries(final_features(self.estimator_, X)))
+        return [self._in_own_columns(key) for key in keys]
+
+    def _in_own_columns(self, scores: NDArray[Any]) -> Doubles:
+        columns: Indices = columns_of(classes_of(self.estimator_), self.classes_)
+        widened = np.full((len(scores), len(self.classes_)), -np.inf)
+        widened[:, columns] = scores
+        return widened
+
+    def _restore_fitted(self) -> None:
+        require(self.log_threshold_ < math.inf, "log_threshold_ is not a log-probability.")
+        require(columns_of(classes_of(self.estimator_), self.classes_).min() >= 0, "classes_ lacks a label.")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        copy_input_tags(self.estimator, tags)
+        return tags
+
+
+def _all_classes(known: Labels, seen: Labels) -> Labels:
+    unknown = seen[columns_of(seen, known) < 0]
+    if not len(unknown):
+        return np.sort(known)
+    problem = f"y has labels that estimator never saw: {quote(unknown)}. It knows {quote(known)}."
+    if isinstance(known[0], str) != isinstance(unknown[0], str):
+        raise ValueError(f"{problem} Convert y to that type.")
+    warn(f"{problem} An unknown label has probability 0, which makes the sets larger.")
+    return np.union1d(known, unknown)
+
+
+def _threshold(log_probs: Doubles, coverage: float) -> float:
+    """Return the ceil(coverage * (n + 1))-th largest of the calibration rows' true log-probabilities.
+
+    A new row is equally likely to take any rank among the n + 1, so it reaches that one often enough.
+    """
+    share, n_rows = _as_written(coverage), len(log_probs)
+    rank = math.ceil(share * (n_rows + 1))
+    if rank > n_rows:
+        warn(
+            f"coverage={coverage} needs at least {math.ceil(share / (1 - share))} calibration rows, but "
+            f"there are {n_rows}, so every set holds every label. Give more rows, or lower coverage."
+        )
+        return -math.inf
+    return float(np.partition(log_probs, n_rows - rank)[n_rows - rank])
+
+
+def _as_written(number: float) -> Fraction:
+    """Read 0.9 as 9/10, so that rounding cannot push a ceiling one up."""
+    return Fraction(repr(number))

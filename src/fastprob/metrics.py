@@ -1,0 +1,195 @@
+"""Scores for predicted distributions and lists. Logarithms are natural, and nothing is clipped.
+
+The scores of distributions share their arguments, which `average_nll` describes.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastprob._any_model import predict_distribution
+from fastprob._checks import Doubles
+from fastprob._distribution import Distribution, as_probabilities, expectation, log_of
+from fastprob._judging.outcomes import Outcomes, Truth
+from fastprob._judging.ranks import accuracy_by_rank, mean_points, share_by_rank
+from fastprob._labels import columns_of
+
+__all__ = [
+    "average_nll",
+    "brier_score",
+    "calibration_error",
+    "cross_entropy",
+    "empirical_distribution",
+    "entropy",
+    "kl_divergence",
+    "likelihood",
+    "list_score",
+    "negative_log_likelihood",
+    "nll_scorer",
+    "perplexity",
+    "rank_accuracy",
+]
+
+_Probs = Distribution | ArrayLike
+_Optional = ArrayLike | None
+
+
+def average_nll(
+    y: ArrayLike, p: _Probs, *, classes: _Optional = None, sample_weight: _Optional = None
+) -> float:
+    """Return the mean of ``-log p(y)`` over the rows. Lower is better.
+
+    A zero on the true class makes it infinite. So does a label outside the classes, with a warning.
+
+    Parameters
+    ----------
+    y : array of shape (n,)
+        The true labels.
+    p : Distribution, or array of shape (n, K) or (n,)
+        Rows that sum to 1. With shape (n,), the probability of the second of two classes.
+    classes : array of shape (K,), optional
+        The label of each column of an array `p`. Without it, a table's column names serve if they are
+        the labels; integer labels are column numbers; and other labels are sorted, and must be as many
+        as the columns.
+    sample_weight : array of shape (n,), optional
+        A row of weight 0 is left out.
+
+    Returns
+    -------
+    float
+    """
+    truth = Truth.of(y, sample_weight)
+    return truth.mean(Outcomes(truth, p, classes).losses())
+
+
+def negative_log_likelihood(
+    y: ArrayLike, p: _Probs, *, classes: _Optional = None, sample_weight: _Optional = None
+) -> float:
+    """Return the weighted sum of ``-log p(y)`` over the rows. See `average_nll` for the arguments."""
+    truth = Truth.of(y, sample_weight)
+    return float((truth.weights * Outcomes(truth, p, classes).losses()).sum())
+
+
+def likelihood(
+    y: ArrayLike, p: _Probs, *, classes: _Optional = None, sample_weight: _Optional = None
+) -> float:
+    """Return the product of ``p(y)``. It underflows on many rows. See `average_nll` for the arguments."""
+    return float(np.exp(-negative_log_likelihood(y, p, classes=classes, sample_weight=sample_weight)))
+
+
+def perplexity(
+    y: ArrayLike, p: _Probs, *, classes: _Optional = None, sample_weight: _Optional = None
+) -> float:
+    """Return ``exp(average_nll)``: as bad as an even guess among this many classes. Same arguments."""
+    with np.errstate(over="ignore"):
+        return float(np.exp(average_nll(y, p, classes=classes, sample_weight=sample_weight)))
+
+
+def brier_score(
+    y: ArrayLike, p: _Probs, *, classes: _Optional = None, sample_weight: _Optional = None
+) -> float:
+    """Return the mean squared distance from the one-hot truth, from 0 to 2.
+
+    It sums over all K classes, also when there are two. See `average_nll` for the arguments.
+    """
+    return Outcomes(Truth.of(y, sample_weight), p, classes).brier_score()
+
+
+def calibration_error(
+    y: ArrayLike, p: _Probs, *, bins: int = 15, classes: _Optional = None, sample_weight: _Optional = None
+) -> float:
+    """Return the mean gap between the top label's probability and how often that label is right.
+
+    Rows are grouped by that probability into `bins` bins of equal width. Each holds its lower edge, and
+    the last also holds 1. See `average_nll` for the other arguments.
+    """
+    return Outcomes(Truth.of(y, sample_weight), p, classes).reliability(bins).error()
+
+
+def nll_scorer(model: Any, X: Any, y: ArrayLike, sample_weight: _Optional = None) -> float:
+    """Return minus a fitted model's `average_nll`, for ``scoring=`` in scikit-learn: higher is better."""
+    return -average_nll(y, predict_distribution(model, X), sample_weight=sample_weight)
+
+
+def rank_accuracy(y: ArrayLike, lists: Any, *, sample_weight: _Optional = None) -> Doubles:
+    """Return the share of rows whose true label is in the top 1, 2, ... k of their list.
+
+    Parameters
+    ----------
+    y : array of shape (n,)
+        The true labels.
+    lists : array of shape (n, k), n lists of any lengths, or Distribution
+        Labels, best first.
+    sample_weight : array of shape (n,), optional
+
+    Returns
+    -------
+    array of shape (k,)
+        k is the length of the longest list.
+    """
+    return accuracy_by_rank(share_by_rank(Truth.of(y, sample_weight), lists))
+
+
+def list_score(
+    y: ArrayLike, lists: Any, *, points: ArrayLike = (3, 2, 1), sample_weight: _Optional = None
+) -> float:
+    """Return the mean points a row: ``points[i]`` if its true label is at place i, and 0 further down.
+
+    See `rank_accuracy` for the other arguments.
+    """
+    return mean_points(share_by_rank(Truth.of(y, sample_weight), lists), points)
+
+
+def empirical_distribution(y: ArrayLike, *, sample_weight: _Optional = None) -> Distribution:
+    """Return the labels' frequencies as one `Distribution`. No constant guess has a lower loss on `y`."""
+    return Truth.of(y, sample_weight).frequencies()
+
+
+def entropy(p: _Probs) -> Any:
+    """Return ``-sum(p * log p)`` along the last axis: a number for one distribution, else one a row."""
+    probs, log_probs = _with_logs(p, "p")
+    return expectation(probs, -log_probs)
+
+
+def cross_entropy(q: _Probs, p: _Probs) -> Any:
+    """Return ``-sum(q * log p)`` along the last axis: the loss of predicting `p` when labels follow `q`.
+
+    Two Distributions are matched by label, and arrays by position. Rows broadcast.
+    """
+    q_probs, q_logs, p_logs = _matched(q, p)
+    return _infinite_where_ruled_out(expectation(q_probs, -p_logs), q_logs, p_logs)
+
+
+def kl_divergence(q: _Probs, p: _Probs) -> Any:
+    """Return ``cross_entropy(q, p) - entropy(q)``, which is never negative. Same arguments."""
+    q_probs, q_logs, p_logs = _matched(q, p)
+    with np.errstate(invalid="ignore"):  # Where both are 0, which `expectation` skips.
+        divergence = expectation(q_probs, q_logs - p_logs)
+    return _infinite_where_ruled_out(np.maximum(divergence, 0), q_logs, p_logs)
+
+
+def _infinite_where_ruled_out(result: Any, q_logs: Doubles, p_logs: Doubles) -> Any:
+    """Count a class that p rules out, even if its probability under q underflows."""
+    return np.where(((q_logs > -np.inf) & (p_logs == -np.inf)).any(axis=-1), np.inf, result)[()]
+
+
+def _with_logs(p: _Probs, name: str) -> tuple[Doubles, Doubles]:
+    if isinstance(p, Distribution):
+        return p.probs, p.log_probs
+    probs = as_probabilities(p, name)
+    return probs, log_of(probs)
+
+
+def _matched(q: _Probs, p: _Probs) -> tuple[Doubles, Doubles, Doubles]:
+    """Return q, log q and log p, over the classes of q."""
+    (q_probs, q_logs), (_, p_logs) = _with_logs(q, "q"), _with_logs(p, "p")
+    if isinstance(q, Distribution) and isinstance(p, Distribution):
+        columns = columns_of(q.classes, p.classes)
+        p_logs = np.where(columns < 0, -np.inf, p_logs[..., columns])
+    rows = zip(q_logs.shape[-2::-1], p_logs.shape[-2::-1], strict=False)
+    if q_logs.shape[-1] != p_logs.shape[-1] or any(a != b and 1 not in (a, b) for a, b in rows):
+        raise ValueError(
+            f"q and p must have the same classes and rows, not {q_logs.shape} and {p_logs.shape}."
+        )
+    return q_probs, q_logs, p_logs

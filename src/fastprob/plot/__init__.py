@@ -1,0 +1,10 @@
+"""Pictures of models and their predictions, drawn with matplotlib (the `plot` extra).
+
+Each function draws on `ax`, or on a new figure, and returns the axes.
+"""
+
+from fastprob.plot._curves import rank_accuracy, reliability, tuning_curve
+from fastprob.plot._map import probability_map
+from fastprob.plot._tree import tree
+
+__all__ = ["probability_map", "rank_accuracy", "reliability", "tree", "tuning_curve"]
