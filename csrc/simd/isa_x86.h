@@ -28,7 +28,7 @@ INLINE vreal v_fma(vreal a, vreal b, vreal c) { return X86_REAL(fmadd)(a, b, c);
 #if VECTOR_BYTES == 32
 INLINE vreal v_select(vint mask, vreal yes, vreal no) { return X86_REAL(blendv)(no, yes, (vreal)mask); }
 // GCC would turn a plain & into a blend, which costs more.
-INLINE vreal v_keep(vint mask, vreal x) { return X86_REAL(and)((vreal)mask, x); }
+INLINE vreal v_keep(vint mask, vreal x) { return X86_REAL (and)((vreal)mask, x); }
 INLINE vreal v_drop(vint mask, vreal x) { return X86_REAL(andnot)((vreal)mask, x); }
 #else
 INLINE vreal v_keep(vint mask, vreal x) { return (vreal)((vint)x & mask); }

@@ -14,7 +14,8 @@ enum {
     ROW_PIECE = 16384 / sizeof(real),
     STRIDED_PIECE = 1024,
     MIN_STRIP = 128 / sizeof(real), // inner positions taken together: whole cache lines
-    ROWS_TO_SHARE = 16,             // with fewer long rows, the threads share each one
+    SLABS_PER_THREAD = 8,
+    SMALL_SLAB = 8 * TASK_VALUES,
     ROWS_AHEAD = 8,
 };
 
@@ -232,7 +233,10 @@ static fp_status finish_slab(const void *context, int64_t outer, void *measures)
 }
 
 static fp_status finish_long_rows(const plan *p) {
-    if (p->outer >= ROWS_TO_SHARE) return fp_parallel_for(p->outer, measure_bytes(p), finish_slab, p);
+    // Either a thread takes whole slabs, or all threads share each one. The sums are the same.
+    bool many = p->outer >= SLABS_PER_THREAD * fp_get_num_threads() || p->outer % fp_get_num_threads() == 0;
+    if (many || (p->outer > 1 && p->width * p->inner <= SMALL_SLAB))
+        return fp_parallel_for(p->outer, measure_bytes(p), finish_slab, p);
     void *measures = malloc(measure_bytes(p));
     fp_status status = measures ? FP_OK : FP_NO_MEMORY;
     for (int64_t outer = 0; outer < p->outer && status == FP_OK; outer++)

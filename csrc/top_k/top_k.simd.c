@@ -10,7 +10,9 @@ enum {
     TASK_VALUES = 16384,
     SHORT_ROW = 3 * LANES, // up to here, a bound saves nothing
     FEW_KEYS = 20 * LANES, // up to here, comparing all pairs beats a radix sort
-    STRETCH = 4 * LANES,   // scores tested with one branch
+    ROUNDS = 16,
+    MAX_PIVOTS = 64,
+    STRETCH = 4 * LANES, // scores tested with one branch
 };
 
 typedef struct {
@@ -75,8 +77,8 @@ static fp_status sort_by_bytes(candidates *c) {
     return FP_OK;
 }
 
-// Sorts the held indices by their scores, and keeps the first k.
-static fp_status keep_best(candidates *c, const real *scores, int64_t k) {
+// Sorts the held indices by their scores.
+static fp_status sort_held(candidates *c, const real *scores) {
     for (int64_t i = 0; i < c->count; i += LANES) {
         vreal gathered = {0};
         UNROLL
@@ -85,42 +87,54 @@ static fp_status keep_best(candidates *c, const real *scores, int64_t k) {
         vint keys = keys_of(gathered);
         memcpy(c->held.keys + i, &keys, sizeof keys);
     }
-    if (c->count <= FEW_KEYS) {
-        sort_by_ranks(c->held, c->spare, c->count);
-        swap_lists(c);
-    } else {
-        TRY(sort_by_bytes(c));
-    }
-    c->count = k;
+    if (c->count > FEW_KEYS) return sort_by_bytes(c);
+    sort_by_ranks(c->held, c->spare, c->count);
+    swap_lists(c);
     return FP_OK;
 }
 
-static fp_status keep_best_of_all(candidates *c, const real *scores, int64_t count, int64_t k) {
-    for (c->count = 0; c->count < count; c->count++) c->held.indices[c->count] = c->count;
-    return keep_best(c, scores, k);
+// More groups give a tighter bound, which takes longer to find.
+INLINE int64_t groups_for(int64_t width, int64_t k) {
+    return min_i64(round_up(max_i64(4 * k, 2 * LANES), LANES), width - width % LANES);
 }
 
-INLINE int64_t groups_for(int64_t k) { return round_up(k + k / 2, LANES); }
-
-// The scores are dealt in turn into more than k groups, and the bound is the k-th largest of their maxima.
-// Dealing in turn keeps it tight for sorted scores too. The last few scores need not take part.
-static fp_status find_bound(candidates *c, const real *scores, int64_t width, int64_t k, real *maxima,
-                            real *bound) {
-    int64_t groups = groups_for(k), start = 0;
+// Deals the scores in turn into groups, which keeps the bound tight for sorted scores too. The last few
+// scores need not take part.
+static void find_maxima(const real *scores, int64_t width, int64_t groups, real *maxima) {
     for (int64_t j = 0; j < groups; j += LANES) v_store(maxima + j, v_splat(-INFINITY));
-    while (start + groups <= width) {
-        // Several rounds at a time, so that a maximum does not wait for its own store.
-        int64_t end = start + min_i64(8, (width - start) / groups) * groups;
+    // Several rounds at a time, so that a maximum does not wait for its own store.
+    for (int64_t start = 0; start < width; start += ROUNDS * groups) {
+        int64_t last = min_i64(start + ROUNDS * groups, width) - LANES;
         for (int64_t j = 0; j < groups; j += LANES) {
             vreal best = v_splat(-INFINITY);
-            for (int64_t i = start + j; i < end; i += groups) best = v_max(v_load(scores + i), best);
+            for (int64_t i = start + j; i <= last; i += groups) best = v_max(v_load(scores + i), best);
             v_store(maxima + j, v_max(best, v_load(maxima + j)));
         }
-        start = end;
     }
-    TRY(keep_best_of_all(c, maxima, groups, k));
-    *bound = maxima[c->held.indices[k - 1]];
-    return FP_OK;
+}
+
+INLINE int64_t count_reaching(const real *maxima, int64_t groups, real bound) {
+    vint lanes = {0};
+    int64_t count = 0;
+    for (int64_t j = 0; j < groups; j += LANES) lanes -= v_load(maxima + j) >= bound;
+    for (int lane = 0; lane < LANES; lane++) count += lanes[lane];
+    return count;
+}
+
+// A value that k maxima reach, and not many more. This is a bisection with the maxima themselves as pivots,
+// taken in golden-ratio steps, which spread evenly over any order.
+static real find_bound(const real *maxima, int64_t groups, int64_t k) {
+    real low = -INFINITY, high = NAN;
+    uint32_t turn = 0;
+    for (int64_t step = 0, counts = 0; step < groups && counts < MAX_PIVOTS; step++) {
+        real pivot = maxima[(turn += 0x9e3779b9) * (uint64_t)groups >> 32];
+        if ((pivot <= low) | (pivot >= high)) continue;
+        int64_t count = count_reaching(maxima, groups, pivot);
+        if (count >= k && count <= k + 1 + k / 16) return pivot;
+        *(count < k ? &high : &low) = pivot;
+        counts++;
+    }
+    return low;
 }
 
 // Bit i tells whether score i of a stretch reaches the bound.
@@ -146,28 +160,29 @@ static fp_status collect(candidates *c, const real *scores, int64_t width, int64
         if (count < c->capacity) continue;
         // Ties or an unlucky order have filled the list. From now on, a score must beat the k-th best.
         c->count = count;
-        TRY(keep_best(c, scores, count = k));
+        TRY(sort_held(c, scores));
+        count = k;
         real kth = scores[c->held.indices[k - 1]];
         bound = kth == INFINITY ? NAN : BY_TYPE(nextafterf, nextafter)(kth, INFINITY);
     }
     for (int64_t i = 0; count < k; i++)
         if (isnan(scores[i])) c->held.indices[count++] = i;
     c->count = count;
-    return keep_best(c, scores, k);
+    return FP_OK;
 }
 
 INLINE bool sorts_whole_row(const fp_top_k_job *job) {
-    return job->width <= SHORT_ROW || job->width < 2 * groups_for(job->k);
+    return job->width <= SHORT_ROW || job->width < job->k + job->k / 4 + LANES;
 }
 
 static real *carve(const fp_top_k_job *job, arena *memory, candidates *c) {
-    c->capacity = sorts_whole_row(job) ? job->width : 2 * groups_for(job->k) + STRETCH;
+    c->capacity = min_i64(job->width + 1, 2 * job->k + 2 * STRETCH);
     for (int i = 0; i < 2; i++) {
         c->held.keys = arena_take(memory, c->capacity + STRETCH + LANES, sizeof(real_int));
         c->held.indices = arena_take(memory, c->capacity + STRETCH, sizeof(int64_t));
         swap_lists(c);
     }
-    return arena_take(memory, groups_for(job->k), sizeof(real));
+    return arena_take(memory, groups_for(job->width, job->k), sizeof(real));
 }
 
 INLINE int64_t rows_per_task(const fp_top_k_job *job) {
@@ -177,17 +192,19 @@ INLINE int64_t rows_per_task(const fp_top_k_job *job) {
 static fp_status select_rows(const void *context, int64_t task, void *scratch) {
     const fp_top_k_job *job = context;
     int64_t width = job->width, k = job->k, first = task * rows_per_task(job);
-    int64_t end = min_i64(job->rows, first + rows_per_task(job));
+    int64_t end = min_i64(job->rows, first + rows_per_task(job)), groups = groups_for(width, k);
     candidates c = {0};
-    real *maxima = carve(job, &(arena){.block = scratch}, &c), bound;
+    real *maxima = carve(job, &(arena){.block = scratch}, &c);
     for (int64_t row = first; row < end; row++) {
         const real *scores = (const real *)job->scores + row * width;
         if (sorts_whole_row(job)) {
-            TRY(keep_best_of_all(&c, scores, width, k));
+            for (int64_t i = 0; i < width; i++) c.held.indices[i] = i;
+            c.count = width;
         } else {
-            TRY(find_bound(&c, scores, width, k, maxima, &bound));
-            TRY(collect(&c, scores, width, k, bound));
+            find_maxima(scores, width, groups, maxima);
+            TRY(collect(&c, scores, width, k, find_bound(maxima, groups, k)));
         }
+        TRY(sort_held(&c, scores));
         for (int64_t i = 0; i < k; i++) {
             job->indices[row * k + i] = c.held.indices[i];
             ((real *)job->values)[row * k + i] = scores[c.held.indices[i]];
