@@ -28,7 +28,9 @@ def name_of(shape, dtype):
 
 
 def cases(shapes):
-    return pytest.mark.parametrize(("shape", "dtype"), shapes, ids=[name_of(*case).replace(" ", "-") for case in shapes])
+    return pytest.mark.parametrize(
+        ("shape", "dtype"), shapes, ids=[name_of(*case).replace(" ", "-") for case in shapes]
+    )
 
 
 def logits(shape, dtype="float32"):
@@ -86,7 +88,9 @@ def test_softmax(race, library, function, shape, dtype):
 @libraries("fastprob", "copy", "scipy", "pytorch", "jax", "onnxruntime")
 @cases([((8, 21, 16_384), "float32"), ((4, 1000, 1000), "float32"), ((1, 100_000, 10), "float32")])
 def test_softmax_over_the_middle_axis(race, library, shape, dtype):
-    race_normalizer(race, library, "softmax", logits(shape, dtype), 1, f"softmax axis=1 {name_of(shape, dtype)}")
+    race_normalizer(
+        race, library, "softmax", logits(shape, dtype), 1, f"softmax axis=1 {name_of(shape, dtype)}"
+    )
 
 
 @libraries("fastprob", "scipy", "pytorch", "jax")
@@ -118,7 +122,9 @@ def test_cross_entropy_grad(race, library, shape, dtype):
     call = {
         "fastprob": lambda: partial(fp.cross_entropy_grad, x, labels),
         "copy": lambda: x.copy,
-        "pytorch": lambda: with_torch(lambda torch: backward_through(torch.nn.functional.cross_entropy), x, labels),
+        "pytorch": lambda: with_torch(
+            lambda torch: backward_through(torch.nn.functional.cross_entropy), x, labels
+        ),
         "jax": lambda: with_jax(jax_cross_entropy, x, labels),
     }[library]()
     race(f"cross_entropy_grad {name_of(shape, dtype)}", call, elements=x.size, bytes=2 * x.nbytes)
@@ -151,12 +157,16 @@ def test_binary_cross_entropy_grad(race, library):
     target = (z[::-1] > 0).astype(z.dtype)
     call = partial(fp.binary_cross_entropy_grad, z, target)
     if library == "pytorch":
-        call = with_torch(lambda torch: backward_through(torch.nn.functional.binary_cross_entropy_with_logits), z, target)
+        call = with_torch(
+            lambda torch: backward_through(torch.nn.functional.binary_cross_entropy_with_logits), z, target
+        )
     race("binary_cross_entropy_grad 2000000 float32", call, elements=z.size, bytes=3 * z.nbytes)
 
 
 @libraries("fastprob", "copy", "scipy", "pytorch")
-@pytest.mark.parametrize(("function", "in_scipy"), [("sigmoid", "expit"), ("log_sigmoid", "log_expit"), ("logit", "logit")])
+@pytest.mark.parametrize(
+    ("function", "in_scipy"), [("sigmoid", "expit"), ("log_sigmoid", "log_expit"), ("logit", "logit")]
+)
 def test_elementwise(race, library, function, in_scipy):
     x = fp.sigmoid(logits(2_000_000)) if function == "logit" else logits(2_000_000)
 
@@ -180,7 +190,8 @@ def numpy_top_k(x, k):
 @libraries("fastprob", "numpy", "pytorch", "jax")
 @pytest.mark.parametrize("order", ["random", "ascending"])
 @pytest.mark.parametrize(
-    ("rows", "width", "k"), [(200_000, 10, 3), (4096, 1000, 5), (4096, 1000, 100), (64, 50_257, 50), (64, 50_257, 1000)]
+    ("rows", "width", "k"),
+    [(200_000, 10, 3), (4096, 1000, 5), (4096, 1000, 100), (64, 50_257, 50), (64, 50_257, 1000)],
 )
 def test_top_k(race, library, rows, width, k, order):
     x = logits((rows, width)) if order == "random" else np.sort(logits((rows, width)))

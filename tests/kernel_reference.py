@@ -7,17 +7,21 @@ EXACT = np.longdouble
 WIDTHS = [*range(1, 71), 127, 128, 1000, 2049, 16384, 16385, 50_257]
 SPECIALS = [np.inf, -np.inf, np.nan, 0.0, -0.0, 1e30, -1e30, 1e-40]
 
-_too_narrow = pytest.mark.skipif(np.finfo(EXACT).nmant < 63, reason="long double is no wider than double here")
+_too_narrow = pytest.mark.skipif(
+    np.finfo(EXACT).nmant < 63, reason="long double is no wider than double here"
+)
 both_types = pytest.mark.parametrize("dtype", [np.float32, pytest.param(np.float64, marks=_too_narrow)])
 
 
 def assert_within_ulps(got, want, ulps, slack=0, size=None):
-    """`ulps` units in the last place of `size` (by default the result), plus `slack`, plus a flush to zero."""
+    """Allow `ulps` of `size` (by default the result), plus `slack`, plus a flush to zero."""
     info = np.finfo(got.dtype)
     assert np.shape(got) == np.shape(want)
     with np.errstate(all="ignore"):
         rounded = np.asarray(want).astype(got.dtype)
-        unit = np.spacing(np.abs(rounded if size is None else np.asarray(size).astype(got.dtype))).astype(EXACT)
+        unit = np.spacing(np.abs(rounded if size is None else np.asarray(size).astype(got.dtype))).astype(
+            EXACT
+        )
         excess = np.maximum(np.abs(got - want) - slack - 2 * info.tiny, 0) / unit
     finite = np.isfinite(rounded)
     np.testing.assert_array_equal(np.asarray(got)[~finite], rounded[~finite])
@@ -63,7 +67,7 @@ def log_softmax(x, axis=-1):
 
 @np.errstate(all="ignore")
 def shift_effect(x, axis=-1):
-    """The relative errors that rounding x - top once can cause: in each probability, and in each row's rest."""
+    """Bound the relative effect of rounding x - top on each probability, and on each row's rest."""
     shifted = shift(x.astype(EXACT), axis)[1]
     each = np.nan_to_num(np.abs(shifted), posinf=0) * np.finfo(x.dtype).eps / 2
     terms = np.where(shifted < 0, np.exp(shifted), 0)
@@ -78,7 +82,9 @@ def cross_entropy(x, target, smoothing=0.0):
     has_labels = target.ndim < x.ndim
     dense = (np.arange(x.shape[-1]) == target[..., None] if has_labels else target).astype(EXACT)
     unmasked = x != -np.inf
-    dense = (1 - EXACT(smoothing)) * dense + np.where(unmasked, EXACT(smoothing) / unmasked.sum(-1)[..., None], 0)
+    dense = (1 - EXACT(smoothing)) * dense + np.where(
+        unmasked, EXACT(smoothing) / unmasked.sum(-1)[..., None], 0
+    )
     loss = np.where((dense == 0) & ~np.isnan(log_p), 0, -dense * log_p).sum(-1)
     if has_labels and not smoothing:
         return loss, np.where(dense == 1, np.expm1(log_p), np.exp(log_p))

@@ -73,7 +73,11 @@ def cross_entropy(
     -------
     Tensor
     """
-    options: dict[str, Any] = {"ignore_index": ignore_index, "reduction": reduction, "label_smoothing": label_smoothing}
+    options: dict[str, Any] = {
+        "ignore_index": ignore_index,
+        "reduction": reduction,
+        "label_smoothing": label_smoothing,
+    }
     if size_average is None and reduce is None and _suits_kernel(input, target, weight, **options):
         try:
             loss, gradient = _run_kernel(input, target, weight, _records(input), **options)
@@ -127,12 +131,22 @@ class _LogSoftmax(torch.autograd.Function):
 
 
 def _suits_kernel(
-    logits: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int, reduction: str, label_smoothing: float
+    logits: Tensor,
+    target: Tensor,
+    weight: Tensor | None,
+    ignore_index: int,
+    reduction: str,
+    label_smoothing: float,
 ) -> bool:
     constants = [target] if weight is None else [target, weight]
     if not all(map(_is_plain, [logits, *constants])) or any(map(_records, constants)):
         return False
-    if logits.dtype not in _FLOATS or not logits.ndim or not logits.numel() or torch.is_autocast_enabled("cpu"):
+    if (
+        logits.dtype not in _FLOATS
+        or not logits.ndim
+        or not logits.numel()
+        or torch.is_autocast_enabled("cpu")
+    ):
         return False
     classes = _class_axis(logits)
     if weight is not None and (weight.dtype != logits.dtype or weight.shape != (logits.shape[classes],)):
@@ -152,7 +166,13 @@ def _class_axis(logits: Tensor) -> int:
 
 
 def _run_kernel(
-    logits: Tensor, target: Tensor, weight: Tensor | None, with_gradient: bool, ignore_index: int, reduction: Any, label_smoothing: float
+    logits: Tensor,
+    target: Tensor,
+    weight: Tensor | None,
+    with_gradient: bool,
+    ignore_index: int,
+    reduction: Any,
+    label_smoothing: float,
 ) -> tuple[np.ndarray, Tensor | None]:
     """Return the loss and gradient. The kernel has the classes last, and weighs rows, not classes."""
     x, y = _classes_last(logits), target.detach().numpy()

@@ -56,7 +56,9 @@ def test_log1p(tier, dtype):
 
 
 def test_the_script_writes_the_coefficients():
-    script = subprocess.run([sys.executable, ROOT / "tools/make_coefficients.py"], capture_output=True, text=True)
+    script = subprocess.run(
+        [sys.executable, ROOT / "tools/make_coefficients.py"], capture_output=True, text=True
+    )
     assert script.stdout == (ROOT / "csrc/simd/coefficients.h").read_text()
 
 
@@ -70,7 +72,9 @@ def test_sigmoid_and_its_log(tier, dtype):
 
 @both_types
 def test_logit(tier, dtype):
-    p = np.concatenate([between(0, 0.9999, dtype), between(0.499, 0.501, dtype), 1 - between(1e-7, 1e-3, dtype)])
+    p = np.concatenate(
+        [between(0, 0.9999, dtype), between(0.499, 0.501, dtype), 1 - between(1e-7, 1e-3, dtype)]
+    )
     exact = p.astype(EXACT)
     want = np.where(p < 0.25, np.log(exact / (1 - exact)), 2 * np.arctanh(2 * np.maximum(exact, 0.25) - 1))
     assert_within_ulps(fp.logit(p), want, 3)
@@ -80,7 +84,9 @@ def test_logit(tier, dtype):
 def test_against_mpmath(x):
     with mpmath.workdps(400):
         sigmoid = 1 / (1 + mpmath.exp(-x))
-        assert_allclose([fp.sigmoid(x), fp.log_sigmoid(x)], [float(sigmoid), float(mpmath.log(sigmoid))], 7e-16)
+        assert_allclose(
+            [fp.sigmoid(x), fp.log_sigmoid(x)], [float(sigmoid), float(mpmath.log(sigmoid))], 7e-16
+        )
 
 
 @both_types

@@ -79,7 +79,9 @@ def test_the_gradient_is_the_derivative(target, smoothing):
     x, options = np.array([[0.5, -1, 2], [1, 1, 0]]), {"sample_weight": [1, 3], "label_smoothing": smoothing}
     steps = 1e-6 * np.eye(6).reshape(6, 2, 3)
     up, down = ([fp.cross_entropy_loss(x + step, target, **options) for step in s] for s in (steps, -steps))
-    assert_allclose(fp.cross_entropy_grad(x, target, **options)[1].ravel(), np.subtract(up, down) / 2e-6, atol=1e-8)
+    assert_allclose(
+        fp.cross_entropy_grad(x, target, **options)[1].ravel(), np.subtract(up, down) / 2e-6, atol=1e-8
+    )
 
 
 @pytest.mark.parametrize("width", [4, 70])
@@ -128,7 +130,10 @@ def test_masks():
 
 @given(st.data())
 def test_any_shape_layout_and_values(data):
-    shape = (*data.draw(arrays.array_shapes(max_dims=2, max_side=4)), data.draw(st.sampled_from([1, 2, 5, 35, 67])))
+    shape = (
+        *data.draw(arrays.array_shapes(max_dims=2, max_side=4)),
+        data.draw(st.sampled_from([1, 2, 5, 35, 67])),
+    )
     values = st.sampled_from(reference.SPECIALS) | st.floats(-60, 60)
     x = data.draw(arrays.arrays(float, shape, elements=values)).astype(np.float32)
     target = data.draw(arrays.arrays(np.int64, shape[:-1], elements=st.integers(0, shape[-1] - 1)))
@@ -145,7 +150,9 @@ def test_any_shape_layout_and_values(data):
 def test_labels_of_any_type(dtype):
     x = [[1, 2], [5, 3]]
     assert fp.cross_entropy_loss(x, np.array([1, 0], dtype)) == fp.cross_entropy_loss(x, [1, 0])
-    assert fp.binary_cross_entropy_loss(x[0], np.array([1, 0], dtype)) == fp.binary_cross_entropy_loss(x[0], [1, 0])
+    assert fp.binary_cross_entropy_loss(x[0], np.array([1, 0], dtype)) == fp.binary_cross_entropy_loss(
+        x[0], [1, 0]
+    )
 
 
 def test_out_may_be_the_target():
@@ -161,7 +168,11 @@ def test_out_may_be_the_target():
         ({"target": [0, 3]}, ValueError, "from 0 to 2, or ignore_index, but has 3 in row 1"),
         ({"target": [-1, 0]}, ValueError, "has -1 in row 0"),
         ({"target": [-(2**63), 0]}, ValueError, "target must hold class indices"),
-        ({"target": np.uint64([2**64 - 1, 0]), "ignore_index": -1}, ValueError, "target must hold class indices"),
+        (
+            {"target": np.uint64([2**64 - 1, 0]), "ignore_index": -1},
+            ValueError,
+            "target must hold class indices",
+        ),
         ({"target": [0.5, 0]}, ValueError, "target must hold class indices, but has 0.5"),
         ({"target": [nan, 0]}, ValueError, "target must hold class indices, but has nan"),
         ({"target": ["a", "b"]}, ValueError, "target must hold numbers"),

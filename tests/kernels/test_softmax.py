@@ -15,7 +15,15 @@ import fastprob as fp
 
 FUNCTIONS = [fp.softmax, fp.log_softmax, fp.logsumexp]
 # Panels, whole rows, pieces on one thread and on many, and the same along an axis that is not the last.
-SHAPES = [(9000, 5, 1), (300, 301, 1), (17, 17_000, 1), (1, 70_001, 1), (50, 30, 45), (2, 2100, 37), (16, 1030, 3)]
+SHAPES = [
+    (9000, 5, 1),
+    (300, 301, 1),
+    (17, 17_000, 1),
+    (1, 70_001, 1),
+    (50, 30, 45),
+    (2, 2100, 37),
+    (16, 1030, 3),
+]
 
 
 def check(x, axis=-1):
@@ -97,10 +105,14 @@ def test_a_result_near_zero_keeps_its_digits():
 @given(st.data())
 def test_any_shape_axes_layout_and_values(data):
     shape = data.draw(arrays.array_shapes(max_dims=4, max_side=7))
-    dtype = data.draw(st.sampled_from([np.float32, np.float64] if np.finfo(EXACT).nmant > 52 else [np.float32]))
+    dtype = data.draw(
+        st.sampled_from([np.float32, np.float64] if np.finfo(EXACT).nmant > 52 else [np.float32])
+    )
     values = st.sampled_from(reference.SPECIALS) | st.floats(-60, 60)
     x = data.draw(arrays.arrays(float, shape, elements=values)).astype(dtype)
-    axis = data.draw(st.none() | st.integers(-len(shape), len(shape) - 1) | arrays.valid_tuple_axes(len(shape)))
+    axis = data.draw(
+        st.none() | st.integers(-len(shape), len(shape) - 1) | arrays.valid_tuple_axes(len(shape))
+    )
     check(x, axis)
     for view in reference.layouts(x):
         for function in FUNCTIONS:
@@ -109,7 +121,8 @@ def test_any_shape_axes_layout_and_values(data):
 
 
 @pytest.mark.parametrize(
-    ("given_type", "result_type"), [("f2", "f4"), ("f4", "f4"), (">f4", "f4"), ("f8", "f8"), ("i2", "f8"), ("?", "f8")]
+    ("given_type", "result_type"),
+    [("f2", "f4"), ("f4", "f4"), (">f4", "f4"), ("f8", "f8"), ("i2", "f8"), ("?", "f8")],
 )
 def test_result_types(given_type, result_type):
     for function in FUNCTIONS:
@@ -168,5 +181,7 @@ def test_bad_input(arguments, error, message):
 
 def test_kernels_load_nothing_but_numpy():
     code = "import sys, fastprob; fastprob.cross_entropy_grad([[1, 2]], [0]); print(*sys.modules)"
-    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    loaded = subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, check=True
+    ).stdout.split()
     assert not {"scipy", "sklearn", "torch"} & set(loaded)

@@ -21,7 +21,14 @@ def check(scores, ks):
 def hard_rows(width):
     rng = np.random.default_rng(width)
     noise, ramp = rng.standard_normal(width), np.arange(width, dtype=float)
-    rows = [noise, ramp, -ramp, np.round(noise), ramp * (ramp % 16 == 0), rng.choice(reference.SPECIALS, width)]
+    rows = [
+        noise,
+        ramp,
+        -ramp,
+        np.round(noise),
+        ramp * (ramp % 16 == 0),
+        rng.choice(reference.SPECIALS, width),
+    ]
     rows += [np.where(noise > 2, noise, fill) for fill in (nan, -inf, inf, -0.0)]
     return np.array([*rows, np.full(width, nan)])
 
@@ -35,7 +42,10 @@ def test_every_width(tier, threads, dtype):
 
 @given(st.data())
 def test_any_shape_layout_and_values(data):
-    shape = (*data.draw(arrays.array_shapes(min_dims=0, max_dims=2, max_side=3)), data.draw(st.integers(1, 300)))
+    shape = (
+        *data.draw(arrays.array_shapes(min_dims=0, max_dims=2, max_side=3)),
+        data.draw(st.integers(1, 300)),
+    )
     scores = data.draw(arrays.arrays(st.sampled_from([np.float32, np.float64]), shape))
     k = data.draw(st.integers(1, shape[-1]))
     with np.errstate(invalid="ignore"):
@@ -51,7 +61,9 @@ def test_lists_and_no_rows():
     assert fp.top_k(np.empty((0, 4)), 2)[1].shape == (0, 2)
 
 
-@pytest.mark.parametrize(("k", "error"), [(0, ValueError), (4, ValueError), (2.0, TypeError), (True, TypeError)])
+@pytest.mark.parametrize(
+    ("k", "error"), [(0, ValueError), (4, ValueError), (2.0, TypeError), (True, TypeError)]
+)
 def test_a_bad_k(k, error):
     with pytest.raises(error, match="k must be"):
         fp.top_k([1, 2, 3], k)

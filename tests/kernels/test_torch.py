@@ -25,7 +25,9 @@ def value_and_gradient(function, x, *arguments, **options):
 
 def assert_same(name, *arguments, **options):
     """Return whether the kernel ran."""
-    got, want = (value_and_gradient(getattr(module, name), *arguments, **options) for module in (ours, theirs))
+    got, want = (
+        value_and_gradient(getattr(module, name), *arguments, **options) for module in (ours, theirs)
+    )
     torch.testing.assert_close(got, want, equal_nan=True)
     torch.testing.assert_close(getattr(ours, name)(*arguments, **options), want[0], equal_nan=True)
     return got[0].grad_fn.name().startswith("_")
