@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import re
 import sys
 import warnings
 from collections.abc import Collection
@@ -18,6 +19,8 @@ Doubles = NDArray[np.float64]
 Indices = NDArray[np.int64]
 
 _FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+_COLUMNS_IN_A_MESSAGE = 30
+_NUMERAL = re.compile(r"\s*[-+]?[\d.]+([eE][-+]?\d+)?\s*")
 _ENCODE_TEXT = (
     "Drop the text, or turn it into numbers first, for example with "
     "sklearn.preprocessing.OneHotEncoder in a ColumnTransformer."
@@ -37,7 +40,10 @@ def as_array(value: Any, name: str) -> NDArray[Any]:
     if type(value) is np.ndarray:
         return value
     if is_sparse(value):
-        raise TypeError(f"{name} is sparse, but dense data is required here. Use {name}.toarray().")
+        raise TypeError(
+            f"{name} is sparse, but dense data is required here. Call .toarray() on it, or in a Pipeline "
+            "use OneHotEncoder(sparse_output=False)."
+        )
     if isinstance(value, np.ndarray) and hasattr(value, "mask") and np.ma.is_masked(value):
         raise ValueError(f"{name} has masked entries. Fill them with {name}.filled(value), or drop them.")
     if hasattr(type(value), "detach"):
@@ -75,7 +81,7 @@ def as_floats(value: Any, name: str) -> Floats:
     if dtype.kind in "OUST":
         return _objects_as_floats(array, name, value)
     if not np.can_cast(dtype, _FLOAT64, "same_kind"):
-        raise TypeError(f"{name} must hold numbers, not {dtype}.")
+        raise TypeError(f"{name} must hold numbers, not {dtype}. Drop it, or turn it into numbers first.")
     narrow = dtype.kind in "fV" and dtype.itemsize <= 4 and not isinstance(value, list | tuple)
     array = array.astype(_FLOAT32 if narrow else _FLOAT64, copy=False)
     return array if array.flags.aligned else array.copy()
@@ -89,19 +95,30 @@ def _numeric_table(table: Any, name: str) -> Any:
         return table
     frame = getattr(table, "iloc", table)
     columns = [np.asarray(frame[:, position]) for position in range(len(labels))]
-    text = [label for label, column in zip(labels, columns, strict=True) if _has_text(column)]
-    if text:
-        raise ValueError(
-            f"{name} must hold numbers, but has text in its column{'s' * (len(text) > 1)} "
-            f"{', '.join(map(repr, text[:20]))}. {_ENCODE_TEXT} If a column is numbers with a mark for gaps, "
-            "such as 'NA', read it with na_values= in pandas or null_values= in Polars."
-        )
-    named = zip(labels, columns, strict=True)
+    named = list(zip(labels, columns, strict=True))
+    if text := [(label, column) for label, column in named if _has_text(column)]:
+        raise ValueError(f"{name} must hold numbers, but has text. {_advice_on_text(text)}")
     return np.column_stack([as_floats(column, f"{name}'s column {label!r}") for label, column in named])
 
 
 def _has_text(column: NDArray[Any]) -> bool:
     return column.dtype.kind in "OUST" and any(map(isinstance, column.flat, repeat(str | bytes)))
+
+
+def _advice_on_text(columns: list[tuple[Any, NDArray[Any]]]) -> str:
+    """Tell true text from numbers that a file reader took for text: encoding those would be a mistake."""
+    words: list[str] = []
+    numerals: list[str] = []
+    for label, column in columns[:_COLUMNS_IN_A_MESSAGE]:
+        spelled = [bool(_NUMERAL.fullmatch(item)) for item in column[:1000] if isinstance(item, str)]
+        (numerals if 2 * sum(spelled) > len(spelled) else words).append(repr(label))
+    advice = [f"Text columns: {', '.join(words)}. {_ENCODE_TEXT}"] if words else []
+    if numerals:
+        advice.append(
+            f"Numbers that were read as text: {', '.join(numerals)}. Strip their spaces and cast them, or "
+            "give the reader the mark for gaps, such as 'NA': na_values= in pandas, null_values= in Polars."
+        )
+    return " ".join(advice)
 
 
 def _objects_as_floats(array: NDArray[Any], name: str, source: Any) -> Doubles:
@@ -163,7 +180,8 @@ def check_matrix_shape(shape: tuple[int, ...], name: str) -> None:
     if len(shape) != 2:
         raise ValueError(
             f"{name} must be 2-D, a row for each example, but has shape {shape}. Reshape your data: "
-            f"{name}.reshape(1, -1) for one example, or {name}.reshape(-1, 1) for one feature."
+            f"{name}.reshape(1, -1) for one example, or {name}.reshape(-1, 1) for one feature. "
+            "From a table, select with a list of names: table[['name']]."
         )
     if not shape[1]:
         raise ValueError(f"{name} has 0 feature(s) (shape={shape}) while a minimum of 1 is required.")

@@ -186,13 +186,7 @@ class Distribution:
         labels = as_labels(np.reshape(y, 1) if single else y, "y")
         if not single and self._probs.ndim == 2 and len(labels) != len(self):
             raise ValueError(f"y has {len(labels)} labels, but there are {len(self)} rows of probabilities.")
-        columns = columns_of(labels, self._classes)
-        if (columns < 0).any():
-            warn(
-                f"y has labels that {owner} never saw: {quote(labels[columns < 0])}. It knows "
-                f"{quote(self._classes)}. An unknown label has probability 0, and so an infinite loss. "
-                "Mend its spelling, drop its rows, or declare it with classes= when you fit."
-            )
+        columns = known_columns(labels, self._classes, owner)
         return columns[0] if single else columns
 
     def _log_prob_at(self, columns: Indices) -> Any:
@@ -237,6 +231,18 @@ def as_probabilities(values: Any, name: str) -> Doubles:
         row = wrong.argmax()
         raise ValueError(f"Each row of {name} must sum to 1, but row {row} sums to {totals[row]:.6g}.")
     return probs
+
+
+def known_columns(labels: Labels, classes: Labels, owner: str) -> Indices:
+    """Return `columns_of` the true labels, and warn of any that the classes lack."""
+    columns = columns_of(labels, classes)
+    if (columns < 0).any():
+        warn(
+            f"y has labels that {owner} never saw: {quote(labels[columns < 0])}. It knows {quote(classes)}. "
+            "An unknown label has probability 0, and so an infinite loss. Mend its spelling, drop its rows, "
+            "or declare it with classes= when you fit."
+        )
+    return columns
 
 
 def log_of(probs: Doubles) -> Doubles:

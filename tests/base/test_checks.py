@@ -40,6 +40,13 @@ def test_strides_and_memory_are_kept():
     assert np.shares_memory(checks.as_floats(np.ma.array(view), "x"), view)
 
 
+def test_pytorch_tensors():
+    torch = pytest.importorskip("torch")
+    tensor = torch.ones(2, 3, requires_grad=True)
+    assert checks.as_floats(tensor.T, "x").ctypes.data == tensor.data_ptr()
+    assert checks.as_floats(tensor.bfloat16(), "x").dtype == np.float32
+
+
 def test_unaligned_memory_is_copied():
     unaligned = np.ndarray(3, "f8", bytearray(25), offset=1)
     unaligned[:] = 1, 2, 3
@@ -77,8 +84,12 @@ class TestTables:
         assert_array_equal(matrix, [[1, 0.5, 1], [2, 1.5, 0]])
 
     def test_text_columns_are_named(self, table):
-        with pytest.raises(ValueError, match=r"text in its columns 'town', 'wind'.*OneHotEncoder"):
+        with pytest.raises(ValueError, match=r"Text columns: 'town', 'wind'.*OneHotEncoder"):
             checks.as_matrix(table({"a": [1, 2], "town": [None, "Perth"], "wind": ["N", "S"]}), "X")
+
+    def test_numbers_read_as_text_are_told_apart(self, table):
+        with pytest.raises(ValueError, match=r"Text columns: 'sex'\..*read as text: 'mass'\..*null_values"):
+            checks.as_matrix(table({"mass": [" 3750", "NA", "3.2e3"], "sex": ["m", "NA", "f"]}), "X")
 
     def test_a_gap_is_located(self, table):
         with pytest.raises(ValueError, match=r"gap \(NaN\) in row 1, column 'b'.*SimpleImputer"):

@@ -121,6 +121,8 @@ def test_a_label_seen_only_in_the_test_rows(models):
         report = fp.evaluate({"bayes": models["bayes"]}, X, ["eel", *Y[1:]])
     assert (report.best, report["bayes"].average_nll) == (None, np.inf)
     assert "inf" in str(report)
+    with pytest.warns(UserWarning, match="'RidgeClassifier' never saw: 'eel'"):
+        fp.evaluate(models["ridge"], X, ["eel", *Y[1:]])
 
 
 def test_mistakes_name_the_model():

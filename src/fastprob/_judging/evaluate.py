@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastprob._any_model import (
+    classes_of,
     final_model,
     gives_probabilities,
     longest_list,
@@ -16,6 +17,7 @@ from fastprob._any_model import (
     predict_list,
 )
 from fastprob._checks import Doubles, check_integer
+from fastprob._distribution import known_columns
 from fastprob._judging.outcomes import Outcomes, Truth
 from fastprob._judging.ranks import accuracy_by_rank, mean_points, share_by_rank
 from fastprob._judging.report import Report, Scores
@@ -89,7 +91,11 @@ def _judge(
     middle = perf_counter()
     lists = predict_list(model, X, min(longest_list(model), max(k, np.size(points))))
     seconds = perf_counter() - middle if distribution is None else middle - start
-    outcomes = None if distribution is None else Outcomes(truth, distribution, owner=f"the model {name!r}")
+    outcomes, owner = None, f"the model {name!r}"
+    if distribution is None:
+        known_columns(truth.labels, classes_of(model), owner)
+    else:
+        outcomes = Outcomes(truth, distribution, owner=owner)
     shares = share_by_rank(truth, lists)
     by_rank = accuracy_by_rank(shares[:k])
     return Scores(float(by_rank[0]), by_rank, mean_points(shares, points), seconds), outcomes
