@@ -1,6 +1,7 @@
 """From the arguments of `fit` to checked arrays."""
 
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -55,7 +56,7 @@ class TrainingSet:
 
 def half_a_row(weights: Doubles | None) -> float:
     """Return 0.5, or half the mean weight if that is less: weights below 1 are not counts of rows."""
-    return 0.5 if weights is None else 0.5 * min(1.0, float(weights.mean()))
+    return 0.5 if weights is None else 0.5 * min(1.0, max(float(weights.mean()), sys.float_info.min))
 
 
 def training_set(
@@ -73,7 +74,9 @@ def training_set(
         data = _with_class_weight(data, class_weight)
     if data.weights is not None:
         data = _without_weightless_rows(data, data.weights)
-    return data if classes is None else with_classes(data, np.sort(as_classes(classes)))
+    if classes is None:
+        return data
+    return with_classes(data, np.sort(as_classes(list(classes) if isinstance(classes, Set) else classes)))
 
 
 def label_rows(X: Any, y: Any, sample_weight: Any) -> TrainingSet:
@@ -98,7 +101,11 @@ def as_target(y: Any) -> Labels:
 
 
 def _encode_target(y: Any) -> tuple[Labels, Indices]:
-    classes, codes = encode(as_target(y))
+    labels = as_target(y)
+    try:
+        classes, codes = encode(labels)
+    except TypeError as error:
+        raise TypeError(f"Unknown label type: y cannot be sorted ({error}). Use text or integers.") from None
     if classes.dtype.kind == "f":
         fractional = classes[np.isinf(classes) | (classes != np.floor(classes))]
         if len(fractional):

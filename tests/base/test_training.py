@@ -73,6 +73,19 @@ def test_bad_targets(y, options, message):
         training_set(X, y, **options)
 
 
+def test_labels_that_cannot_be_sorted():
+    with pytest.raises(TypeError, match="y cannot be sorted"):
+        training_set(X, [object(), object()] * 2)
+
+
+def test_declared_classes_may_be_a_set():
+    assert training_set(X, [0, 1, 1, 0], classes={2, 1, 0}).classes.tolist() == [0, 1, 2]
+
+
+def test_the_pseudo_count_never_underflows():
+    assert training_set(X, [0, 1, 1, 0], 5e-324).pseudo_count > 0
+
+
 def test_a_row_without_weight_is_removed_with_its_label():
     data = training_set(X, list("cabb"), [1, 0, 2, 3])
     assert data.classes.tolist() == ["b", "c"]
