@@ -82,11 +82,11 @@ def force_frame(name, rows):
     if name == "codes":
         return frame.with_codes(plain, rows)
     guided = frame.with_guides(plain, rows, 1, 1)
-    if name == "guides" or guided.axes is None or not guided.code_width:
+    if name == "guides" or guided.axes is None or not any(guided.code_widths):
         return guided
     axes = frame._principal_axes(frame._placed_sample(rows, plain, 256), 32)
     axes[-1] = 0
-    return guided._replace(axes=frame._in_strips(axes), code_width=32)
+    return guided._replace(axes=frame._in_strips(axes), code_widths=(32, guided.code_widths[1]))
 
 
 FRAMES = ["float tile", "codes", "guides", "principal components"]

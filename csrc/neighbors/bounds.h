@@ -11,7 +11,7 @@ typedef uint32_t lane_set;
 
 // Rows of one leaf, by their place in it, each with the queries that may still want it.
 typedef struct {
-    int count;
+    int count, pairs;
     uint8_t members[FP_SWEEP_LEAF + 16];
     lane_set lanes[FP_SWEEP_LEAF + 16];
 } survivors;

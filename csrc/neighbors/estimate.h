@@ -14,7 +14,7 @@
 #include "neighbors/bounds.h"
 #include "simd/tile.h"
 
-enum { ESTIMATE_CHUNK = 32, ESTIMATE_ROWS = 6, PANELS_PER_PACKET = PACKET / TILE_COLUMNS };
+enum { ESTIMATE_CHUNK = 32, MOST_TILE_ROWS = 10, PANELS_PER_PACKET = PACKET / TILE_COLUMNS };
 
 typedef struct {
     real square, doubt;
@@ -35,6 +35,7 @@ typedef struct {
     bool *has_panel, has_origin;
     real *rows;
     const int32_t *leaf_rows;
+    int leaf_size, n_moved;
     bool has_row[FP_SWEEP_LEAF];
     point_terms row_terms[FP_SWEEP_LEAF];
 } estimator;
@@ -56,13 +57,27 @@ void carve_estimator(estimator *e, arena *from, const fp_search *search);
 void start_estimates(estimator *e, const batch *b, double scale);
 
 INLINE void enter_leaf(estimator *e, int64_t leaf) {
-    e->leaf_rows = e->batch->search->leaves.order + e->batch->search->leaves.starts[leaf];
+    const fp_leaves *leaves = &e->batch->search->leaves;
+    e->leaf_rows = leaves->order + leaves->starts[leaf];
+    e->leaf_size = leaves->starts[leaf + 1] - leaves->starts[leaf];
+    e->n_moved = 0;
     memset(e->has_row, 0, sizeof e->has_row);
 }
 
-// Writes TILE_VECTORS estimates for each of `count` members of the leaf, against the batch's panel `index`,
-// and fills their `row_terms`. It may write on to the next multiple of ESTIMATE_ROWS.
-#define estimate_rows FP_VARIANT(fp_estimate_rows)
-const panel *estimate_rows(estimator *e, int64_t index, const uint8_t *members, int count, vreal *estimates);
+// One vector of queries against some members of the leaf. A pair's doubt is the query's plus the row's.
+typedef struct {
+    int64_t slot; // of the first query
+    vreal query_doubts;
+    int count;
+    uint8_t members[FP_SWEEP_LEAF + MOST_TILE_ROWS];
+    vreal values[FP_SWEEP_LEAF + MOST_TILE_ROWS];
+} estimates;
 
-enum { MAX_ESTIMATES = (FP_SWEEP_LEAF + ESTIMATE_ROWS) * TILE_VECTORS };
+INLINE vreal doubts_of(const estimator *e, const estimates *some, int i) {
+    return some->query_doubts + e->row_terms[some->members[i]].doubt;
+}
+
+// Estimates at least the pairs that `rows` lists for the packet at `slot`, and hands them to `use`.
+#define estimate_survivors FP_VARIANT(fp_estimate_survivors)
+void estimate_survivors(estimator *e, int64_t slot, const survivors *rows, void (*use)(void *, estimates *),
+                        void *state);

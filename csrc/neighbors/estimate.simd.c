@@ -94,70 +94,127 @@ static const panel *panel_of(estimator *e, int64_t index) {
     return p;
 }
 
-static void move_rows(estimator *e, const uint8_t *members, int count) {
+INLINE void accumulate_differences(vreal *sums, int n_rows, int vectors, int64_t depth,
+                                   const real *const *rows, const real *columns) {
+    for (int64_t j = 0; j < depth; j++) {
+        UNROLL
+        for (int i = 0; i < n_rows * vectors; i++)
+            sums[i] += v_abs(rows[i / vectors][j] - v_load(columns + j * TILE_COLUMNS + i % vectors * LANES));
+    }
+}
+
+// Rows that the next tile will have to move. This one fetches them, a chunk at a time, as it computes.
+typedef struct {
+    int count;
+    int64_t item_size;
+    const char *rows[MOST_TILE_ROWS];
+} upcoming;
+
+INLINE void fetch_chunk(const upcoming *next, int64_t start) {
+    for (int i = 0; i < next->count; i++)
+        for (int64_t at = 0; at < ESTIMATE_CHUNK * next->item_size; at += CACHE_LINE)
+            __builtin_prefetch(next->rows[i] + start * next->item_size + at, 0, 2);
+}
+
+// Fills the values `at` to `at + n_rows` of out[0 .. vectors), which are the panel's vectors from `first` on.
+INLINE void estimate_tile(const estimator *e, const panel *p, const upcoming *next, estimates *out, int at,
+                          int first, int n_rows, int vectors, bool manhattan) {
+    int64_t d = e->batch->search->rows.d;
+    const real *rows[MOST_TILE_ROWS];
+    UNROLL
+    for (int i = 0; i < n_rows; i++) rows[i] = e->rows + out->members[at + i] * moved_row_step(d);
+    for (int64_t start = 0;; start += ESTIMATE_CHUNK) {
+        vreal sums[MOST_TILE_ROWS * TILE_VECTORS];
+        const real *columns = p->columns + start * TILE_COLUMNS + first * LANES;
+        int64_t depth = min_i64(ESTIMATE_CHUNK, d - start);
+        fetch_chunk(next, start);
+        tile_clear(sums, n_rows * vectors);
+        if (manhattan)
+            accumulate_differences(sums, n_rows, vectors, depth, rows, columns);
+        else
+            tile_accumulate(sums, n_rows, vectors, depth, rows, 1, columns, TILE_COLUMNS);
+        if (start) {
+            UNROLL
+            for (int i = 0; i < n_rows * vectors; i++) sums[i] += out[i % vectors].values[at + i / vectors];
+        }
+        if (start + depth == d && !manhattan) {
+            UNROLL
+            for (int i = 0; i < n_rows * vectors; i++) {
+                vreal squares =
+                    p->square[first + i % vectors] + e->row_terms[out->members[at + i / vectors]].square;
+                sums[i] = v_fma(sums[i], v_splat(-2), squares);
+            }
+        }
+        UNROLL
+        for (int i = 0; i < n_rows * vectors; i++) out[i % vectors].values[at + i / vectors] = sums[i];
+        if (start + depth == d) return;
+        UNROLL
+        for (int i = 0; i < n_rows; i++) rows[i] += ESTIMATE_CHUNK;
+    }
+}
+
+static void move_rows(estimator *e, const uint8_t *members, int count, int n_next, upcoming *next) {
     const fp_rows *rows = &e->batch->search->rows;
     for (int i = 0; i < count; i++) {
         int member = members[i];
         if (e->has_row[member]) continue;
-        if (i + 2 < count) prefetch_row(rows, e->leaf_rows[members[i + 2]]);
         e->row_terms[member] =
             move(e, rows, e->leaf_rows[member], e->rows + member * moved_row_step(rows->d));
         e->has_row[member] = true;
+        e->n_moved++;
+    }
+    next->count = 0;
+    for (int i = count; i < count + n_next; i++) {
+        next->rows[next->count] = row_at(rows, e->leaf_rows[members[i]]);
+        next->count += !e->has_row[members[i]];
     }
 }
 
-INLINE void accumulate_differences(vreal *sums, int64_t depth, const real *const *rows, const real *columns) {
-    for (int64_t j = 0; j < depth; j++) {
-        UNROLL
-        for (int i = 0; i < ESTIMATE_ROWS * TILE_VECTORS; i++)
-            sums[i] += v_abs(rows[i / TILE_VECTORS][j] -
-                             v_load(columns + j * TILE_COLUMNS + i % TILE_VECTORS * LANES));
-    }
-}
-
-INLINE void estimate_tile(const estimator *e, const panel *p, const uint8_t *members, int count,
-                          vreal *estimates, bool manhattan) {
-    int64_t d = e->batch->search->rows.d;
-    const real *rows[ESTIMATE_ROWS];
-    real squares[ESTIMATE_ROWS];
-    UNROLL
-    for (int i = 0; i < ESTIMATE_ROWS; i++) {
-        int member = members[i < count ? i : 0];
-        rows[i] = e->rows + member * moved_row_step(d);
-        squares[i] = e->row_terms[member].square;
-    }
-    for (int64_t start = 0;; start += ESTIMATE_CHUNK) {
-        vreal sums[ESTIMATE_ROWS * TILE_VECTORS];
-        int64_t depth = min_i64(ESTIMATE_CHUNK, d - start);
-        tile_clear(sums, ESTIMATE_ROWS * TILE_VECTORS);
-        if (manhattan)
-            accumulate_differences(sums, depth, rows, p->columns + start * TILE_COLUMNS);
+INLINE void estimate_all(estimator *e, const panel *p, estimates *out, int first, int n_rows, int vectors) {
+    const fp_rows *rows = &e->batch->search->rows;
+    upcoming next = {.item_size = rows->dtype == FP_FLOAT32 ? 4 : 8};
+    memset(out->members + out->count, out->members[0], MOST_TILE_ROWS);
+    for (int at = 0; at < out->count; at += n_rows) {
+        next.count = 0;
+        if (e->n_moved < e->leaf_size)
+            move_rows(e, out->members + at, n_rows, (int)min_i64(n_rows, out->count - at - n_rows), &next);
+        if (rows->metric == FP_MANHATTAN)
+            estimate_tile(e, p, &next, out, at, first, n_rows, vectors, true);
         else
-            tile_accumulate(sums, ESTIMATE_ROWS, TILE_VECTORS, depth, rows, 1,
-                            p->columns + start * TILE_COLUMNS, TILE_COLUMNS);
-        bool is_last = start + depth == d;
-        UNROLL
-        for (int i = 0; i < ESTIMATE_ROWS * TILE_VECTORS; i++) {
-            if (start) sums[i] += estimates[i];
-            if (is_last && !manhattan)
-                sums[i] =
-                    v_fma(sums[i], v_splat(-2), p->square[i % TILE_VECTORS] + squares[i / TILE_VECTORS]);
-            estimates[i] = sums[i];
+            estimate_tile(e, p, &next, out, at, first, n_rows, vectors, false);
+    }
+}
+
+static void list_members(const survivors *rows, lane_set lanes, estimates *out) {
+    int count = 0;
+    for (int i = 0; i < rows->count; i++) {
+        out->members[count] = rows->members[i];
+        count += (rows->lanes[i] & lanes) != 0;
+    }
+    out->count = count;
+}
+
+void estimate_survivors(estimator *e, int64_t slot, const survivors *rows, void (*use)(void *, estimates *),
+                        void *state) {
+    const lane_set one_vector = (1u << LANES) - 1;
+    estimates out[TILE_VECTORS];
+    for (int at = 0; at < PACKET; at += TILE_COLUMNS) {
+        for (int v = 0; v < TILE_VECTORS; v++) list_members(rows, one_vector << (at + v * LANES), &out[v]);
+        if (!out[0].count && !out[1].count) continue;
+        const panel *p = panel_of(e, (slot + at) / TILE_COLUMNS);
+        // A tile of two vectors is a little quicker than two of one, if nearly every row is wanted by both.
+        bool together = 8 * (out[0].count + out[1].count) > 14 * rows->count;
+        if (together) {
+            for (int v = 0; v < TILE_VECTORS; v++)
+                memcpy(out[v].members, rows->members, FP_SWEEP_LEAF), out[v].count = rows->count;
+            estimate_all(e, p, out, 0, 6, TILE_VECTORS);
         }
-        if (is_last) return;
-        UNROLL
-        for (int i = 0; i < ESTIMATE_ROWS; i++) rows[i] += ESTIMATE_CHUNK;
+        for (int v = 0; v < TILE_VECTORS; v++) {
+            if (!out[v].count) continue;
+            if (!together) estimate_all(e, p, &out[v], v, MOST_TILE_ROWS, 1);
+            out[v].slot = slot + at + v * LANES;
+            out[v].query_doubts = p->doubt[v];
+            use(state, &out[v]);
+        }
     }
-}
-
-const panel *estimate_rows(estimator *e, int64_t index, const uint8_t *members, int count, vreal *estimates) {
-    const panel *p = panel_of(e, index);
-    move_rows(e, members, count);
-    for (int i = 0; i < count; i += ESTIMATE_ROWS) {
-        if (e->batch->search->rows.metric == FP_MANHATTAN)
-            estimate_tile(e, p, members + i, count - i, estimates + i * TILE_VECTORS, true);
-        else
-            estimate_tile(e, p, members + i, count - i, estimates + i * TILE_VECTORS, false);
-    }
-    return p;
 }

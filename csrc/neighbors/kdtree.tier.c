@@ -52,6 +52,8 @@ INLINE void search_leaf(walk *w, int64_t leaf, bool manhattan) {
     const fp_search *search = &w->job->search;
     int32_t start = search->leaves.starts[leaf], count = search->leaves.starts[leaf + 1] - start;
     const float *column = w->job->tree.points + start * search->frame.n_guides;
+    __builtin_prefetch(search->leaves.order + start);
+    __builtin_prefetch(row_at(&search->rows, start));
     vreal bounds[LEAF_VECTORS] = {0};
     for (int64_t j = 0; j < search->frame.n_guides; j++, column += count) {
         UNROLL
@@ -60,8 +62,8 @@ INLINE void search_leaf(walk *w, int64_t leaf, bool manhattan) {
     }
     number_members(bounds, LEAF_VECTORS, count);
     for (int member; (member = take_nearest(bounds, LEAF_VECTORS, w->bar)) >= 0;) {
-        int64_t row = search->leaves.order[start + member];
-        if (!shortlist_offer(&w->list, w->key(search, w->query, row), row)) continue;
+        double key = w->key(search, w->query, start + member);
+        if (!shortlist_offer(&w->list, key, search->leaves.order[start + member])) continue;
         float radius = key_to_radius(search, key_of(w->list.worst)),
               reach = radius * w->terms.growth + w->terms.slack;
         if (radius <= w->terms.largest_radius) w->bar = manhattan ? reach : reach * reach;

@@ -2,7 +2,7 @@
 //
 // Only the *key* of a pair (key.h) decides a result. All else is a lower bound that spares computing keys:
 //
-//     boxes around leaves (bounds.h)  ->  byte codes (bounds.h)  ->  float tile (estimate.h)  ->  key
+//     boxes around leaves (bounds.h)  ->  byte codes (codes.h)  ->  float tile (estimate.h)  ->  key
 //
 // The first two work on a *sketch* of each row, in the coordinates of a *frame*.
 #pragma once
@@ -29,25 +29,26 @@ typedef struct {
 
 // A row x stands at y = (x - centre) * scale, after normalising it for cosine. Without axes, its *guides* are
 // y itself, or none. With axes they are the first FP_AXIS_STRIP coordinates of y along them.
+// A row may have two *codes*: of its projection on the axes, and of y as a whole.
 enum { FP_AXIS_STRIP = 16, FP_MAX_GUIDES = 32 };
+enum { FP_PROJECTED, FP_WHOLE, FP_CODE_LEVELS };
 typedef struct {
     const double *centre;
     double scale;
     const float *axes; // (n_axes / FP_AXIS_STRIP, d, FP_AXIS_STRIP)
     int64_t n_axes, n_guides;
-    int64_t
-        code_width; // 0: no codes; n_axes: codes of the projection; otherwise d rounded up to 16, codes of y
+    int64_t code_widths[FP_CODE_LEVELS]; // n_axes, and d rounded up to 16; or 0 for none
 } fp_frame;
 
-// A code is `code_width` bytes c + 128 and then these. It stands for the point step * c.
+// A code is its width in bytes c + 128 and then these. It stands for the point step * c.
 typedef struct {
-    float step, square, residual, unused;
+    float step, square, minus_square, residual;
 } fp_code_terms;
 
 typedef struct {
     float *guides; // (n, n_guides)
     float *norms;  // |y|, or infinity for a row too far out to sketch
-    uint8_t *codes;
+    uint8_t *codes[FP_CODE_LEVELS];
 } fp_sketch;
 
 // Rows in leaves: leaf i holds the rows order[starts[i]] to order[starts[i + 1] - 1].
@@ -55,8 +56,8 @@ enum { FP_SWEEP_LEAF = 128, FP_TREE_LEAF = 32, FP_TREE_FAN = 16 };
 typedef struct {
     const int32_t *order, *starts;
     int64_t count;
-    const float *boxes;   // (count, 2, n_guides): the lowest and highest guides
-    const uint8_t *codes; // in the order of `order`
+    const float *boxes; // (count, 2, n_guides): the lowest and highest guides
+    const uint8_t *codes[FP_CODE_LEVELS];
 } fp_leaves;
 
 // What every search reads. Queries are taken in batches, in `query_order` if there is one. When there are too
@@ -72,7 +73,8 @@ typedef struct {
 } fp_search;
 
 // A kd-tree's groups are numbered from the leaves up to the root. Group `n_leaves + i` has the children
-// first_child[i] to first_child[i + 1] - 1. Points and boxes are packed by fp_pack_groups.
+// first_child[i] to first_child[i + 1] - 1. Points and boxes are packed by fp_pack_groups. The search's rows
+// are a copy in leaf order, so that the rows of a leaf share cache lines.
 typedef struct {
     const float *points, *boxes;
     const int32_t *first_child;
@@ -154,6 +156,15 @@ typedef struct {
     float *boxes, *packed;
 } fp_pack_job;
 FP_TIER_KERNEL(fp_pack_groups, fp_pack_job)
+
+// gathered[i] = rows[order[i]]
+typedef struct {
+    const char *rows;
+    const int32_t *order;
+    int64_t n, row_bytes;
+    char *gathered;
+} fp_gather_job;
+fp_status fp_gather_rows(const fp_gather_job *job);
 
 // Makes the rows orthonormal in place. One that depends on those before it becomes zero.
 typedef struct {

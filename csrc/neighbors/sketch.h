@@ -27,9 +27,7 @@ enum {
     QUERY_CODE_LIMIT = 64
 };
 
-INLINE int64_t code_bytes(const fp_frame *frame) {
-    return frame->code_width + (int64_t)sizeof(fp_code_terms);
-}
+INLINE int64_t code_bytes(int64_t width) { return width + (int64_t)sizeof(fp_code_terms); }
 
 // A computed image is within this times |y| of the exact one. Rounding y costs one unit. Each coordinate
 // along an axis is a sum of d rounded products, off by at most d units of |y|; rounding the axes and y add

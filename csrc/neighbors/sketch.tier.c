@@ -112,7 +112,7 @@ static float choose_step(const float *x, int64_t width, int limit) {
 }
 
 // The terms err on the safe side: by `rounding` for their own sums, and by 2^-15 for the test in
-// bounds.tier.c.
+// codes.tier.c.
 static void encode(const float *x, int64_t width, int limit, float known_error, uint8_t *code) {
     float step = choose_step(x, width, limit), rounding = 0x1p-15f + 0x1p-24f * (float)width;
     vreal inverse = v_splat(1 / step), rounder = v_splat(0x1.8p23f), squares = v_splat(0),
@@ -124,9 +124,8 @@ static void encode(const float *x, int64_t width, int limit, float known_error, 
         bytes_store(code + j, __builtin_convertvector(whole, vint) + CODE_OFFSET);
     }
     float square = v_sum(squares), miss = sqrtf(v_sum(misses)) + 0x1p-22f * sqrtf(square);
-    fp_code_terms terms = {.step = step,
-                           .square = step * step * square * (1 - rounding),
-                           .residual = (step * miss + known_error) * (1 + rounding)};
+    float point_square = step * step * square * (1 - rounding);
+    fp_code_terms terms = {step, point_square, -point_square, (step * miss + known_error) * (1 + rounding)};
     memcpy(code + width, &terms, sizeof terms);
 }
 
@@ -143,21 +142,21 @@ static workspace carve(arena *from, const fp_sketch_job *job) {
 
 static void sketch_block(const fp_sketch_job *job, const workspace *w, int64_t first, int64_t count) {
     const fp_frame *frame = &job->frame;
-    int64_t d = job->rows.d, width = frame->code_width;
+    const fp_sketch *out = &job->sketch;
+    int64_t d = job->rows.d, projected = frame->code_widths[FP_PROJECTED],
+            whole = frame->code_widths[FP_WHOLE];
+    int limit = job->for_queries ? QUERY_CODE_LIMIT : ROW_CODE_LIMIT;
     place_rows(job, first, count, w->y, w->step);
     project(frame, d, w->y, w->step, count, w->images);
-    for (int64_t i = 0; i < count; i++) {
-        float *y = w->y + i * w->step, *image = frame->n_axes ? w->images + i * frame->n_axes : y, error = 0;
-        memcpy(job->sketch.guides + (first + i) * frame->n_guides, image,
+    for (int64_t row = first; row < first + count; row++) {
+        float *y = w->y + (row - first) * w->step, *image = w->images + (row - first) * frame->n_axes;
+        memcpy(out->guides + row * frame->n_guides, frame->n_axes ? image : y,
                (size_t)frame->n_guides * sizeof(float));
-        if (!width) continue;
-        if (width == frame->n_axes) {
-            error = append_missed_norm(image, width, job->sketch.norms[first + i], image_error(frame, d));
-            rotate(image, width);
-        }
-        encode(width == frame->n_axes ? image : y, width,
-               job->for_queries ? QUERY_CODE_LIMIT : ROW_CODE_LIMIT, error,
-               job->sketch.codes + (first + i) * code_bytes(frame));
+        if (whole) encode(y, whole, limit, 0, out->codes[FP_WHOLE] + row * code_bytes(whole));
+        if (!projected) continue;
+        float error = append_missed_norm(image, projected, out->norms[row], image_error(frame, d));
+        rotate(image, projected);
+        encode(image, projected, limit, error, out->codes[FP_PROJECTED] + row * code_bytes(projected));
     }
 }
 
@@ -169,7 +168,7 @@ static fp_status sketch_some(const void *context, int64_t task, void *scratch) {
     const fp_sketch_job *job = context;
     int64_t d = job->rows.d, start = task * rows_per_task(job),
             end = min_i64(job->rows.n, start + rows_per_task(job));
-    if (!job->frame.n_axes && !job->frame.code_width && job->frame.n_guides) {
+    if (!job->frame.n_axes && !job->frame.code_widths[FP_WHOLE]) {
         place_rows(job, start, end - start, job->sketch.guides + start * d, d);
         return FP_OK;
     }

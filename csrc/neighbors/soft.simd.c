@@ -12,19 +12,26 @@
 // it, so S_c is off by at most a * (max(1, |log p|) + 0.05), relatively. The errors of S_c and S partly
 // cancel in log p, leaving (1 - p) times their sum: at most 1.35 a * max(1, |log p|), at p = 1 / e.
 //
-// Summing a leaf's terms, and their exp, cost under 200 units of roundoff: 0.15 of the float32 tolerance.
+// Also estimated: terms too small for their doubt to matter, as long as the doubts that they add stay below
+// SPARE_SHARE * TOLERANCE times that same largest term. Like skipping, this costs log p three times its
+// share.
+//
+// Summing a leaf's terms, and their exp, cost under 160 units of roundoff: 0.12 of the float32 tolerance in
+// log p. Skipping only lowers sums, so its two errors do not add: 0.06 + 0.74 + 0.075 + 0.12 < 1.
 #include "neighbors/sweep.h"
 #include "simd/exp_log.h"
 
 #define TOLERANCE BY_TYPE(1e-4, 1e-9)
 #define SKIP_SHARE 0.03
 #define TRUST_SHARE 0.55
+#define SPARE_SHARE 0.025
 // How far an energy may fall below a class's reference before the reference follows it.
 #define REFERENCE_LAG 16
 
 // One class and one vector of queries. The estimated terms add up to sums * exp(-reference).
 typedef struct {
-    vreal lowest; // an upper bound on the class's lowest energy
+    vreal lowest;        // an upper bound on the class's lowest energy
+    vreal anchor, spent; // the spare share used so far, in units of the term with the energy `anchor`
     vreal reference;
     double sums[LANES];
 } estimated_sums;
@@ -40,7 +47,7 @@ typedef struct {
     vreal *lowest;             // over all classes, for each vector of queries
     estimated_sums *estimated; // (classes, vectors)
     exact_sum *exact;          // (slots, classes)
-    int64_t n_vectors, leaf;
+    int64_t n_vectors, label;  // of the leaf at hand
     real floor_gap, skip_gap, trust_gap, radius_scale;
 } soft_sweep;
 
@@ -55,15 +62,15 @@ static void carve(soft_sweep *s, arena *from, const fp_soft_job *job) {
 
 static double log_add(double a, double b) {
     double larger = a > b ? a : b, smaller = a > b ? b : a;
-    return smaller == -INFINITY ? larger : larger + log1p(exp(smaller - larger));
+    return !(smaller > larger - 40) ? larger : larger + log1p(exp(smaller - larger));
 }
 
-static void add_exact_terms(soft_sweep *s, int64_t first_slot, lane_set lanes, int64_t row, int64_t label) {
+static void add_exact_terms(soft_sweep *s, int64_t first_slot, lane_set lanes, int64_t row) {
     const fp_soft_job *job = s->job;
     double cost = job->costs ? job->costs[row] : 0, sharpness = 1 / (job->bandwidth * job->bandwidth);
     for (; lanes; lanes &= lanes - 1) {
         int64_t slot = first_slot + __builtin_ctz(lanes);
-        exact_sum *sum = &s->exact[slot * job->n_classes + label];
+        exact_sum *sum = &s->exact[slot * job->n_classes + s->label];
         int64_t query = query_in(&s->sweep.batch, slot);
         if (row == job->first_own + query) continue;
         double square = s->sweep.key(&job->search, query, row);
@@ -75,48 +82,43 @@ static void add_exact_terms(soft_sweep *s, int64_t first_slot, lane_set lanes, i
     }
 }
 
-// Terms with a higher energy are skipped. The last factor covers the rounding of these sums.
-INLINE vreal skip_limit(const soft_sweep *s, const estimated_sums *class, int64_t vector) {
-    return (v_min(class->lowest, s->lowest[vector] + s->floor_gap) + s->skip_gap) * (1 + 8 * UNIT_ROUNDOFF);
+// The energy of the term against which a class's small terms are judged.
+INLINE vreal anchor_of(const soft_sweep *s, const estimated_sums *class, int64_t vector) {
+    return v_min(class->lowest, s->lowest[vector] + s->floor_gap) * (1 + 8 * UNIT_ROUNDOFF);
 }
 
 // A NaN estimate sends a query's own row to add_exact_terms, which leaves it out.
-static void hide_own_rows(const soft_sweep *s, int64_t slot, const survivors *rows, vreal *estimates) {
-    for (int at = 0; at < TILE_COLUMNS; at++) {
-        int64_t own = s->job->first_own + query_in(&s->sweep.batch, slot + at);
-        for (int i = 0; i < rows->count; i++)
-            if (s->sweep.estimator.leaf_rows[rows->members[i]] == own)
-                estimates[i * TILE_VECTORS + at / LANES][at % LANES] = NAN;
+static void hide_own_rows(const soft_sweep *s, estimates *some) {
+    for (int lane = 0; lane < LANES; lane++) {
+        int64_t own = s->job->first_own + query_in(&s->sweep.batch, some->slot + lane);
+        for (int i = 0; i < some->count; i++)
+            if (s->sweep.estimator.leaf_rows[some->members[i]] == own) some->values[i][lane] = NAN;
     }
 }
 
-// Turns estimates of keys into energies and their doubts, and lowers the bounds on the lowest energies.
-INLINE void find_energies(soft_sweep *s, estimated_sums *class, int64_t vector, const panel *p,
-                          const survivors *rows, vreal *energies, vreal *doubts, bool manhattan) {
+// Turns estimates of keys into energies and their doubts. Returns an upper bound on the lowest energy.
+INLINE vreal find_energies(const soft_sweep *s, estimates *some, vreal *doubts, vreal *largest_doubt,
+                           bool manhattan) {
     const estimator *e = &s->sweep.estimator;
     const double *costs = s->job->costs;
-    vreal lowest[TILE_VECTORS];
-    for (int v = 0; v < TILE_VECTORS; v++) lowest[v] = class[v].lowest;
-    for (int i = 0; i < rows->count; i++) {
-        real cost = costs ? (real)costs[e->leaf_rows[rows->members[i]]] : 0,
-             row_doubt = e->row_terms[rows->members[i]].doubt;
-        UNROLL
-        for (int v = 0; v < TILE_VECTORS; v++) {
-            vreal energy = energies[i * TILE_VECTORS + v], doubt = p->doubt[v] + row_doubt;
-            if (manhattan) doubt *= 2 * energy + doubt, energy *= energy;
-            if (costs) energy += cost, doubt += 4 * UNIT_ROUNDOFF * cost;
-            energies[i * TILE_VECTORS + v] = energy;
-            doubts[i * TILE_VECTORS + v] = doubt;
-            lowest[v] = v_min(energy + doubt, lowest[v]);
+    vreal lowest = v_splat(INFINITY), largest = v_splat(0), all = v_splat(0);
+    for (int i = 0, count = some->count; i < count; i++) {
+        vreal energy = some->values[i], doubt = doubts_of(e, some, i);
+        if (manhattan) doubt *= 2 * energy + doubt, energy *= energy;
+        if (costs) {
+            real cost = (real)costs[e->leaf_rows[some->members[i]]];
+            energy += cost, doubt += 4 * UNIT_ROUNDOFF * cost;
         }
+        some->values[i] = energy, doubts[i] = doubt;
+        lowest = v_min(energy + doubt, lowest);
+        largest = v_max(doubt, largest);
+        all += energy + doubt;
     }
-    for (int v = 0; v < TILE_VECTORS; v++) {
-        class[v].lowest = lowest[v];
-        s->lowest[vector + v] = v_min(lowest[v], s->lowest[vector + v]);
-    }
+    *largest_doubt = largest + 0 * all; // NaN if anything was
+    return lowest;
 }
 
-// `energies` holds only estimated terms, and infinity in the other lanes; `least` is their minimum.
+// `least` is the lowest of the energies, to within a trusted doubt.
 static void add_estimated_terms(estimated_sums *class, const vreal *energies, int count, vreal least) {
     vreal reference = v_select(least < class->reference - REFERENCE_LAG, least, class->reference);
     vreal shrink = v_exp(reference - class->reference), sum = v_splat(0);
@@ -125,69 +127,77 @@ static void add_estimated_terms(estimated_sums *class, const vreal *energies, in
     class->reference = reference;
 }
 
-static void add_panel(soft_sweep *s, int64_t slot, int64_t label, const survivors *rows) {
-    int64_t vector = slot / LANES;
-    estimated_sums *class = s->estimated + label * s->n_vectors + vector;
-    vreal energies[MAX_ESTIMATES], doubts[MAX_ESTIMATES], trusted[FP_SWEEP_LEAF];
-    const panel *p =
-        estimate_rows(&s->sweep.estimator, slot / TILE_COLUMNS, rows->members, rows->count, energies);
-    if (s->job->first_own < s->job->search.rows.n) hide_own_rows(s, slot, rows, energies);
-    if (s->job->search.rows.metric == FP_MANHATTAN)
-        find_energies(s, class, vector, p, rows, energies, doubts, true);
-    else
-        find_energies(s, class, vector, p, rows, energies, doubts, false);
-
-    for (int v = 0; v < TILE_VECTORS && slot + v * LANES < s->sweep.batch.size; v++) {
-        vreal limit = skip_limit(s, &class[v], vector + v), trust_from = s->lowest[vector + v] + s->trust_gap,
-              least = v_splat(INFINITY);
-        vint present = v_first_lanes(min_i64(LANES, s->sweep.batch.size - slot - v * LANES));
-        int count = 0;
-        for (int i = 0; i < rows->count; i++) {
-            vreal energy = energies[i * TILE_VECTORS + v], doubt = doubts[i * TILE_VECTORS + v],
-                  low = energy - doubt;
-            vint needed = present & ~(low > limit);
-            vint sure =
-                doubt <= v_max(v_splat(1), low - trust_from) * (real)(TRUST_SHARE * TOLERANCE); // not if NaN
-            trusted[count] = v_select(needed & sure, energy, v_splat(INFINITY));
-            least = v_min(trusted[count], least);
-            count += v_any(needed);
-            if (UNLIKELY(v_any(needed & ~sure)))
-                add_exact_terms(s, slot + v * LANES, v_mask_bits(needed & ~sure),
-                                s->sweep.estimator.leaf_rows[rows->members[i]], label);
+// Computes the terms that cannot be estimated, and leaves the energies of the others. Returns their minimum.
+static vreal sort_out_terms(soft_sweep *s, estimated_sums *class, estimates *some, const vreal *doubts) {
+    int64_t vector = some->slot / LANES;
+    vint present = v_first_lanes(min_i64(LANES, s->sweep.batch.size - some->slot));
+    vreal anchor = anchor_of(s, class, vector), limit = anchor + s->skip_gap,
+          trust_from = s->lowest[vector] + s->trust_gap;
+    vreal spent = class->spent * v_exp(v_min(anchor - class->anchor, v_splat(0))), least = v_splat(INFINITY);
+    int count = 0;
+    for (int i = 0; i < some->count; i++) {
+        vreal energy = some->values[i], low = energy - doubts[i];
+        vreal excess = doubts[i] - v_max(low - trust_from, v_splat(1)) * (real)(TRUST_SHARE * TOLERANCE);
+        vint needed = present & ~(low > limit), unsure = needed & ~((excess <= 0) & (energy == energy));
+        if (v_any(unsure)) {
+            // Below 0.01, a doubt in the energy is a relative error of the term to within 1%. No term may
+            // take more than a small part of what is left, since most are still to come.
+            vreal cost = (excess + (real)0.01 * doubts[i]) * v_exp(v_min(v_splat(1), anchor - low));
+            vint affordable = unsure & (doubts[i] < (real)0.01) & (low > anchor) &
+                              (48 * cost <= (real)(SPARE_SHARE * TOLERANCE) - spent);
+            spent += v_keep(affordable, cost);
+            unsure &= ~affordable;
+            add_exact_terms(s, some->slot, v_mask_bits(unsure),
+                            s->sweep.estimator.leaf_rows[some->members[i]]);
         }
-        if (count) add_estimated_terms(&class[v], trusted, count, least);
+        some->values[count] = v_select(needed & ~unsure, energy, v_splat(INFINITY));
+        least = v_min(some->values[count], least);
+        count += v_any(needed);
     }
+    some->count = count;
+    class->anchor = anchor, class->spent = spent;
+    return least;
+}
+
+static void add_estimates(void *state, estimates *some) {
+    soft_sweep *s = state;
+    const fp_soft_job *job = s->job;
+    int64_t vector = some->slot / LANES;
+    estimated_sums *class = &s->estimated[s->label * s->n_vectors + vector];
+    vreal doubts[FP_SWEEP_LEAF], largest_doubt;
+    if (job->first_own < job->search.rows.n) hide_own_rows(s, some);
+    vreal least = job->search.rows.metric == FP_MANHATTAN
+                      ? find_energies(s, some, doubts, &largest_doubt, true)
+                      : find_energies(s, some, doubts, &largest_doubt, false);
+    class->lowest = v_min(least, class->lowest);
+    s->lowest[vector] = v_min(least, s->lowest[vector]);
+    if (v_any(~(largest_doubt <= (real)(TRUST_SHARE * TOLERANCE))))
+        least = sort_out_terms(s, class, some, doubts);
+    add_estimated_terms(class, some->values, some->count, least);
 }
 
 static void visit(void *state, int64_t leaf, int64_t slot) {
     soft_sweep *s = state;
     const fp_soft_job *job = s->job;
-    int64_t label = job->leaf_labels[leaf];
-    if (leaf != s->leaf) s->skip_gap = (real)log((double)job->class_sizes[label] / (SKIP_SHARE * TOLERANCE));
-    s->leaf = leaf;
-
+    if (s->label != job->leaf_labels[leaf]) {
+        s->label = job->leaf_labels[leaf];
+        s->skip_gap = (real)log((double)job->class_sizes[s->label] / (SKIP_SHARE * TOLERANCE));
+    }
     float radii[PACKET];
     for (int64_t at = 0; at < PACKET; at += LANES) {
         int64_t vector = (slot + at) / LANES;
-        vreal radius =
-            v_sqrt(skip_limit(s, &s->estimated[label * s->n_vectors + vector], vector)) * s->radius_scale;
+        vreal limit = anchor_of(s, &s->estimated[s->label * s->n_vectors + vector], vector) + s->skip_gap;
+        vreal radius = v_sqrt(limit) * s->radius_scale;
         for (int lane = 0; lane < LANES; lane++) radii[at + lane] = (float)radius[lane];
     }
-    survivors rows, wanted;
+    survivors rows;
     filter_leaf(bounds_at(&s->sweep, slot), leaf, radii, &rows);
-    if (s->sweep.batch.size <= 2 && job->search.rows.d > 32) {
+    if (s->sweep.batch.size <= 2 && job->search.rows.d > 64) {
         // A tile would be mostly empty lanes.
         for (int i = 0; i < rows.count; i++)
-            add_exact_terms(s, slot, rows.lanes[i], s->sweep.estimator.leaf_rows[rows.members[i]], label);
-        return;
-    }
-    for (int at = 0; at < PACKET && rows.count; at += TILE_COLUMNS) {
-        wanted.count = 0;
-        for (int i = 0; i < rows.count; i++) {
-            wanted.members[wanted.count] = rows.members[i];
-            wanted.count += (rows.lanes[i] >> at & ((UINT64_C(1) << TILE_COLUMNS) - 1)) != 0;
-        }
-        if (wanted.count) add_panel(s, slot + at, label, &wanted);
+            add_exact_terms(s, slot, rows.lanes[i], s->sweep.estimator.leaf_rows[rows.members[i]]);
+    } else if (rows.count) {
+        estimate_survivors(&s->sweep.estimator, slot, &rows, add_estimates, s);
     }
 }
 
@@ -200,7 +210,7 @@ static void start_sums(soft_sweep *s) {
     // root.
     double bandwidth = job->bandwidth + (job->search.rows.metric == FP_COSINE ? 0x1p-44 : 0);
     s->radius_scale = (real)(bandwidth * job->search.frame.scale * (1 + 0x1p-20) + 0x1p-60);
-    s->leaf = -1;
+    s->label = -1;
     for (int64_t i = 0; i < s->n_vectors; i++) s->lowest[i] = v_splat(INFINITY);
     for (int64_t i = 0; i < job->n_classes * s->n_vectors; i++)
         s->estimated[i] = (estimated_sums){.lowest = v_splat(INFINITY), .reference = v_splat(REAL_MAX)};

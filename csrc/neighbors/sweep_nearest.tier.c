@@ -27,59 +27,45 @@ INLINE void offer_row(nearest_sweep *s, int64_t first_slot, lane_set lanes, int6
     }
 }
 
-// Lowers each lane's bar to the k-th smallest upper bound among the rows: k rows are surely within it. So a
-// query's first leaf costs about k keys, and not one for every row that is among the nearest for a while.
-static void lower_bars(const nearest_sweep *s, const panel *p, const survivors *rows, const vreal *estimates,
-                       vreal *bars) {
+// The k-th smallest upper bound among the rows, if below `bar`: k rows are surely within it. So a query's
+// first leaf costs about k keys, and not one for every row that is among the nearest for a while.
+static vreal lower_bar(const nearest_sweep *s, const estimates *some, vreal bar) {
+    const fp_search *search = &s->job->search;
     int64_t k = s->job->k;
-    for (int v = 0; v < TILE_VECTORS; v++) {
-        vreal smallest[SORTED_LIST_LIMIT];
-        for (int64_t j = 0; j < k; j++) smallest[j] = bars[v];
-        for (int i = 0; i < rows->count; i++) {
-            vreal upper = estimates[i * TILE_VECTORS + v] +
-                          (p->doubt[v] + s->sweep.estimator.row_terms[rows->members[i]].doubt);
-            upper = v_min(upper, v_splat(INFINITY));
-            for (int64_t j = 0; j < k; j++) {
-                vreal larger = v_max(upper, smallest[j]);
-                smallest[j] = v_min(upper, smallest[j]);
-                upper = larger;
-            }
+    // Keys that overflow or underflow tie, and then a farther row may win by its number.
+    if (k > SORTED_LIST_LIMIT || search->frame.scale < 0x1p-400) return bar;
+    float tied = key_to_radius(search, 0x1p-1000);
+    vreal smallest[SORTED_LIST_LIMIT];
+    for (int64_t j = 0; j < SORTED_LIST_LIMIT; j++) smallest[j] = bar;
+    for (int i = 0; i < some->count; i++) {
+        vreal upper = v_min(some->values[i] + doubts_of(&s->sweep.estimator, some, i), bar);
+        for (int64_t j = 0; j < k; j++) {
+            vreal larger = v_max(upper, smallest[j]);
+            smallest[j] = v_min(upper, smallest[j]);
+            upper = larger;
         }
-        bars[v] = smallest[k - 1];
     }
+    return v_max(smallest[k - 1] * (1 + 0x1p-20f),
+                 v_splat(search->rows.metric == FP_MANHATTAN ? tied : tied * tied));
 }
 
-// Narrows the survivors' lanes with the float tile.
-static void filter_by_estimates(nearest_sweep *s, int64_t slot, survivors *rows) {
-    const fp_search *search = &s->job->search;
-    vreal estimates[MAX_ESTIMATES], bars[TILE_VECTORS];
-    const panel *p = estimate_rows(&s->sweep.estimator, slot / PACKET, rows->members, rows->count, estimates);
-    bool is_first_leaf = s->lists[slot].count == 0;
-    for (int v = 0; v < TILE_VECTORS; v++) {
-        vreal radius = v_load(s->radii + slot + v * LANES);
-        bars[v] = search->rows.metric == FP_MANHATTAN ? radius : radius * radius;
+INLINE vreal bar_at(const nearest_sweep *s, int64_t slot) {
+    vreal radius = v_load(s->radii + slot);
+    return s->job->search.rows.metric == FP_MANHATTAN ? radius : radius * radius;
+}
+
+static void offer_estimated(void *state, estimates *some) {
+    nearest_sweep *s = state;
+    const estimator *e = &s->sweep.estimator;
+    lane_set present = (1u << min_i64(LANES, s->sweep.batch.size - some->slot)) - 1;
+    vreal bar = bar_at(s, some->slot);
+    if (s->lists[some->slot].count == 0) bar = lower_bar(s, some, bar);
+    for (int i = 0; i < some->count; i++) {
+        lane_set lanes = present & ~v_mask_bits(some->values[i] - doubts_of(e, some, i) > bar);
+        if (!lanes) continue;
+        offer_row(s, some->slot, lanes, e->leaf_rows[some->members[i]]);
+        bar = v_min(bar, bar_at(s, some->slot));
     }
-    if (is_first_leaf && s->job->k <= SORTED_LIST_LIMIT) {
-        // Keys that underflow or overflow tie, and then a farther row may win by its number.
-        vreal tied = v_splat(key_to_radius(search, 0x1p-1000));
-        if (search->frame.scale > 0x1p-400) lower_bars(s, p, rows, estimates, bars);
-        for (int v = 0; v < TILE_VECTORS; v++)
-            bars[v] =
-                v_max(bars[v] * (1 + 0x1p-20f), search->rows.metric == FP_MANHATTAN ? tied : tied * tied);
-    }
-    int count = 0;
-    for (int i = 0; i < rows->count; i++) {
-        real row_doubt = s->sweep.estimator.row_terms[rows->members[i]].doubt;
-        lane_set lanes = rows->lanes[i];
-        UNROLL
-        for (int v = 0; v < TILE_VECTORS; v++)
-            lanes &= ~(v_mask_bits(estimates[i * TILE_VECTORS + v] - (p->doubt[v] + row_doubt) > bars[v])
-                       << v * LANES);
-        rows->members[count] = rows->members[i];
-        rows->lanes[count] = lanes;
-        count += lanes != 0;
-    }
-    rows->count = count;
 }
 
 static void visit(void *state, int64_t leaf, int64_t slot) {
@@ -88,10 +74,11 @@ static void visit(void *state, int64_t leaf, int64_t slot) {
     const int32_t *leaf_rows = s->sweep.estimator.leaf_rows;
     survivors rows;
     filter_leaf(bounds_at(&s->sweep, slot), leaf, s->radii + slot, &rows);
-    int pairs = 0;
-    for (int i = 0; i < rows.count; i++) pairs += __builtin_popcount(rows.lanes[i]);
-    // A tile's row costs about as much as three keys.
-    if (pairs > 3 * round_up(rows.count, ESTIMATE_ROWS)) filter_by_estimates(s, slot, &rows);
+    // A row of the float tile costs about as much as three keys.
+    if (rows.pairs > 3 * (rows.count + MOST_TILE_ROWS / 2)) {
+        estimate_survivors(&s->sweep.estimator, slot, &rows, offer_estimated, s);
+        return;
+    }
     for (int i = 0; i < min_i64(2, rows.count); i++) prefetch_row(&search->rows, leaf_rows[rows.members[i]]);
     for (int i = 0; i < rows.count; i++) {
         if (i + 2 < rows.count) prefetch_row(&search->rows, leaf_rows[rows.members[i + 2]]);

@@ -10,9 +10,12 @@ typedef int16_t vsigned_pairs __attribute__((vector_size(VECTOR_BYTES)));
 INLINE vpairs bytes_splat(const uint8_t *from) {
     float bits;
     memcpy(&bits, from, sizeof bits);
-    vreal all;
+    vreal all = v_splat(0);
     UNROLL
     for (int lane = 0; lane < LANES; lane++) all[lane] = bits;
+#if defined(__AVX2__)
+    __asm__("" : "+v"(all)); // or the compiler picks the integer broadcast, which also takes a vector unit
+#endif
     return (vpairs)all;
 }
 

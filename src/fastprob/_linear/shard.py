@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fastprob._checks import Doubles, Floats, Indices
+from fastprob._checks import Floats, Indices
 from fastprob._linear.rows import Census, Frame, Moments
 from fastprob._native import linear
 from fastprob._training import TrainingSet

@@ -27,24 +27,35 @@ cdef c.fp_rows to_rows(rows):
 
 
 cdef c.fp_frame to_frame(frame):
-    centre, scale, axes, n_guides, code_width = frame
-    n_axes = extent(axes, 0) * extent(axes, 2)
-    return c.fp_frame(data(centre), scale, data(axes), n_axes, n_guides, code_width)
+    cdef c.fp_frame out
+    centre, out.scale, axes, out.n_guides, (out.code_widths[0], out.code_widths[1]) = frame
+    out.centre, out.axes, out.n_axes = data(centre), data(axes), extent(axes, 0) * extent(axes, 2)
+    return out
 
 
 cdef c.fp_sketch to_sketch(sketch):
-    guides, norms, codes = sketch
-    return c.fp_sketch(data(guides), data(norms), data(codes))
+    cdef c.fp_sketch out
+    guides, norms, (projected, whole) = sketch
+    out.guides, out.norms = data(guides), data(norms)
+    out.codes[0], out.codes[1] = data(projected), data(whole)
+    return out
+
+
+cdef c.fp_leaves to_leaves(leaves):
+    cdef c.fp_leaves out
+    order, starts, boxes, (projected, whole) = leaves
+    out.order, out.starts, out.count, out.boxes = data(order), data(starts), extent(starts, 0) - 1, data(boxes)
+    out.codes[0], out.codes[1] = data(projected), data(whole)
+    return out
 
 
 cdef c.fp_search to_search(search):
     rows, queries, frame, leaves, query_sketch, query_order, batch, n_parts = search
-    order, starts, boxes, codes = leaves
     return c.fp_search(
         to_rows(rows),
         to_rows(queries),
         to_frame(frame),
-        c.fp_leaves(data(order), data(starts), extent(starts, 0) - 1, data(boxes), data(codes)),
+        to_leaves(leaves),
         to_sketch(query_sketch),
         data(query_order),
         batch,
@@ -165,6 +176,16 @@ def pack_groups(items, order, starts, boxes, packed):
     )
     with nogil:
         status = c.fp_pack_groups(&job)
+    check(status)
+
+
+def gather_rows(cnp.ndarray rows, order, gathered):
+    cdef int64_t row_bytes = extent(rows, 1) * cnp.PyArray_ITEMSIZE(rows)
+    cdef c.fp_gather_job job = c.fp_gather_job(
+        data(rows), data(order), extent(order, 0), row_bytes, data(gathered)
+    )
+    with nogil:
+        status = c.fp_gather_rows(&job)
     check(status)
 
 

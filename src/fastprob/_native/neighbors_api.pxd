@@ -25,19 +25,20 @@ cdef extern from "neighbors/neighbors.h" nogil:
         void *centre
         double scale
         void *axes
-        int64_t n_axes, n_guides, code_width
+        int64_t n_axes, n_guides
+        int64_t code_widths[2]
 
     ctypedef struct fp_sketch:
         void *guides
         void *norms
-        void *codes
+        void *codes[2]
 
     ctypedef struct fp_leaves:
         void *order
         void *starts
         int64_t count
         void *boxes
-        void *codes
+        void *codes[2]
 
     ctypedef struct fp_search:
         fp_rows rows, queries
@@ -101,6 +102,12 @@ cdef extern from "neighbors/neighbors.h" nogil:
         void *boxes
         void *packed
 
+    ctypedef struct fp_gather_job:
+        void *rows
+        void *order
+        int64_t n, row_bytes
+        void *gathered
+
     ctypedef struct fp_orthonormal_job:
         void *axes
         int64_t n_axes, d
@@ -121,5 +128,6 @@ cdef extern from "neighbors/neighbors.h" nogil:
     fp_status fp_partition(const fp_partition_job *job)
     int64_t fp_group(const uint8_t *cuts, int64_t n, int64_t size, int32_t *starts)
     fp_status fp_pack_groups(const fp_pack_job *job)
+    fp_status fp_gather_rows(const fp_gather_job *job)
     fp_status fp_orthonormalize(fp_dtype dtype, const fp_orthonormal_job *job)
     fp_status fp_pooled_product(const fp_pooled_product_job *job)

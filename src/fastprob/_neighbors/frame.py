@@ -32,7 +32,9 @@ def plain_frame(rows: Rows) -> Frame:
 def with_codes(frame: Frame, rows: Rows) -> Frame:
     """Add codes of whole rows. They bound the euclidean distance, which is too weak a bound for manhattan."""
     return (
-        frame if rows.metric == MANHATTAN else frame._replace(code_width=-(-rows.values.shape[1] // 16) * 16)
+        frame
+        if rows.metric == MANHATTAN
+        else frame._replace(code_widths=(0, -(-rows.values.shape[1] // 16) * 16))
     )
 
 
@@ -58,7 +60,7 @@ def with_guides(frame: Frame, rows: Rows, n_queries: int, k: int) -> Frame:
     survivors = _survivors_per_neighbor(sample[:1024], axes, widths)
 
     def cycles_per_query(width: int, survivors: float, projected: int) -> float:
-        return n * (width + 16) / 140 + survivors * k * (0.5 * d + 200) + n * d * projected / (14 * n_queries)
+        return n * (width + 16) / 140 + survivors * k * (0.2 * d + 100) + n * d * projected / (14 * n_queries)
 
     cycles, width = min(
         (cycles_per_query(w, count, w), w) for w, count in zip(widths, survivors, strict=True)
@@ -66,7 +68,7 @@ def with_guides(frame: Frame, rows: Rows, n_queries: int, k: int) -> Frame:
     if cycles > cycles_per_query(d, 1, native.AXIS_STRIP):
         return whole
     axes[width - 1] = 0  # The place for the norm of what the others miss.
-    return whole._replace(axes=_in_strips(axes[:width]), code_width=width)
+    return whole._replace(axes=_in_strips(axes[:width]), code_widths=(width, whole.code_widths[1]))
 
 
 def _placed_sample(rows: Rows, frame: Frame, size: int) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 from fastprob._native import neighbors as native
 from fastprob._neighbors.records import Frame, KdTree, Leaves, Rows, Search, Sketch
 
-# C reads whole vectors and whole tiles, so this many rows of zeros follow packed points and codes.
+# C reads whole vectors, so this many rows of zeros follow packed points and codes.
 _PADDING = 32
 _NO_SKETCH = Sketch(np.empty((0, 0), np.float32))
 
@@ -33,13 +33,13 @@ def queries_per_chunk(d: int, bytes_per_result: int) -> int:
 
 
 def sketch_rows(rows: Rows, frame: Frame, *, for_queries: bool = False) -> Sketch:
-    if not (frame.n_guides or frame.code_width):
+    if not (frame.n_guides or any(frame.code_widths)):
         return _NO_SKETCH
     n = len(rows.values)
-    codes = None
-    if frame.code_width:
-        codes = np.empty((n + _PADDING, frame.code_width + native.CODE_TERMS_BYTES), np.uint8)
-        codes[n:] = 0
+    codes = tuple(
+        _padded(n, width + native.CODE_TERMS_BYTES, np.uint8) if width else None
+        for width in frame.code_widths
+    )
     sketch = Sketch(np.empty((n, frame.n_guides), np.float32), np.empty(n, np.float32), codes)
     native.sketch_rows(rows, frame, sketch, for_queries)
     return sketch
@@ -72,22 +72,23 @@ def build_sweep(rows: Rows, frame: Frame, labels: np.ndarray | None = None) -> L
         return Layout(frame, Leaves(np.arange(n, dtype=np.int32), starts, None, codes))
     order, cuts = kd_order(guides, native.SWEEP_LEAF, labels)
     starts = _group(cuts, native.SWEEP_LEAF)
-    if codes is not None:
-        codes = codes.take(np.append(order, np.arange(n, n + _PADDING)), axis=0)
     boxes = _pack(guides, order, starts, frame.n_guides, None) if frame.n_guides else None
     return Layout(frame, Leaves(order, starts, boxes, codes))
 
 
-def build_tree(rows: Rows, frame: Frame) -> tuple[Layout, KdTree]:
+def build_tree(rows: Rows, frame: Frame) -> tuple[Rows, Layout, KdTree]:
+    """Return the rows in leaf order, their leaves, and the tree above those."""
     d = rows.values.shape[1]
     frame = frame._replace(n_guides=d)
     guides = sketch_rows(rows, frame).guides
     order, cuts = kd_order(guides, native.TREE_LEAF)
     starts = _group(cuts, native.TREE_LEAF)
-    points = np.empty((len(guides) + _PADDING, d), np.float32)
-    points[len(guides) :] = 0
+    points = _padded(len(guides), d, np.float32)
     boxes = _pack(guides, order, starts, d, points)
     layout = Layout(frame, Leaves(order, starts))
+
+    in_leaf_order = np.empty_like(rows.values)
+    native.gather_rows(rows.values, order, in_leaf_order)
 
     packed_levels: list[np.ndarray] = []
     first_children, n_below = [], 0
@@ -99,9 +100,14 @@ def build_tree(rows: Rows, frame: Frame) -> tuple[Layout, KdTree]:
         packed_levels.append(np.empty_like(boxes))
         boxes = _pack(boxes, None, starts, d, packed_levels[-1])
     packed = np.concatenate([*packed_levels, np.zeros((_PADDING, 2 * d), np.float32)])
-    return layout, KdTree(
-        points, packed, np.concatenate([*first_children, [n_below]], dtype=np.int32), n_below
-    )
+    first_child = np.concatenate([*first_children, [n_below]], dtype=np.int32)
+    return Rows.of(in_leaf_order, rows.metric), layout, KdTree(points, packed, first_child, n_below)
+
+
+def _padded(n: int, width: int, dtype: type) -> np.ndarray:
+    array: np.ndarray = np.empty((n + _PADDING, width), dtype)
+    array[n:] = 0
+    return array
 
 
 def _group(cuts: np.ndarray, size: int) -> np.ndarray:

@@ -82,9 +82,9 @@ class NearestSearcher:
         return self._tree_wins[k.bit_length()]
 
     def _search_tree(self, queries: Rows, keys: np.ndarray, ids: np.ndarray) -> int:
-        layout, tree = self._tree
+        rows, layout, tree = self._tree
         batch = min(256, max(8, len(keys) // (8 * runtime.get_num_threads())))
-        return native.tree_nearest(layout.plan(self.rows, queries, batch), tree, keys[None], ids[None])
+        return native.tree_nearest(layout.plan(rows, queries, batch), tree, keys[None], ids[None])
 
     def _sweep_layout(self, k: int) -> Layout:
         seen = self._n_queries
@@ -103,7 +103,7 @@ class NearestSearcher:
         """Cut the work into tasks: by queries where there are enough, and otherwise by rows."""
         m, threads = len(queries.values), runtime.get_num_threads()
         # A batch shares the cost of moving rows for the float tile, so that wants a larger one than codes.
-        widest = 64 if layout.frame.code_width else 192
+        widest = 64 if any(layout.frame.code_widths) else 192
         batch = min(widest, -(-m // (64 * threads)) * 32, m, max(1, (1 << 19) // (k * threads)))
         n_batches = -(-m // batch)
         worth_splitting = min(self.rows.values.size * batch >> 17, len(self.rows.values) // (16 * k))
@@ -115,5 +115,5 @@ class NearestSearcher:
         return plain_frame(self.rows)
 
     @cached_property
-    def _tree(self) -> tuple[Layout, KdTree]:
+    def _tree(self) -> tuple[Rows, Layout, KdTree]:
         return build_tree(self.rows, self._frame)

@@ -43,20 +43,20 @@ class Frame(NamedTuple):
     scale: float = 1.0
     axes: np.ndarray | None = None
     n_guides: int = 0
-    code_width: int = 0
+    code_widths: tuple[int, int] = (0, 0)
 
 
 class Sketch(NamedTuple):
     guides: np.ndarray
     norms: np.ndarray | None = None
-    codes: np.ndarray | None = None
+    codes: tuple[np.ndarray | None, ...] = (None, None)
 
 
 class Leaves(NamedTuple):
     order: np.ndarray
     starts: np.ndarray
     boxes: np.ndarray | None = None
-    codes: np.ndarray | None = None
+    codes: tuple[np.ndarray | None, ...] = (None, None)
 
 
 class KdTree(NamedTuple):

@@ -1,0 +1,205 @@
+// With q' and x' the points that two codes stand for, and r_q and r_x their residuals, the triangle
+// inequality puts a row within reach at |q' - x'| <= reach + r_q + r_x. Squared, that is the test:
+//
+//     (reach + r_q + r_x)^2 + 2 q'.x' - |x'|^2 >= |q'|^2
+//
+// The dot product is exact. Each other rounding is a few units of these squares, and all of them were moved
+// by 2^-15 in the row's favour.
+#include "neighbors/codes.h"
+
+#include "neighbors/sketch.h"
+#include "simd/bytes.h"
+
+enum { TILE_CODES = REGISTERS == 32 ? 8 : VECTOR_BYTES == 32 ? 5 : 3, LONGEST_REST = 16 };
+
+// The queries' codes are kept twice, as signed bytes: `lines` for a tile, and query by query for single
+// pairs.
+struct packet_codes {
+    const uint8_t *row_codes;
+    int64_t width;
+    int rest, next_rest; // leaves to pass over, because the codes have lately dropped no row
+    vreal double_step[PACKET_VECTORS], square[PACKET_VECTORS], residual[PACKET_VECTORS];
+    vint offset_sums[PACKET_VECTORS]; // what the rows' CODE_OFFSET adds to a dot product
+    vpairs *by_query;
+    // For each segment, a line that starts its sums and cancels CODE_OFFSET, and then a line for every four
+    // columns.
+    vpairs lines[][PACKET_VECTORS];
+};
+
+static int64_t count_lines(int64_t width) { return width / 4 + ceil_div(width, CODE_SEGMENT); }
+
+size_t codes_bytes(int64_t width) {
+    int64_t vectors = count_lines(width) * PACKET_VECTORS + ceil_div(width, VECTOR_BYTES) * PACKET;
+    return width ? (size_t)round_up((int64_t)sizeof(packet_codes) + vectors * VECTOR_BYTES, CACHE_LINE) : 0;
+}
+
+static void fill_lines(packet_codes *codes) {
+    int64_t step = round_up(codes->width, VECTOR_BYTES);
+    vpairs(*line)[PACKET_VECTORS] = codes->lines, offsets = (vpairs){0} + (CODE_OFFSET << 8 | CODE_OFFSET);
+    memset(codes->offset_sums, 0, sizeof codes->offset_sums);
+    for (int64_t start = 0; start < codes->width; start += CODE_SEGMENT) {
+        vpairs *first_line = memset(line++, 0, sizeof *line);
+        for (int64_t j = start; j < min_i64(codes->width, start + CODE_SEGMENT); j += 4, line++) {
+            for (int slot = 0; slot < PACKET; slot++)
+                memcpy((char *)line + 4 * slot, (char *)codes->by_query + slot * step + j, 4);
+            for (int v = 0; v < PACKET_VECTORS; v++) {
+                vpairs added = bytes_multiply_add((vpairs){0}, offsets, (*line)[v]);
+                first_line[v] -= added;
+                codes->offset_sums[v] += bytes_widen(added);
+            }
+        }
+    }
+}
+
+void prepare_codes(packet_codes *codes, const batch *b, int64_t first, int level) {
+    const fp_search *search = b->search;
+    int64_t width = search->frame.code_widths[level], step = round_up(width, VECTOR_BYTES);
+    codes->row_codes = search->leaves.codes[level];
+    codes->width = width;
+    codes->rest = codes->next_rest = 0;
+    codes->by_query = codes->lines[count_lines(width)];
+    for (int slot = 0; slot < PACKET; slot++) {
+        const uint8_t *code =
+            search->query_sketch.codes[level] + query_in(b, first + slot) * code_bytes(width);
+        const fp_code_terms *terms = (const fp_code_terms *)(code + width);
+        uint8_t *own = (uint8_t *)codes->by_query + slot * step;
+        for (int64_t j = 0; j < width; j++) own[j] = code[j] ^ CODE_OFFSET;
+        memset(own + width, 0, (size_t)(step - width));
+        codes->double_step[slot / LANES][slot % LANES] = 2 * terms->step;
+        codes->square[slot / LANES][slot % LANES] = terms->square;
+        codes->residual[slot / LANES][slot % LANES] = terms->residual;
+    }
+    fill_lines(codes);
+}
+
+INLINE const uint8_t *code_of(const packet_codes *codes, const int32_t *leaf_rows, int member) {
+    return codes->row_codes + leaf_rows[member] * code_bytes(codes->width);
+}
+
+// The lanes of vector v that pass the test. `reach` includes the queries' residuals.
+INLINE lane_set test_dots(const packet_codes *codes, const uint8_t *code, int v, vint dots,
+                          const vreal *reach) {
+    const fp_code_terms *row = (const fp_code_terms *)(code + codes->width);
+    vreal dot = __builtin_convertvector(dots, vreal) * row->step, allowed = reach[v] + row->residual;
+    vreal score = v_fma(allowed, allowed, v_fma(dot, codes->double_step[v], v_splat(row->minus_square)));
+    return v_mask_bits(score >= codes->square[v]) << v * LANES;
+}
+
+// Rows are listed in place: `kept` never overtakes the row being read.
+INLINE int keep_row(survivors *rows, int kept, int from, lane_set passed) {
+    rows->members[kept] = rows->members[from];
+    rows->lanes[kept] = passed &= rows->lanes[from];
+    return kept + (passed != 0);
+}
+
+// Multiplies a tile of rows by `vectors` of the packet from vector `first`, and fetches the `next` rows
+// meanwhile.
+INLINE void multiply_tile(const packet_codes *codes, const uint8_t *const *tile,
+                          const uint8_t *const volatile *next, int first, int vectors, vint *dots) {
+    const vpairs *line = codes->lines[0] + first;
+    for (int64_t j = 0, width = codes->width; j < width;) {
+        vpairs sums[TILE_CODES * PACKET_VECTORS];
+        UNROLL
+        for (int i = 0; i < TILE_CODES * vectors; i++) sums[i] = line[i % vectors];
+        line += PACKET_VECTORS;
+        UNROLL
+        for (int i = 0; i < TILE_CODES; i++) {
+            const uint8_t *ahead = next[i] + j;
+            __builtin_prefetch(ahead), __builtin_prefetch(ahead + CACHE_LINE),
+                __builtin_prefetch(ahead + 2 * CACHE_LINE);
+        }
+        for (int64_t end = min_i64(width, j + CODE_SEGMENT); j < end; j += 16) {
+            UNROLL
+            for (int at = 0; at < 16; at += 4, line += PACKET_VECTORS) {
+                UNROLL
+                for (int i = 0; i < TILE_CODES; i++) {
+                    vpairs columns = bytes_splat(tile[i] + j + at);
+                    UNROLL
+                    for (int v = 0; v < vectors; v++)
+                        sums[i * vectors + v] = bytes_multiply_add(sums[i * vectors + v], columns, line[v]);
+                }
+            }
+        }
+        UNROLL
+        for (int i = 0; i < TILE_CODES * vectors; i++) dots[i] += bytes_widen(sums[i]);
+    }
+}
+
+INLINE void test_tiles(const packet_codes *codes, const int32_t *leaf_rows, const vreal *reach,
+                       survivors *rows, int first, int vectors) {
+    const uint8_t *all[FP_SWEEP_LEAF + 2 * TILE_CODES];
+    int count = rows->count, kept = 0;
+    for (int i = 0; i < count; i++) all[i] = code_of(codes, leaf_rows, rows->members[i]);
+    for (int i = count; i < count + 2 * TILE_CODES; i++) all[i] = all[0], rows->lanes[i] = 0;
+    for (int from = 0; from < count; from += TILE_CODES) {
+        const uint8_t *tile[TILE_CODES];
+        vint dots[TILE_CODES * PACKET_VECTORS] = {0};
+        UNROLL
+        for (int i = 0; i < TILE_CODES; i++) tile[i] = all[from + i];
+        multiply_tile(codes, tile, all + from + TILE_CODES, first, vectors, dots);
+        UNROLL
+        for (int i = 0; i < TILE_CODES; i++) {
+            lane_set passed = 0;
+            UNROLL
+            for (int v = 0; v < vectors; v++)
+                passed |= test_dots(codes, tile[i], first + v, dots[i * vectors + v], reach);
+            kept = keep_row(rows, kept, from + i, passed);
+        }
+    }
+    rows->count = kept;
+}
+
+// The columns run across the lanes here. A last vector may read past the code, where the query has zeros.
+static void test_pairs(const packet_codes *codes, const int32_t *leaf_rows, const vreal *reach,
+                       survivors *rows) {
+    int64_t vectors = ceil_div(codes->width, VECTOR_BYTES);
+    int kept = 0;
+    for (int from = 0; from < rows->count; from++) {
+        const uint8_t *code = code_of(codes, leaf_rows, rows->members[from]);
+        const uint8_t *ahead = code_of(codes, leaf_rows, rows->members[min_i64(from + 3, rows->count - 1)]);
+        lane_set passed = 0;
+        for (lane_set lanes = rows->lanes[from]; lanes; lanes &= lanes - 1) {
+            int slot = __builtin_ctz(lanes);
+            vint dots = {0};
+            for (int64_t j = 0; j < vectors; j++) {
+                vpairs columns;
+                memcpy(&columns, code + j * VECTOR_BYTES, VECTOR_BYTES);
+                __builtin_prefetch(ahead + j * VECTOR_BYTES);
+                dots += bytes_widen(
+                    bytes_multiply_add((vpairs){0}, columns, codes->by_query[slot * vectors + j]));
+            }
+            for (int distance = LANES / 2; distance; distance /= 2)
+                dots += (vint)v_swap_lanes((vreal)dots, distance);
+            passed |= test_dots(codes, code, slot / LANES, dots - codes->offset_sums[slot / LANES], reach) &
+                      lanes & -lanes;
+        }
+        kept = keep_row(rows, kept, from, passed);
+    }
+    rows->count = kept;
+}
+
+void filter_by_codes(packet_codes *codes, const int32_t *leaf_rows, const vreal *plain_reach, lane_set wanted,
+                     survivors *rows) {
+    if (codes->rest-- > 0) return;
+    vreal reach[PACKET_VECTORS];
+    for (int v = 0; v < PACKET_VECTORS; v++) reach[v] = plain_reach[v] + codes->residual[v];
+    bool only_low = wanted >> LANES == 0, only_high = wanted << (32 - LANES) == 0;
+    int before = rows->count, pairs_before = rows->pairs;
+    // Cycles, roughly.
+    int64_t by_pairs = rows->pairs * (codes->width * 3 / (2 * VECTOR_BYTES) + 16);
+    int64_t by_tiles = round_up(before, TILE_CODES) * (codes->width / (only_low || only_high ? 6 : 4) + 8);
+    if (by_pairs < by_tiles)
+        test_pairs(codes, leaf_rows, reach, rows);
+    else if (only_low)
+        test_tiles(codes, leaf_rows, reach, rows, 0, 1);
+    else if (only_high)
+        test_tiles(codes, leaf_rows, reach, rows, 1, 1);
+    else
+        test_tiles(codes, leaf_rows, reach, rows, 0, 2);
+    rows->pairs = 0;
+    for (int i = 0; i < rows->count; i++) rows->pairs += __builtin_popcount(rows->lanes[i]);
+    // Each time in a row that the codes drop little, they rest about twice as long.
+    bool useless = rows->count == before && 2 * rows->pairs > pairs_before;
+    codes->rest = useless ? codes->next_rest / 2 : 0;
+    codes->next_rest = useless ? (int)min_i64(2 * codes->next_rest + 1, 2 * LONGEST_REST) : 0;
+}
