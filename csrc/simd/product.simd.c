@@ -44,6 +44,14 @@ INLINE void multiply_strip(const product *p, int vectors, int64_t last_lanes) {
 
 static void multiply_whole_strip(const product *p) { multiply_strip(p, TILE_VECTORS, LANES); }
 
+// A strip of one vector has too few sums to keep the FMA units busy, so it joins the strip before it.
+static void multiply_wide_strip(const product *p) {
+    int64_t row = 0;
+    for (; p->rows - row >= 4; row += 4) multiply_tile(p, row, 4, TILE_VECTORS + 1, LANES);
+    for (; p->rows - row >= 2; row += 2) multiply_tile(p, row, 2, TILE_VECTORS + 1, LANES);
+    if (row < p->rows) multiply_tile(p, row, 1, TILE_VECTORS + 1, LANES);
+}
+
 static void multiply_narrow_strip(const product *p) {
     if (p->columns > LANES)
         multiply_strip(p, 2, p->columns - LANES);
@@ -75,6 +83,10 @@ void multiply(const product *p) {
         product strip = *p;
         strip.b += column;
         strip.c += column;
+        if (p->columns - column == TILE_COLUMNS + LANES) {
+            multiply_wide_strip(&strip);
+            return;
+        }
         strip.columns = min_i64(TILE_COLUMNS, p->columns - column);
         if (strip.columns == TILE_COLUMNS)
             multiply_whole_strip(&strip);
