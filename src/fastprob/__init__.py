@@ -32,6 +32,7 @@ _LAZY_NAMES: dict[str, str] = {
     "ConstantClassifier": "_constant",
     "EmbeddingClassifier": "_lists.embedding",
     "LogisticRegression": "_linear",
+    "MLPClassifier": "_mlp.classifier",
     "TreeClassifier": "_tree.classifier",
 }
 # Submodules that need an optional package.

@@ -1,0 +1,39 @@
+// Products whose left factor has many zeros: idle ReLU units, their errors, and the blanks in the inputs.
+// Skipping a zero changes no bit of a sum, so each function is free to choose.
+#pragma once
+
+#include "simd/product.h"
+
+// Walks the cache lines of some rows that will be needed next, and are far apart in memory.
+typedef struct {
+    const char *values;
+    const int64_t *row, *end;
+    int64_t row_bytes, offset;
+} lookahead;
+
+INLINE void fetch_lines(lookahead *ahead, int n_lines) {
+    if (ahead->row == ahead->end) return;
+    const char *row = ahead->values + *ahead->row * ahead->row_bytes;
+    for (int i = 0; i < n_lines; i++, ahead->offset += CACHE_LINE)
+        __builtin_prefetch(row + min_i64(ahead->offset, ahead->row_bytes - 1), 0, 1);
+    if (ahead->offset < ahead->row_bytes + CACHE_LINE) return;
+    ahead->offset = 0;
+    ahead->row++;
+}
+
+// Skipping pays once a row of C fills enough registers to keep the FMA units busy.
+enum { LEAST_SKIPPING_COLUMNS = 6 * LANES };
+
+// In all of these, `columns` is a multiple of LANES, and so is the padded length of A's contiguous axis.
+
+// `multiply` for any depth.
+#define multiply_deep FP_VARIANT(fp_multiply_deep)
+void multiply_deep(product p);
+
+// For a_depth_step = 1. It skips zeros if a sample shows enough of them.
+#define multiply_rows FP_VARIANT(fp_multiply_rows)
+void multiply_rows(product p);
+
+// For a_row_step = 1. It always skips zeros, and meanwhile fetches `ahead`.
+#define multiply_transposed FP_VARIANT(fp_multiply_transposed)
+void multiply_transposed(product p, lookahead *ahead);

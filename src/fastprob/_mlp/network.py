@@ -1,0 +1,92 @@
+"""A ReLU network as plain arrays."""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from fastprob._checks import Doubles, Indices
+from fastprob._kernels.normalize import log_softmax
+from fastprob._native import mlp as native
+from fastprob._stored import require, stored_array
+
+_CACHE_LINE = 64
+
+
+class Network(NamedTuple):
+    """The layers of csrc/mlp/mlp.h. They see ``(X - centers) * factors``."""
+
+    sizes: Indices
+    parameters: np.ndarray
+    centers: Doubles
+    factors: Doubles
+
+    def layers(self) -> list[np.ndarray]:
+        """Return a view of each layer: a row of weights for each input, and then the biases."""
+        views, start = [], 0
+        for (n_rows, width), n_out in zip(_padded_shapes(self.sizes), self.sizes[1:], strict=True):
+            views.append(self.parameters[start : start + n_rows * width].reshape(n_rows, width)[:, :n_out])
+            start += n_rows * width
+        return views
+
+    def log_proba(self, X: Any, rows: Indices | None = None) -> Doubles:
+        logits = native.logits(self, X, rows)
+        return log_softmax(logits, out=logits)
+
+    def copy(self) -> "Network":
+        parameters = aligned_zeros(len(self.parameters))
+        parameters[:] = self.parameters
+        return self._replace(parameters=parameters)
+
+    def uncentered(self) -> "Network":
+        """Return the same function with the centers moved into the biases, as CSR rows need."""
+        if not self.centers.any():
+            return self
+        network = self.copy()._replace(centers=np.zeros_like(self.centers))
+        first = network.layers()[0]
+        first[-1] -= np.einsum("i,ij", self.centers * self.factors, first[:-1])
+        return network
+
+
+def _padded_shapes(sizes: Indices) -> list[tuple[int, int]]:
+    return [(n_in + 1, native.padded_width(n_out)) for n_in, n_out in pairwise(sizes.tolist())]
+
+
+def _count_parameters(sizes: Indices) -> int:
+    return sum(map(math.prod, _padded_shapes(sizes)))
+
+
+def aligned_zeros(count: int, dtype: DTypeLike = np.float32) -> np.ndarray:
+    n_bytes = count * np.dtype(dtype).itemsize
+    block = np.zeros(n_bytes + _CACHE_LINE, np.uint8)
+    return block[-block.ctypes.data % _CACHE_LINE :][:n_bytes].view(dtype)
+
+
+def initial_network(
+    hidden: Sequence[int], centers: Doubles, factors: Doubles, class_totals: Doubles, rng: np.random.Generator
+) -> Network:
+    """Return Glorot's uniform weights, with biases that start the outputs near the class frequencies."""
+    sizes = np.array([len(centers), *hidden, len(class_totals)], np.int64)
+    network = Network(sizes, aligned_zeros(_count_parameters(sizes)), centers, factors)
+    for layer in network.layers():
+        layer[:] = (2 * rng.random(layer.shape, np.float32) - 1) * math.sqrt(6 / sum(layer.shape))
+    layer[-1] = np.log(class_totals) - np.log(class_totals.max())
+    return network
+
+
+def stored_network(arrays: Sequence[Any], n_features: int, n_outputs: int) -> Network:
+    sizes, parameters, centers, factors = arrays
+    sizes = stored_array(sizes, "the list of layers", np.int64, (None,), low=1, high=2**31)
+    require(2 <= len(sizes) <= native.MAX_LAYERS + 1, "the number of layers is out of range.")
+    require(
+        (sizes[0], sizes[-1]) == (n_features, n_outputs), "the layers do not fit the features and classes."
+    )
+    return Network(
+        sizes,
+        stored_array(parameters, "the weights", np.float32, (_count_parameters(sizes),), finite=True),
+        stored_array(centers, "the centers", np.float64, (n_features,), finite=True),
+        stored_array(factors, "the scales", np.float64, (n_features,), finite=True),
+    )

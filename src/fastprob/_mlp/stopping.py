@@ -1,0 +1,62 @@
+"""Early stopping: the held-out rows, and the best network so far."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fastprob._checks import Indices
+from fastprob._mlp.network import Network
+from fastprob._training import TrainingSet
+from fastprob._tuning import cv_splits
+
+_FEWEST_ROWS = 50
+_WANTED_HELD_OUT, _MOST_HELD_OUT = 200, 10_000
+_LEAST_GAIN = 1e-4
+_LEAST_PATIENT_STEPS = 200
+
+
+def split_rows(data: TrainingSet, cv: Any, rng: np.random.Generator) -> tuple[Indices, Indices]:
+    """Return the training and the held-out rows. With too few rows, none is held out."""
+    if cv is not None:
+        training, held_out = cv_splits(cv, data)[-1]
+        return np.ascontiguousarray(training, np.int64), np.ascontiguousarray(held_out, np.int64)
+    n = data.n_rows
+    wanted = min(max(n // 10, min(n // 5, _WANTED_HELD_OUT)), _MOST_HELD_OUT) if n >= _FEWEST_ROWS else 0
+    # Even steps through the shuffled classes keep their shares. Each class's first row stays in training.
+    order = rng.permutation(n)
+    order = order[data.codes[order].argsort(kind="stable")]
+    spare = order[1:][np.diff(data.codes[order]) == 0]
+    wanted = min(wanted, len(spare) // 2)
+    held_out = np.sort(spare[((np.arange(wanted) + 0.5) * (len(spare) / max(wanted, 1))).astype(np.int64)])
+    return np.delete(np.arange(n), held_out), held_out
+
+
+class Referee:
+    """Scores a network on the held-out rows after each epoch, and keeps the best."""
+
+    def __init__(self, data: TrainingSet, rows: Indices, patience: int) -> None:
+        self.data, self.rows, self.patience = data, rows, patience
+        self.losses: list[float] = []
+        self.best: Network | None = None
+        self._last_gain = (math.inf, 0, 0)  # loss, epoch, step
+
+    def should_stop(self, network: Network, step: int) -> bool:
+        loss = self._held_out_loss(network)
+        if loss < min(self.losses, default=math.inf):
+            self.best = network.copy()
+        self.losses.append(loss)
+        if loss < self._last_gain[0] - _LEAST_GAIN:
+            self._last_gain = loss, len(self.losses), step
+        _, gain_epoch, gain_step = self._last_gain
+        return len(self.losses) - gain_epoch >= self.patience and step - gain_step >= _LEAST_PATIENT_STEPS
+
+    def _held_out_loss(self, network: Network) -> float:
+        data, rows = self.data, self.rows
+        log_probs = network.log_proba(data.X, rows)
+        if data.soft_labels is None:
+            scores = log_probs[np.arange(len(rows)), data.codes[rows]]
+        else:
+            scores = np.einsum("ik,ik->i", log_probs, data.soft_labels[rows])
+        weights = None if data.weights is None else data.weights[rows] / data.weights[rows].max()
+        return -float(np.average(scores, weights=weights))
