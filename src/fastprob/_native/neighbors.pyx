@@ -44,7 +44,8 @@ cdef c.fp_sketch to_sketch(sketch):
 cdef c.fp_leaves to_leaves(leaves):
     cdef c.fp_leaves out
     order, starts, boxes, (projected, whole) = leaves
-    out.order, out.starts, out.count, out.boxes = data(order), data(starts), extent(starts, 0) - 1, data(boxes)
+    out.order, out.starts, out.boxes = data(order), data(starts), data(boxes)
+    out.count = extent(starts, 0) - 1
     out.codes[0], out.codes[1] = data(projected), data(whole)
     return out
 

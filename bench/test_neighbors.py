@@ -1,0 +1,111 @@
+"""NeighborIndex beside exact peers, and its memory."""
+
+import multiprocessing
+import tracemalloc
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+
+import numpy as np
+import pytest
+from data import clustered, gaussian
+from peers import libraries
+
+import fastprob as fp
+
+# Data, rows, columns, queries, k, metric.
+SEARCHES = [
+    ("gaussian", 1_000_000, 3, 100_000, 8, "euclidean"),
+    ("gaussian", 100_000, 8, 10_000, 8, "euclidean"),
+    ("clustered", 20_000, 16, 4000, 8, "euclidean"),
+    ("gaussian", 100_000, 128, 4000, 8, "euclidean"),
+    ("gaussian", 100_000, 128, 100, 8, "euclidean"),
+    ("gaussian", 100_000, 128, 1, 8, "euclidean"),
+    ("clustered", 50_000, 128, 2000, 1000, "euclidean"),
+    ("clustered", 50_000, 768, 5000, 8, "euclidean"),
+    ("clustered", 20_000, 384, 4000, 8, "cosine"),
+    ("clustered", 20_000, 64, 2000, 8, "manhattan"),
+]
+
+
+def build_with(library, X, k, metric):
+    """Build the library's index, and return its search."""
+    if library == "fastprob":
+        return partial(fp.NeighborIndex(X, metric=metric).search, k=k)
+    if library == "pykdtree":
+        from pykdtree.kdtree import KDTree
+
+        return partial(KDTree(X).query, k=k)
+    if library == "faiss":
+        import faiss
+
+        kind = {
+            "euclidean": faiss.METRIC_L2,
+            "cosine": faiss.METRIC_INNER_PRODUCT,
+            "manhattan": faiss.METRIC_L1,
+        }
+        rows = X / np.linalg.norm(X, axis=1, keepdims=True) if metric == "cosine" else X
+        return partial(faiss.knn, xb=rows, k=k, metric=kind[metric])
+    search = __import__(f"{library}.neighbors").neighbors.NearestNeighbors
+    return search(n_neighbors=k, metric=metric, n_jobs=-1).fit(X).kneighbors
+
+
+def rows_and_queries(data, n, d, m):
+    return gaussian(n, d, m) if data == "gaussian" else clustered(n, d, n_queries=m)[::2]
+
+
+@pytest.mark.parametrize("case", SEARCHES, ids=lambda case: "-".join(map(str, case)))
+@libraries("fastprob", "faiss", "sklearn", "sklearnex", "pykdtree")
+def test_build_and_search(race, library, case):
+    data, n, d, m, k, metric = case
+    if (library == "pykdtree" and d > 16) or (library == "faiss" and n * m > 1e10):
+        pytest.skip("not a job that this library is meant for")
+    X, Q = rows_and_queries(data, n, d, m)
+    job = f"{metric} kNN with build: {data} {n}x{d}, {m} queries, k={k}"
+    _, ids = race(job, lambda: build_with(library, X, k, metric)(Q), rounds=3, queries=m)
+    assert ids.shape == (m, k)
+
+
+@pytest.mark.parametrize(("n", "d"), [(1000, 16), (100_000, 8), (50_000, 384)])
+@libraries("fastprob", "faiss", "sklearn")
+def test_one_query_at_a_time(race, library, n, d):
+    X, _, Q = clustered(n, d)
+    search = build_with(library, X, 8, "euclidean")
+    search(Q[:500])
+    race(f"kNN, one query on a built index: {n}x{d}", partial(search, Q[:1]), queries=1)
+
+
+@pytest.mark.parametrize("n", [10_000, 100_000])
+@pytest.mark.parametrize("d", [32, 384])
+def test_bytes_held_by_the_index(n, d, record_property):
+    X, _, Q = clustered(n, d)
+    tracemalloc.start()
+    index = fp.NeighborIndex(X)
+    index.search(Q, 8)
+    index.soft_search(Q, 8, bandwidth=0.2)
+    held = tracemalloc.get_traced_memory()[0] / X.nbytes
+    tracemalloc.stop()
+    record_property("bytes_per_byte_of_X", held)
+    assert held <= 2.5
+
+
+def peak_beyond_the_output(n, m):
+    """From the process's peak, which sees C's allocations too."""
+    import resource
+
+    X, Q = gaussian(n, 32, m)
+    X[:, 4:] *= 0.01
+    Q[:, 4:] *= 0.01
+    index = fp.NeighborIndex(X)
+    index.search(Q[:5000], 8)
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    output = index.search(Q, 8)
+    return 1024 * (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) - 2 * output[0].nbytes
+
+
+@pytest.mark.skipif("sys.platform != 'linux'")
+@pytest.mark.parametrize(("n", "m"), [(20_000, 100_000), (20_000, 1_000_000), (200_000, 1_000_000)])
+def test_memory_of_a_search(n, m, record_property):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as fresh:
+        extra = fresh.submit(peak_beyond_the_output, n, m).result()
+    record_property("extra_bytes", extra)
+    assert extra <= 64e6
