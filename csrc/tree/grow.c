@@ -38,7 +38,8 @@ static fp_status prepare_rows(growth *tree) {
         memcpy(tree->weights, job->weights, (size_t)n * sizeof(double));
     } else {
         if (!(tree->terms = zeroed(n + 1, sizeof(double)))) return FP_NO_MEMORY;
-        for (int64_t count = 0; count <= n; count++) tree->terms[count] = term(job->gini, (double)count);
+        for (int64_t count = 0; count <= n; count++) tree->terms[count] = (double)count;
+        turn_into_terms(job->gini, tree->terms, n + 1);
     }
     return FP_OK;
 }
@@ -98,17 +99,18 @@ static fp_status record_node(const fp_grow_job *job, node *at, int64_t depth, fp
     fp_tally *tallies = extend(out->tallies, out->n_tallies, at->n_classes, sizeof *tallies);
     if (!tallies) return FP_NO_MEMORY;
     out->tallies = tallies;
-    double terms = 0;
+    double impurity = 0;
     for (int64_t k = 0; k < at->n_classes; k++) {
         tallies[out->n_tallies + k] = (fp_tally){at->classes[k].label, at->classes[k].weight};
-        terms += term(job->gini, at->classes[k].weight / at->weight);
+        double frequency = at->classes[k].weight / at->weight;
+        impurity += frequency * (job->gini ? 1 - frequency : -log(frequency));
     }
     at->id = out->n_nodes++;
     nodes[at->id] = (fp_tree_node){.feature = -1,
                                    .left = -1,
                                    .parent = at->parent ? (int32_t)at->parent->id : -1,
                                    .weight = at->weight,
-                                   .impurity = side_cost(job->gini, 1, terms),
+                                   .impurity = impurity,
                                    .first_tally = out->n_tallies,
                                    .n_tallies = (int32_t)at->n_classes,
                                    .depth = (int32_t)depth};

@@ -7,6 +7,7 @@
 #include <stdatomic.h>
 
 #include "tree/columns.h"
+#include "tree/terms.h"
 
 // A histogram has a row of cells for each code, padded to a multiple of CELL_LANES, and at most MAX_CELLS in
 // all.
@@ -58,7 +59,7 @@ typedef struct {
     column *columns; // the coded ones, then the listed ones
     int64_t n_coded, n_varying;
     int64_t *levels_before; // for each coded column, the sum of n_levels over the earlier ones
-    double *terms;          // term(count) for each count, where rows have no weights
+    double *terms;          // the term of each count, where rows have no weights
     // By position:
     int32_t *rows, *slots;
     double *weights;
@@ -67,17 +68,19 @@ typedef struct {
     uint8_t *row_sides;
 } growth;
 
-// A set of rows costs its weight times its impurity: side_cost(weight, the sum over its classes of term).
-INLINE double term(bool gini, double weight) {
-    return gini ? weight * weight : weight > 0 ? weight * log(weight) : 0;
+// A set of rows costs its weight times its impurity. That follows from a term for the weight of each class,
+// and one for their total: w log w for entropy, and w squared for Gini.
+INLINE void turn_into_terms(bool gini, double *weights, int64_t n) {
+    if (!gini) fp_entropy_terms(FP_FLOAT64, &(fp_terms_job){weights, n});
+    for (int64_t i = 0; gini && i < n; i++) weights[i] *= weights[i];
 }
 
-INLINE double side_cost(bool gini, double weight, double terms) {
-    return !gini ? term(false, weight) - terms : weight > 0 ? weight - terms / weight : 0;
+INLINE double side_cost(bool gini, double weight, double total_term, double class_terms) {
+    return !gini ? total_term - class_terms : weight > 0 ? weight - class_terms / weight : 0;
 }
 
 INLINE double row_size(const fp_grow_job *job, double weight) {
-    double size = weight / job->row_weight, most = (double)job->min_leaf;
+    double size = weight * job->rows_per_weight, most = (double)job->min_leaf;
     return size < 1 ? 1 : size > most ? most : size;
 }
 
@@ -92,6 +95,7 @@ typedef struct {
     const growth *tree;
     const node *at;
     const column *source;
+    double *scratch; // 4 for each class
     split best;
     // Costs are rounded to the precision of `rounder`, so that a tie stays one whatever the order of its
     // sums. No cost above `limit` can round to the best.
@@ -117,9 +121,8 @@ INLINE void offer(search *state, double cost, uint32_t code, bool missing_left) 
 // Each scan offers the splits that may be the best, and returns whether the column varies in the node.
 // Cells are int32 counts, or with weights doubles, followed by the size. The scan overwrites them.
 bool fp_scan_histogram(search *state, void *cells);
-// `slots` and `weights` go by the entries' indices. `scratch` has room for 4 doubles a class.
-bool fp_scan_sorted(search *state, const entry *entries, const int32_t *slots, const double *weights,
-                    void *scratch);
+// `slots` and `weights` go by the entries' indices.
+bool fp_scan_sorted(search *state, const entry *entries, const int32_t *slots, const double *weights);
 
 // Sets `best` in each open node.
 fp_status fp_search_level(const growth *tree, const level *current);

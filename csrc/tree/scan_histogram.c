@@ -44,15 +44,21 @@ INLINE void move_missing_left(void *cells, int64_t missing_code, int64_t width, 
 INLINE cut weigh_cut(const search *state, const double *left, const double *all, int64_t code) {
     bool gini = state->tree->job->gini;
     int64_t n_classes = state->at->n_classes;
+    double *terms = state->scratch, *totals = terms + 2 * n_classes;
     double left_weight = 0, right_weight = 0, left_terms = 0, right_terms = 0;
     for (int64_t k = 0; k < n_classes; k++) {
-        left_weight += left[k];
-        right_weight += all[k] - left[k];
-        left_terms += term(gini, left[k]);
-        right_terms += term(gini, all[k] - left[k]);
+        left_weight += terms[2 * k] = left[k];
+        right_weight += terms[2 * k + 1] = all[k] - left[k];
     }
-    return (cut){code, left[n_classes], left_weight, side_cost(gini, left_weight, left_terms),
-                 side_cost(gini, right_weight, right_terms)};
+    totals[0] = left_weight;
+    totals[1] = right_weight;
+    turn_into_terms(gini, terms, 2 * n_classes + 2);
+    for (int64_t k = 0; k < n_classes; k++) {
+        left_terms += terms[2 * k];
+        right_terms += terms[2 * k + 1];
+    }
+    return (cut){code, left[n_classes], left_weight, side_cost(gini, left_weight, totals[0], left_terms),
+                 side_cost(gini, right_weight, totals[1], right_terms)};
 }
 
 INLINE cut count_cut(const search *state, const int32_t *left, const int32_t *all, int64_t code) {
@@ -65,11 +71,10 @@ INLINE cut count_cut(const search *state, const int32_t *left, const int32_t *al
         right_terms += terms[all[k] - left[k]];
     }
     int64_t n_right = state->at->n_rows - n_left;
-    if (state->tree->job->gini)
-        return (cut){code, (double)n_left, (double)n_left, side_cost(true, (double)n_left, left_terms),
-                     side_cost(true, (double)n_right, right_terms)};
-    return (cut){code, (double)n_left, (double)n_left, terms[n_left] - left_terms,
-                 terms[n_right] - right_terms};
+    bool gini = state->tree->job->gini;
+    return (cut){code, (double)n_left, (double)n_left,
+                 side_cost(gini, (double)n_left, terms[n_left], left_terms),
+                 side_cost(gini, (double)n_right, terms[n_right], right_terms)};
 }
 
 INLINE cut try_cut(search *state, const void *cells, int64_t code, int64_t last, bool missing_left,

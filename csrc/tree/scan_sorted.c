@@ -2,6 +2,8 @@
 // terms of its own class, so a step takes the same time for any number of classes.
 #include "tree/growth.h"
 
+enum { BLOCK_ROWS = 128 };
+
 // The last `n_missing` entries go left before the others.
 typedef struct {
     const entry *entries;
@@ -44,43 +46,87 @@ INLINE void sweep_counts(search *state, sweep rows, class_counts *classes, bool 
     }
 }
 
-static void sweep_weights(search *state, sweep rows, class_weights *classes) {
-    const fp_grow_job *job = state->tree->job;
-    const node *at = state->at;
-    double left = 0, size = 0, left_terms = 0, right_terms = 0;
-    for (int64_t k = 0; k < at->n_classes; k++) {
-        classes[k] = (class_weights){0, at->classes[k].weight, 0, term(job->gini, at->classes[k].weight)};
-        right_terms += classes[k].right_term;
-    }
-    for (int64_t i = -rows.n_missing; i < at->n_rows - rows.n_missing - 1; i++) {
-        const entry *next = rows.entries + (i < 0 ? at->n_rows + i : i);
-        int32_t slot = rows.slots[index_of(*next)];
-        double weight = rows.weights[index_of(*next)];
-        class_weights *moved = &classes[slot];
-        moved->left += weight;
-        moved->right -= weight;
-        left += weight;
-        size += row_size(job, weight);
-        bool at_cut = i >= 0 && code_of(next[0]) != code_of(next[1]);
-        // Logarithms are dear: a run of one class between cuts needs them only at its end.
-        if (i >= 0 && !at_cut && rows.slots[index_of(next[1])] == slot) continue;
-        double left_term = term(job->gini, moved->left), right_term = term(job->gini, moved->right);
-        left_terms += left_term - moved->left_term;
-        right_terms += right_term - moved->right_term;
-        moved->left_term = left_term;
-        moved->right_term = right_term;
-        if (!at_cut || !is_large_enough(job, size, left) ||
-            !is_large_enough(job, at->size - size, at->weight - left))
-            continue;
-        // The right side comes from subtractions. Where it is only their rounding, its cost may be anything.
-        double right_cost = side_cost(job->gini, at->weight - left, right_terms);
-        double most = job->gini ? at->weight - left : INFINITY;
-        double cost = side_cost(job->gini, left, left_terms) + fmax(0, fmin(right_cost, most));
-        if (cost <= state->limit) offer(state, cost, code_of(*next), rows.n_missing > 0);
+// Weighted rows cross in blocks, so that their terms can be computed as vectors.
+typedef struct {
+    double left, size, left_terms, right_terms;
+    class_weights *classes;
+    struct {
+        double of_class[2], of_all[2]; // left and right after the step: weights, and then their terms
+    } steps[BLOCK_ROWS];
+} weighing;
+
+// Steps count from -n_missing.
+INLINE const entry *entry_at(const node *at, sweep rows, int64_t step) {
+    return rows.entries + (step < 0 ? at->n_rows + step : step);
+}
+
+INLINE void move_weights(const node *at, sweep rows, int64_t first, int64_t n, weighing *sums) {
+    double left = sums->left;
+    for (int64_t i = 0; i < n; i++) {
+        uint32_t index = index_of(*entry_at(at, rows, first + i));
+        class_weights *moved = &sums->classes[rows.slots[index]];
+        double weight = rows.weights[index];
+        sums->steps[i].of_class[0] = moved->left += weight;
+        sums->steps[i].of_class[1] = moved->right -= weight;
+        sums->steps[i].of_all[0] = left += weight;
+        sums->steps[i].of_all[1] = at->weight - left;
     }
 }
 
-static void run_sweep(search *state, sweep rows, void *scratch) {
+INLINE void offer_steps(search *state, sweep rows, int64_t first, int64_t n, weighing *sums) {
+    const fp_grow_job *job = state->tree->job;
+    const node *at = state->at;
+    double left = sums->left, size = sums->size, left_terms = sums->left_terms,
+           right_terms = sums->right_terms;
+    for (int64_t i = 0; i < n; i++) {
+        const entry *next = entry_at(at, rows, first + i);
+        class_weights *moved = &sums->classes[rows.slots[index_of(*next)]];
+        const double *of_class = sums->steps[i].of_class, *of_all = sums->steps[i].of_all;
+        left += rows.weights[index_of(*next)];
+        size += row_size(job, rows.weights[index_of(*next)]);
+        left_terms += of_class[0] - moved->left_term;
+        right_terms += of_class[1] - moved->right_term;
+        moved->left_term = of_class[0];
+        moved->right_term = of_class[1];
+        double right = at->weight - left, left_cost = side_cost(job->gini, left, of_all[0], left_terms);
+        double right_cost = side_cost(job->gini, right, of_all[1], right_terms);
+        if (!UNLIKELY(left_cost + right_cost <= state->limit) || first + i < 0 ||
+            code_of(next[0]) == code_of(next[1]))
+            continue;
+        // The right side comes from subtractions. Where it is only their rounding, its cost may be far below
+        // 0.
+        if (is_large_enough(job, size, left) && is_large_enough(job, at->size - size, right))
+            offer(state, left_cost + fmax(0, right_cost), code_of(*next), rows.n_missing > 0);
+    }
+    sums->left = left;
+    sums->size = size;
+    sums->left_terms = left_terms;
+    sums->right_terms = right_terms;
+}
+
+static void sweep_weights(search *state, sweep rows, class_weights *classes) {
+    const node *at = state->at;
+    bool gini = state->tree->job->gini;
+    weighing sums;
+    sums.left = sums.size = sums.left_terms = sums.right_terms = 0;
+    sums.classes = classes;
+    for (int64_t k = 0; k < at->n_classes; k++)
+        classes[k] = (class_weights){.right_term = at->classes[k].weight};
+    turn_into_terms(gini, (double *)classes, 4 * at->n_classes);
+    for (int64_t k = 0; k < at->n_classes; k++) {
+        classes[k].right = at->classes[k].weight;
+        sums.right_terms += classes[k].right_term;
+    }
+    for (int64_t first = -rows.n_missing, end = first + at->n_rows - 1; first < end; first += BLOCK_ROWS) {
+        int64_t n = min_i64(BLOCK_ROWS, end - first);
+        move_weights(at, rows, first, n, &sums);
+        turn_into_terms(gini, (double *)sums.steps, 4 * n);
+        offer_steps(state, rows, first, n, &sums);
+    }
+}
+
+static void run_sweep(search *state, sweep rows) {
+    void *scratch = state->scratch;
     if (rows.weights)
         sweep_weights(state, rows, scratch);
     else if (state->tree->job->gini)
@@ -89,13 +135,12 @@ static void run_sweep(search *state, sweep rows, void *scratch) {
         sweep_counts(state, rows, scratch, false);
 }
 
-bool fp_scan_sorted(search *state, const entry *entries, const int32_t *slots, const double *weights,
-                    void *scratch) {
+bool fp_scan_sorted(search *state, const entry *entries, const int32_t *slots, const double *weights) {
     const entry *last = entries + state->at->n_rows - 1;
     if (code_of(*entries) == code_of(*last)) return false;
     sweep rows = {entries, slots, weights, 0};
-    run_sweep(state, rows, scratch);
+    run_sweep(state, rows);
     while (code_of(last[-rows.n_missing]) == state->source->missing_code) rows.n_missing++;
-    if (rows.n_missing) run_sweep(state, rows, scratch);
+    if (rows.n_missing) run_sweep(state, rows);
     return true;
 }

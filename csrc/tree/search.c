@@ -4,8 +4,10 @@
 #include "runtime/pool.h"
 #include "tree/growth.h"
 
-// A histogram beats sorting while it has at most CELLS_PER_ROW cells for each row.
-enum { CELLS_PER_ROW = 24, TASK_VALUES = 1 << 13, BLOCK_ROWS = 256 };
+// Sorting a row costs as much as clearing and summing CELLS_PER_ROW cells of a histogram. A scan tries about
+// CUTS_TRIED cuts, each at CUT_COST times the cost of its cells.
+enum { CELLS_PER_ROW = 48, CUTS_TRIED = 24, CUT_COST = 8 };
+enum { TASK_VALUES = 1 << 13, BLOCK_ROWS = 256 };
 
 // A unit is a group of coded columns, or one listed column. A task takes some units through one batch.
 typedef struct {
@@ -17,7 +19,7 @@ typedef struct {
 typedef struct {
     char *cells;
     entry *entries, *spare;
-    void *classes;
+    double *classes;
 } workspace;
 
 INLINE size_t cell_size(const growth *tree) { return tree->weights ? sizeof(double) : sizeof(int32_t); }
@@ -30,8 +32,12 @@ static workspace carve(const level_search *job, arena *memory) {
     return space;
 }
 
-static search begin_search(const growth *tree, const node *at, int64_t index) {
-    search state = {tree, at, &tree->columns[index], .best = {.cost = INFINITY, .column = (int32_t)index},
+static search begin_search(const growth *tree, const node *at, int64_t index, const workspace *space) {
+    search state = {tree,
+                    at,
+                    &tree->columns[index],
+                    space->classes,
+                    .best = {.cost = INFINITY, .column = (int32_t)index},
                     .rounder = at->weight * 0x1p16};
     set_limit(&state, atomic_load_explicit(&at->bound, memory_order_relaxed));
     return state;
@@ -118,13 +124,13 @@ static void count_group(const growth *tree, const node *at, int64_t first, char 
     }
 }
 
-static void scan_group(const growth *tree, node *at, int64_t first, char *cells) {
+static void scan_group(const growth *tree, node *at, int64_t first, char *cells, const workspace *space) {
     if (first < at->n_kept_columns)
         memcpy(at->kept + cells_between(tree, at, 0, first), cells,
                (size_t)cells_between(tree, at, first, first + GROUP) * sizeof *at->kept);
     for (int64_t j = first; j < first + GROUP; j++) {
         if (at->constant[j]) continue;
-        search state = begin_search(tree, at, j);
+        search state = begin_search(tree, at, j, space);
         char *own = cells + (size_t)cells_between(tree, at, first, j) * cell_size(tree);
         end_search(at, &state, fp_scan_histogram(&state, own));
     }
@@ -154,22 +160,26 @@ static void sort_and_scan(const growth *tree, node *at, int64_t index, const wor
         differences |= code_at(source, rows[i]) ^ first_code;
     }
     if (differences) fp_sort_by_code(space->entries, at->n_rows, source->n_levels - 1, space->spare);
-    search state = begin_search(tree, at, index);
-    end_search(at, &state,
-               fp_scan_sorted(&state, space->entries, tree->slots, tree->weights, space->classes));
+    search state = begin_search(tree, at, index, space);
+    end_search(at, &state, fp_scan_sorted(&state, space->entries, tree->slots, tree->weights));
 }
 
 INLINE bool needs_search(const node *at, int64_t first) {
     return at->open && memchr(at->constant + first, false, GROUP);
 }
 
+INLINE bool counting_pays(const level_search *job, const node *at, int64_t n_levels) {
+    int64_t work = (n_levels + CUT_COST * min_i64(n_levels, CUTS_TRIED)) * at->width;
+    return n_levels * at->width <= job->max_cells && work <= CELLS_PER_ROW * at->n_rows;
+}
+
 static void search_group(const level_search *job, node *at, int64_t first, const workspace *space) {
     const growth *tree = job->tree;
     if (!needs_search(at, first)) return;
-    int64_t n_cells = tree->columns[first + GROUP - 1].n_levels * at->width;
-    if (first < at->n_kept_columns || n_cells <= min_i64(job->max_cells, CELLS_PER_ROW * at->n_rows)) {
+
+    if (first < at->n_kept_columns || counting_pays(job, at, tree->columns[first + GROUP - 1].n_levels)) {
         count_group(tree, at, first, space->cells);
-        scan_group(tree, at, first, space->cells);
+        scan_group(tree, at, first, space->cells, space);
         return;
     }
     for (int64_t j = first; j < first + GROUP; j++)
@@ -196,8 +206,8 @@ static void search_group_in_family(const level_search *job, node *family, int64_
     memcpy(large_cells, space->cells,
            (size_t)cells_between(tree, small, first, first + GROUP) * sizeof(int32_t));
     subtract_group(tree, small, large, first, (int32_t *)large_cells);
-    if (small->open) scan_group(tree, small, first, space->cells);
-    scan_group(tree, large, first, large_cells);
+    if (small->open) scan_group(tree, small, first, space->cells, space);
+    scan_group(tree, large, first, large_cells, space);
 }
 
 // Stable, so both children's parts stay sorted.
@@ -221,10 +231,8 @@ static void search_list_in_family(const growth *tree, node *family, int64_t inde
     }
     for (node *at = family; at < family + (parent ? 2 : 1); at++) {
         if (!at->open) continue;
-        search state = begin_search(tree, at, index);
-        end_search(
-            at, &state,
-            fp_scan_sorted(&state, list + at->start, tree->row_slots, tree->job->weights, space->classes));
+        search state = begin_search(tree, at, index, space);
+        end_search(at, &state, fp_scan_sorted(&state, list + at->start, tree->row_slots, tree->job->weights));
     }
 }
 

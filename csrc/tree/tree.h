@@ -45,9 +45,9 @@ typedef struct {
 typedef struct {
     fp_table table;
     const int32_t *labels;
-    const double *weights; // positive and at most 1, or NULL
-    double row_weight;     // toward min_leaf, a row counts max(1, weight / row_weight) times
-    double min_weight;     // of a leaf; only with weights
+    const double *weights;  // positive and below 2, or NULL
+    double rows_per_weight; // toward min_leaf, a row counts max(1, weight * rows_per_weight) times
+    double min_weight;      // of a leaf; only with weights
     int64_t n_classes, max_depth, min_leaf;
     bool gini;
     uint16_t *codes; // work space: n_rows for each column, and for 3 more

@@ -11,7 +11,7 @@ def grow(
     labels: np.ndarray,
     weights: np.ndarray | None,
     *,
-    row_weight: float,
+    rows_per_weight: float,
     min_weight: float,
     n_classes: int,
     max_depth: int,

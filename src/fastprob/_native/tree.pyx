@@ -26,7 +26,7 @@ cdef extern from "tree/tree.h" nogil:
         fp_table table
         const int32_t *labels
         const double *weights
-        double row_weight, min_weight
+        double rows_per_weight, min_weight
         int64_t n_classes, max_depth, min_leaf
         bint gini
         uint16_t *codes
@@ -81,13 +81,13 @@ cdef cnp.ndarray copy_of(const void *items, int64_t count, dtype):
 
 
 def grow(
-    cnp.ndarray X, cnp.ndarray rows, cnp.ndarray labels, cnp.ndarray weights, *, double row_weight,
+    cnp.ndarray X, cnp.ndarray rows, cnp.ndarray labels, cnp.ndarray weights, *, double rows_per_weight,
     double min_weight, int64_t n_classes, int64_t max_depth, int64_t min_leaf, bint gini,
 ):
     codes = np.empty((X.shape[1] + 3, len(labels)), np.uint16)
     cdef fp_grow_job job = fp_grow_job(
         table=as_table(X, rows), labels=<int32_t *>data(labels), weights=<double *>data(weights),
-        row_weight=row_weight, min_weight=min_weight, n_classes=n_classes, max_depth=max_depth,
+        rows_per_weight=rows_per_weight, min_weight=min_weight, n_classes=n_classes, max_depth=max_depth,
         min_leaf=min_leaf, gini=gini, codes=<uint16_t *>data(codes),
     )
     cdef fp_tree tree

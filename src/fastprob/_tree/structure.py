@@ -38,14 +38,14 @@ def grow(
         min_leaf = max(min_leaf, math.ceil(min_share * len(labels) * (1 - 1e-12)))
     else:
         # Gini squares the weights, so they are brought into a range where that is safe.
-        exponent = max(math.frexp(data.weights[chosen].max())[1], -1000)
+        exponent = math.frexp(data.weights[chosen].max())[1] - 1
         weights = np.maximum(np.ldexp(data.weights[chosen], -exponent), 2.0**-500)
     nodes, tallies = native.grow(
         data.X,
         rows,
         labels,
         weights,
-        row_weight=math.ldexp(1, -exponent),
+        rows_per_weight=math.ldexp(1, exponent),
         min_weight=0.0 if weights is None else min_share * weights.sum(),
         n_classes=data.n_classes,
         max_depth=max_depth,

@@ -20,11 +20,11 @@ void test_tree(void) {
         labels[row] = (get(x, row * COLUMNS + 2) > -0.3) + (get(x, row * COLUMNS + 2) > 0.5);
     fp_grow_job job = {.table = {.values = x, .dtype = dtype, .n_rows = ROWS, .n_columns = COLUMNS},
                        .labels = labels,
-                       .row_weight = 1,
+                       .rows_per_weight = 1,
                        .n_classes = CLASSES,
                        .max_depth = ROWS,
                        .min_leaf = 1,
-                       .codes = new_array(ROWS * COLUMNS, sizeof(uint16_t))};
+                       .codes = new_array(ROWS * (COLUMNS + 3), sizeof(uint16_t))};
     fp_tree tree;
     CHECK(fp_grow_tree(&job, &tree) == FP_OK && tree.n_nodes == 5);
     int64_t *leaves = new_array(ROWS, sizeof *leaves);
