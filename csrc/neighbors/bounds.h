@@ -16,6 +16,10 @@ typedef struct {
     lane_set lanes[FP_SWEEP_LEAF + 16];
 } survivors;
 
+// Lists the places of the rows that any of `lanes` wants, and returns how many there are.
+#define find_wanted PER_TIER(fp_find_wanted)
+int find_wanted(const survivors *rows, lane_set lanes, uint8_t *places);
+
 typedef struct packet_bounds packet_bounds;
 
 #define bounds_bytes PER_TIER(fp_bounds_bytes)

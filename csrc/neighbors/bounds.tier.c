@@ -43,6 +43,22 @@ void prepare_bounds(packet_bounds *bounds, const batch *b, int64_t first) {
     }
 }
 
+int find_wanted(const survivors *rows, lane_set lanes, uint8_t *places) {
+    int count = 0;
+    for (int start = 0; start < rows->count; start += 64) {
+        int size = (int)min_i64(64, rows->count - start);
+        uint64_t wanted = 0;
+        for (int i = 0; i < size; i += LANES) {
+            vuint sets;
+            memcpy(&sets, rows->lanes + start + i, sizeof sets);
+            wanted |= (uint64_t)v_mask_bits((sets & lanes) != 0) << i;
+        }
+        for (wanted &= UINT64_MAX >> (64 - size); wanted; wanted &= wanted - 1)
+            places[count++] = (uint8_t)(start + __builtin_ctzll(wanted));
+    }
+    return count;
+}
+
 // No point of a box is nearer than the query's own guides, clamped to the box.
 INLINE lane_set test_box(const packet_bounds *bounds, int64_t leaf, const vreal *reach, bool manhattan) {
     int64_t n_guides = bounds->search->frame.n_guides;

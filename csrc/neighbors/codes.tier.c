@@ -85,13 +85,6 @@ INLINE lane_set test_dots(const packet_codes *codes, const uint8_t *code, int v,
     return v_mask_bits(score >= codes->square[v]) << v * LANES;
 }
 
-// Rows are listed in place: `kept` never overtakes the row being read.
-INLINE int keep_row(survivors *rows, int kept, int from, lane_set passed) {
-    rows->members[kept] = rows->members[from];
-    rows->lanes[kept] = passed &= rows->lanes[from];
-    return kept + (passed != 0);
-}
-
 // Multiplies a tile of rows by `vectors` of the packet from vector `first`, and fetches the `next` rows
 // meanwhile.
 INLINE void multiply_tile(const packet_codes *codes, const uint8_t *const *tile,
@@ -128,9 +121,9 @@ INLINE void multiply_tile(const packet_codes *codes, const uint8_t *const *tile,
 INLINE void test_tiles(const packet_codes *codes, const int32_t *leaf_rows, const vreal *reach,
                        survivors *rows, int first, int vectors) {
     const uint8_t *all[FP_SWEEP_LEAF + 2 * TILE_CODES];
-    int count = rows->count, kept = 0;
+    int count = rows->count;
     for (int i = 0; i < count; i++) all[i] = code_of(codes, leaf_rows, rows->members[i]);
-    for (int i = count; i < count + 2 * TILE_CODES; i++) all[i] = all[0], rows->lanes[i] = 0;
+    for (int i = count; i < count + 2 * TILE_CODES; i++) all[i] = all[0];
     for (int from = 0; from < count; from += TILE_CODES) {
         const uint8_t *tile[TILE_CODES];
         vint dots[TILE_CODES * PACKET_VECTORS] = {0};
@@ -143,17 +136,15 @@ INLINE void test_tiles(const packet_codes *codes, const int32_t *leaf_rows, cons
             UNROLL
             for (int v = 0; v < vectors; v++)
                 passed |= test_dots(codes, tile[i], first + v, dots[i * vectors + v], reach);
-            kept = keep_row(rows, kept, from + i, passed);
+            rows->lanes[from + i] &= passed;
         }
     }
-    rows->count = kept;
 }
 
 // The columns run across the lanes here. A last vector may read past the code, where the query has zeros.
 static void test_pairs(const packet_codes *codes, const int32_t *leaf_rows, const vreal *reach,
                        survivors *rows) {
     int64_t vectors = ceil_div(codes->width, VECTOR_BYTES);
-    int kept = 0;
     for (int from = 0; from < rows->count; from++) {
         const uint8_t *code = code_of(codes, leaf_rows, rows->members[from]);
         const uint8_t *ahead = code_of(codes, leaf_rows, rows->members[min_i64(from + 3, rows->count - 1)]);
@@ -173,9 +164,19 @@ static void test_pairs(const packet_codes *codes, const int32_t *leaf_rows, cons
             passed |= test_dots(codes, code, slot / LANES, dots - codes->offset_sums[slot / LANES], reach) &
                       lanes & -lanes;
         }
-        kept = keep_row(rows, kept, from, passed);
+        rows->lanes[from] = passed;
     }
-    rows->count = kept;
+}
+
+static void drop_unwanted(survivors *rows) {
+    uint8_t places[FP_SWEEP_LEAF];
+    int count = find_wanted(rows, ~(lane_set)0, places), pairs = 0;
+    for (int i = 0; i < count; i++) {
+        rows->members[i] = rows->members[places[i]];
+        rows->lanes[i] = rows->lanes[places[i]];
+        pairs += __builtin_popcount(rows->lanes[i]);
+    }
+    rows->count = count, rows->pairs = pairs;
 }
 
 void filter_by_codes(packet_codes *codes, const int32_t *leaf_rows, const vreal *plain_reach, lane_set wanted,
@@ -196,8 +197,7 @@ void filter_by_codes(packet_codes *codes, const int32_t *leaf_rows, const vreal 
         test_tiles(codes, leaf_rows, reach, rows, 1, 1);
     else
         test_tiles(codes, leaf_rows, reach, rows, 0, 2);
-    rows->pairs = 0;
-    for (int i = 0; i < rows->count; i++) rows->pairs += __builtin_popcount(rows->lanes[i]);
+    drop_unwanted(rows);
     // Each time in a row that the codes drop little, they rest about twice as long.
     bool useless = rows->count == before && 2 * rows->pairs > pairs_before;
     codes->rest = useless ? codes->next_rest / 2 : 0;

@@ -165,8 +165,7 @@ static void move_rows(estimator *e, const uint8_t *members, int count, int n_nex
     }
     next->count = 0;
     for (int i = count; i < count + n_next; i++) {
-        next->rows[next->count] = row_at(rows, e->leaf_rows[members[i]]);
-        next->count += !e->has_row[members[i]];
+        if (!e->has_row[members[i]]) next->rows[next->count++] = row_at(rows, e->leaf_rows[members[i]]);
     }
 }
 
@@ -186,12 +185,8 @@ INLINE void estimate_all(estimator *e, const panel *p, estimates *out, int first
 }
 
 static void list_members(const survivors *rows, lane_set lanes, estimates *out) {
-    int count = 0;
-    for (int i = 0; i < rows->count; i++) {
-        out->members[count] = rows->members[i];
-        count += (rows->lanes[i] & lanes) != 0;
-    }
-    out->count = count;
+    out->count = find_wanted(rows, lanes, out->members);
+    for (int i = 0, count = out->count; i < count; i++) out->members[i] = rows->members[out->members[i]];
 }
 
 void estimate_survivors(estimator *e, int64_t slot, const survivors *rows, void (*use)(void *, estimates *),

@@ -64,12 +64,19 @@ static int32_t split(const fp_partition_job *job, range r) {
                                   : choose_split(job, r, LARGE_SAMPLE, &guide);
     const float *values = job->guides + guide;
     int32_t *order = job->order + r.start, *spare = job->spare + r.start;
-    // Stable, so that a range keeps reading the guides in the order of memory.
-    for (int64_t i = 0; i < n; i++) {
-        int32_t row = order[i];
-        spare[i - below] = row;
-        order[below] = row;
-        below += values[row * n_guides] < pivot;
+    // Stable, so that a range keeps reading the guides in the order of memory. The sides are found first:
+    // many virtual machines let no load pass a store whose address is unknown, so no address may wait for a
+    // load.
+    for (int64_t start = 0; start < n; start += 64) {
+        int64_t end = min_i64(n, start + 64);
+        uint64_t sides = 0;
+        for (int64_t i = end - 1; i >= start; i--) sides = 2 * sides + (values[order[i] * n_guides] < pivot);
+        for (int64_t i = start; i < end; i++, sides >>= 1) {
+            int32_t row = order[i];
+            spare[i - below] = row;
+            order[below] = row;
+            below += sides & 1;
+        }
     }
     memcpy(order + below, spare, (size_t)(n - below) * sizeof *order);
     below = below == 0 ? n / 2 : max_i64(ceil_div(n, 8), min_i64(below, n - ceil_div(n, 8)));

@@ -27,15 +27,17 @@ static neighbor *choose_pivot(neighbor *entries, int64_t n) {
     return (*b < *a) == (*a < *c) ? a : c;
 }
 
-// Lomuto's partition without branches. Returns where the pivot ends up.
+// Lomuto's partition, with the comparisons gathered in a word so that none is a branch. Returns where the
+// pivot ends up.
 static int64_t partition(neighbor *entries, int64_t n) {
     swap(choose_pivot(entries, n), &entries[n - 1]);
     neighbor pivot = entries[n - 1];
     int64_t below = 0;
-    for (int64_t i = 0; i < n - 1; i++) {
-        bool is_below = entries[i] < pivot;
-        swap(&entries[i], &entries[below]);
-        below += is_below;
+    for (int64_t start = 0; start < n - 1; start += 64) {
+        int64_t end = min_i64(n - 1, start + 64);
+        uint64_t sides = 0;
+        for (int64_t i = end - 1; i >= start; i--) sides = 2 * sides + (entries[i] < pivot);
+        for (; sides; sides &= sides - 1) swap(&entries[start + __builtin_ctzll(sides)], &entries[below++]);
     }
     swap(&entries[below], &entries[n - 1]);
     return below;

@@ -134,7 +134,6 @@ static vreal sort_out_terms(soft_sweep *s, estimated_sums *class, estimates *som
     vreal anchor = anchor_of(s, class, vector), limit = anchor + s->skip_gap,
           trust_from = s->lowest[vector] + s->trust_gap;
     vreal spent = class->spent * v_exp(v_min(anchor - class->anchor, v_splat(0))), least = v_splat(INFINITY);
-    int count = 0;
     for (int i = 0; i < some->count; i++) {
         vreal energy = some->values[i], low = energy - doubts[i];
         vreal excess = doubts[i] - v_max(low - trust_from, v_splat(1)) * (real)(TRUST_SHARE * TOLERANCE);
@@ -150,11 +149,9 @@ static vreal sort_out_terms(soft_sweep *s, estimated_sums *class, estimates *som
             add_exact_terms(s, some->slot, v_mask_bits(unsure),
                             s->sweep.estimator.leaf_rows[some->members[i]]);
         }
-        some->values[count] = v_select(needed & ~unsure, energy, v_splat(INFINITY));
-        least = v_min(some->values[count], least);
-        count += v_any(needed);
+        some->values[i] = v_select(needed & ~unsure, energy, v_splat(INFINITY));
+        least = v_min(some->values[i], least);
     }
-    some->count = count;
     class->anchor = anchor, class->spent = spent;
     return least;
 }

@@ -6,17 +6,17 @@
 typedef uint16_t vpairs __attribute__((vector_size(VECTOR_BYTES)));
 typedef int16_t vsigned_pairs __attribute__((vector_size(VECTOR_BYTES)));
 
-// The four bytes at `from` in every lane. Moved as a float, which x86 broadcasts in the load unit alone.
+// The four bytes at `from` in every lane.
 INLINE vpairs bytes_splat(const uint8_t *from) {
-    float bits;
-    memcpy(&bits, from, sizeof bits);
-    vreal all = v_splat(0);
-    UNROLL
-    for (int lane = 0; lane < LANES; lane++) all[lane] = bits;
-#if defined(__AVX2__)
-    __asm__("" : "+v"(all)); // or the compiler picks the integer broadcast, which also takes a vector unit
+    typedef int32_t __attribute__((may_alias, aligned(1))) four_bytes;
+#if defined(__AVX2__) && VECTOR_BYTES == 32
+    // Compilers pick the integer broadcast, which on AMD takes a vector unit beside the load unit.
+    vpairs all;
+    __asm__("vbroadcastss %1, %0" : "=x"(all) : "m"(*(const four_bytes *)from));
+    return all;
+#else
+    return (vpairs)((vint){0} + *(const four_bytes *)from);
 #endif
-    return (vpairs)all;
 }
 
 // sums + u0 s0 + u1 s1 modulo 2^16, for each pair of unsigned bytes u and signed bytes s with |s| <= 64.
