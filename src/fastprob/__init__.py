@@ -31,8 +31,10 @@ _LAZY_NAMES: dict[str, str] = {
     "ConformalClassifier": "_lists.conformal",
     "ConstantClassifier": "_constant",
     "EmbeddingClassifier": "_lists.embedding",
+    "KNNClassifier": "_knn",
     "LogisticRegression": "_linear",
     "MLPClassifier": "_mlp.classifier",
+    "SoftKNNClassifier": "_knn",
     "TreeClassifier": "_tree.classifier",
 }
 # Submodules that need an optional package.

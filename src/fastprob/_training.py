@@ -124,7 +124,7 @@ def _with_soft_labels(X: Any, y: Distribution) -> TrainingSet:
 
 
 def _with_class_weight(data: TrainingSet, class_weight: Any) -> TrainingSet:
-    factors = _class_factors(data, class_weight)
+    factors = class_factors(data, class_weight)
     weights = 1.0 if data.weights is None else data.weights
     if data.soft_labels is None:
         return replace(data, weights=weights * factors[data.codes])
@@ -135,7 +135,7 @@ def _with_class_weight(data: TrainingSet, class_weight: Any) -> TrainingSet:
     return replace(data, codes=shares.argmax(axis=1), weights=weights * totals, soft_labels=shares)
 
 
-def _class_factors(data: TrainingSet, class_weight: Any) -> Doubles:
+def class_factors(data: TrainingSet, class_weight: Any) -> Doubles:
     if isinstance(class_weight, str) and class_weight == "balanced":
         totals = data.class_totals
         return totals.sum() / max(1, np.count_nonzero(totals)) / np.where(totals > 0, totals, np.inf)

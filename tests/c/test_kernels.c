@@ -25,6 +25,7 @@ int main(int argc, char **argv) {
             RUN(test_cross_entropy);
             RUN(test_top_k);
             RUN(test_tree);
+            RUN(test_votes);
         }
     }
     return report();

@@ -14,6 +14,7 @@ void test_softmax(void);
 void test_cross_entropy(void);
 void test_top_k(void);
 void test_tree(void);
+void test_votes(void);
 
 // All memory is zeroed, and lasts until `free_arrays`.
 void *new_array(int64_t count, size_t size);

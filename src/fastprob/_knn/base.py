@@ -1,0 +1,253 @@
+"""What kNN and soft-kNN share: keeping the rows, adding to them, and answering queries in batches."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastprob._base import ProbabilisticClassifier
+from fastprob._batches import Batch, Coding, Tally, add_tallies, splits_of
+from fastprob._checks import (
+    Doubles,
+    Floats,
+    Indices,
+    check_auto_or_number,
+    check_flag,
+    check_integer,
+    check_number,
+)
+from fastprob._features import feature_names
+from fastprob._knn.records import Records
+from fastprob._knn.tuning import Trial, Tuner
+from fastprob._labels import Labels, as_classes, columns_of, quote
+from fastprob._neighbors import NeighborIndex
+from fastprob._progress import progress
+from fastprob._stored import require, stored_array
+from fastprob._training import half_a_row
+from fastprob._tuning import tuning_curve
+
+# For "auto" with a single row, where nothing can be held out.
+_UNTUNED = Trial(np.nan, n_neighbors=1, bandwidth=1.0, smoothing=0.5)
+# How many neighbours and class scores a batch of queries may have, which bounds its memory.
+BATCH_VALUES = 2**20
+_PROGRESS_STEPS, _FEWEST_QUERIES_A_STEP = 50, 1024
+
+
+class Votes(NamedTuple):
+    """Each query's nearest training rows, nearest first, as arrays (n, k)."""
+
+    indices: Indices
+    labels: Labels
+    distances: Doubles
+    shares: Doubles
+
+
+class RecordClassifier(ProbabilisticClassifier):
+    """A classifier that keeps its training rows. A subclass writes `_settings`, `_trials` and `_rule`."""
+
+    metric: str
+    smoothing: float | str
+    cv: Any
+    verbose: bool
+
+    smoothing_: float
+    _records: Any  # `Records`, or their like on a cluster.
+    _gaps: Indices  # For each row that was removed for having no weight, how many records come before it.
+    _tally: Tally
+    _class_totals: Doubles
+
+    def _settings(self, n_records: int) -> dict[str, Any]:
+        """Return the checked settings that may be tuned, with None for "auto". The main one is first."""
+        return {"smoothing": check_auto_or_number(self.smoothing, "smoothing", low=0, high=1)}
+
+    def _trials(self, tuner: Tuner, settings: dict[str, Any]) -> list[Trial]:
+        raise NotImplementedError
+
+    def _rule(self) -> Any:
+        raise NotImplementedError
+
+    def fit(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> Self:
+        """Keep a copy of the rows, and tune what is "auto". If this fails, the model stays as it was.
+
+        Parameters
+        ----------
+        X : array or table of shape (n, d)
+            Numeric features.
+        y : array of shape (n,)
+            Labels: text, integers or Booleans.
+        sample_weight : array of shape (n,), optional
+            Multiplies each row's vote. A row of weight 0 is removed.
+
+        Returns
+        -------
+        self
+        """
+        with self._draft() as draft:
+            draft._fit_rows(X, y, sample_weight, None)
+        return self
+
+    def partial_fit(
+        self, X: Any, y: Any, classes: ArrayLike | None = None, sample_weight: ArrayLike | None = None
+    ) -> Self:
+        """Add rows, also of new labels, and keep the tuned values. On an unfitted model this is `fit`.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As for `fit`.
+        classes : array, optional
+            Labels to expect. It is never needed, and later rows may bring others.
+
+        Returns
+        -------
+        self
+        """
+        fitted = self.__sklearn_is_fitted__()
+        with self._draft(keep_fitted=fitted) as draft:
+            expected = None if classes is None else as_classes(classes)
+            if fitted:
+                draft._add_rows(X, y, sample_weight, expected)
+            else:
+                draft._fit_rows(X, y, sample_weight, expected)
+        return self
+
+    def predict_list(self, X: Any, k: int) -> Labels:
+        """Return each row's `k` most probable labels, best first: (n, k). Column 0 is `predict(X)`.
+
+        Classes that smoothing makes equal follow their unsmoothed votes, and then their nearest rows.
+        """
+        rows = self._queries(X)
+        k, rule = check_integer(k, "k", low=1, high=len(self.classes_)), self._rule()
+        ask, answer = partial(rule.list_evidence, length=k), partial(rule.ranking, length=k)
+        return self.classes_[self._in_batches(rows, ask, answer, rule.values_per_query + 32 * k)]
+
+    def _log_proba(self, X: Floats) -> Doubles:
+        rule = self._rule()
+        return self._in_batches(X, rule.evidence, rule.log_proba, rule.values_per_query)
+
+    def _in_batches(self, X: Floats, ask: Callable, answer: Callable, values_per_query: int) -> np.ndarray:
+        size = max(BATCH_VALUES // values_per_query, 1)
+        if self.verbose:
+            size = min(size, max(len(X) // _PROGRESS_STEPS, _FEWEST_QUERIES_A_STEP))
+        with progress(self.verbose, "Predicting", len(X), "row") as advance:
+            out = first = answer(ask(self._records, X[:size]))
+            advance(len(first))
+            if len(X) > size:
+                out = np.empty((len(X), first.shape[1]), first.dtype)
+                out[:size] = first
+            for start in range(size, len(X), size):
+                out[start : start + size] = answer(ask(self._records, X[start : start + size]))
+                advance(min(size, len(X) - start))
+        return out
+
+    def _kneighbors(self, X: Any, k: int, return_distance: bool) -> Any:
+        return_distance = check_flag(return_distance, "return_distance")
+        k = check_integer(k, "n_neighbors", low=1, high=len(self._records) - (X is None))
+        distances, ids = self._records.index.search(None if X is None else self._queries(X), k)
+        indices = row_numbers(ids, self._gaps)
+        return (distances, indices) if return_distance else indices
+
+    def _explain(self, X: Any, count: int) -> Votes:
+        rule = self._rule()
+        return votes(
+            rule, self.classes_, self._gaps, rule.share_evidence(self._records, self._queries(X), count)
+        )
+
+    def _fit_rows(self, X: Any, y: Any, sample_weight: Any, expected: Any) -> None:
+        index = NeighborIndex(X, metric=self.metric)  # It checks X in the pass that copies it.
+        self.n_features_in_ = index.n_features
+        if (names := feature_names(X)) is not None:
+            self.feature_names_in_ = names
+        batch = Batch(y, sample_weight, len(index))
+        coding = self._learn_classes(batch.tally, expected)
+        rows = batch.encode(coding)
+        if rows.kept is not None:
+            index = NeighborIndex(index._rows(np.flatnonzero(rows.kept)), metric=self.metric, copy=False)
+        labels = rows.codes.astype(np.int32)
+        self._records = Records(self.metric, index, labels, coding.class_factors, rows.sample_weights)
+        self._gaps = rows.gaps()
+        self._tune(lambda: rows.codes)
+
+    def _add_rows(self, X: Any, y: Any, sample_weight: Any, expected: Any) -> None:
+        X = self._queries(X)
+        batch = Batch(y, sample_weight, len(X))
+        coding, old = self._make_room(batch.tally, expected)
+        rows = batch.encode(coding)
+        weights = None
+        if old.sample_weights is not None or rows.sample_weights is not None:
+            added = np.ones(len(rows.codes)) if rows.sample_weights is None else rows.sample_weights
+            weights = np.concatenate([old.explicit_sample_weights(), added])
+        labels = np.concatenate([old.labels, rows.codes], dtype=np.int32, casting="same_kind")
+        self._records = replace(old, labels=labels, sample_weights=weights)
+        self._gaps = np.concatenate([self._gaps, len(old) + rows.gaps()])
+        if len(rows.codes):
+            old.index.add(X if rows.kept is None else X[rows.kept])  # Last, since it cannot be undone.
+
+    def _make_room(self, tally: Tally, expected: Labels | None) -> tuple[Coding, Any]:
+        """Learn the classes of more rows. Return their coding, and the records so far under it."""
+        old_classes = self.classes_
+        coding = self._learn_classes(add_tallies([self._tally, tally]), expected, old_classes)
+        columns = columns_of(old_classes, coding.classes)
+        if columns.min() < 0:
+            raise ValueError(f"classes has lost {quote(old_classes[columns < 0])} since the fit. Fit again.")
+        return coding, self._records.recoded(columns, coding.class_factors)
+
+    def _learn_classes(self, tally: Tally, *expected: Labels | None) -> Coding:
+        """Set the classes: those declared, or else those with rows and those expected."""
+        coding = Coding(tally, self.classes, self.class_weight)
+        known = [labels for labels in expected if labels is not None]
+        if self.classes is None and known:
+            union = add_tallies([Tally(labels, np.zeros(len(labels))) for labels in (coding.classes, *known)])
+            coding = Coding(tally, union.labels, self.class_weight)
+        self._tally, self.classes_, self._class_totals = tally, coding.classes, coding.class_totals
+        return coding
+
+    def _tune(self, codes: Callable[[], Indices]) -> None:
+        """Set the fitted settings. Only `cv` needs the `codes` of all the records."""
+        settings = self._settings(len(self._records))
+        tuned = [name for name, value in settings.items() if value is None]
+        trials = []
+        if tuned and len(self._records) > 1:
+            splits = None if self.cv is None else splits_of(self.cv, self.classes_, codes(), self._gaps)
+            with progress(self.verbose, "Tuning", unit="search") as advance:
+                tuner = Tuner(self._records, self.n_features_in_, splits, settings["smoothing"], advance)
+                trials = self._trials(tuner, settings)
+        best = min(trials, default=_UNTUNED)
+        for name, value in settings.items():
+            setattr(self, f"{name}_", getattr(best, name) if value is None else value)
+        if tuned:
+            columns = {name: [getattr(trial, name) for trial in trials] for name in tuned}
+            self.tuning_curve_ = tuning_curve([trial.average_nll for trial in trials], **columns)
+
+    def _shared_rule_fields(self) -> tuple[float, Doubles, float]:
+        mean_weight = self._class_totals.sum(keepdims=True) / len(self._records)
+        return self.smoothing_, self._class_totals, half_a_row(mean_weight)
+
+    def _stored_state(self) -> dict[str, Any]:
+        state = super()._stored_state()
+        return {**state, "_tally": tuple(self._tally)} if "_tally" in state else state
+
+    def _restore_fitted(self) -> None:
+        records, shape = self._records, self.classes_.shape
+        require(isinstance(records, Records), "it has no rows.")
+        require(records.index.n_features == self.n_features_in_, "its rows have the wrong width.")
+        require(records.class_factors.shape == shape, "its rows have other classes.")
+        self._class_totals = stored_array(
+            self._class_totals, "the totals", np.float64, shape, low=0, finite=True
+        )
+        self._gaps = stored_array(self._gaps, "the removed rows", np.int64, (None,), low=0, high=len(records))
+        self._tally = Tally(*self._tally)
+        check_number(self.smoothing_, "smoothing_", low=0, high=1)
+
+
+def votes(rule: Any, classes: Labels, gaps: Indices, evidence: tuple[Any, ...]) -> Votes:
+    near = evidence[0]
+    return Votes(row_numbers(near.ids, gaps), classes[near.labels], near.distances, rule.shares(*evidence))
+
+
+def row_numbers(ids: Indices, gaps: Indices) -> Indices:
+    """Turn records' ids into numbers of the caller's rows, which count the removed ones too."""
+    return ids + np.searchsorted(gaps, ids, side="right") if len(gaps) else ids

@@ -1,0 +1,3 @@
+import numpy as np
+
+def vote(labels: np.ndarray, weights: np.ndarray | None, smoothing: float, out: np.ndarray) -> None: ...
