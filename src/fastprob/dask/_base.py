@@ -1,0 +1,115 @@
+"""What the classifiers on Dask share: lazy predictions, and the way back to one machine."""
+
+import copy
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
+
+import dask.array as da
+import numpy as np
+from dask.delayed import Delayed
+
+from fastprob._base import ProbabilisticClassifier
+from fastprob._checks import Doubles, check_integer
+from fastprob._distribution import Distribution
+from fastprob._features import as_features, check_feature_names, feature_names
+from fastprob._labels import Labels
+from fastprob.dask._blocks import Blocks, feature_blocks
+from fastprob.dask._metrics import accuracy
+from fastprob.dask._tasks import task
+
+# The shape of one row of an answer, and its type.
+Form = tuple[tuple[int, ...], Any]
+# From a lazy block of checked queries to its lazy answer.
+Answer = Callable[[Delayed], Delayed]
+
+
+class LazyClassifier(ProbabilisticClassifier):
+    """List it before the local class. A subclass writes the two `_lazy` methods."""
+
+    _local_class: ClassVar[type]
+
+    def _lazy_log_proba(self) -> Answer:
+        raise NotImplementedError
+
+    def _lazy_list(self, k: int) -> Answer:
+        raise NotImplementedError
+
+    def _most_queries(self, values_per_query: int) -> int | None:
+        """Return how many queries a task may take, if there is a limit."""
+        return None
+
+    def predict_log_proba(self, X: Any) -> Any:
+        """Return the logarithm of each class's probability, as a lazy array (n, K)."""
+        self._check_fitted()
+        return self._answers(X, self._lazy_log_proba(), [((len(self.classes_),), np.float64)])[0]
+
+    def predict_proba(self, X: Any) -> Any:
+        """Return each class's probability, as a lazy array (n, K) in the order of `classes_`."""
+        return da.exp(self.predict_log_proba(X))
+
+    def predict(self, X: Any) -> Any:
+        """Return each row's most probable label, as a lazy array (n,)."""
+        self._check_fitted()
+        log_proba, most_probable = self._lazy_log_proba(), task(_most_probable, self.classes_)
+        return self._answers(X, lambda Q: most_probable(log_proba(Q)), [((), self.classes_.dtype)])[0]
+
+    def predict_list(self, X: Any, k: int) -> Any:
+        """Return each row's `k` most probable labels, best first, as a lazy array (n, k)."""
+        self._check_fitted()
+        k = check_integer(k, "k", low=1, high=len(self.classes_))
+        return self._answers(X, self._lazy_list(k), [((k,), self.classes_.dtype)])[0]
+
+    def predict_distribution(self, X: Any) -> Distribution:
+        """Return the probabilities as a `Distribution`. This is not lazy: they all come to the client."""
+        return Distribution._from_log_probs(self.predict_log_proba(X).compute(), self.classes_)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the accuracy, computed on the workers."""
+        return accuracy(y, self.predict(X), sample_weight)
+
+    def _training_features(self, X: Any) -> Blocks:
+        blocks = feature_blocks(X)
+        (self.n_features_in_,) = blocks.row_shape
+        if (names := feature_names(X)) is not None:
+            self.feature_names_in_ = names
+        return blocks
+
+    def _query_blocks(self, X: Any, most_rows: int | None = None) -> Blocks:
+        model, blocks = type(self).__name__, feature_blocks(X, most_rows)
+        check_feature_names(feature_names(X), getattr(self, "feature_names_in_", None), model)
+        if blocks.row_shape != (self.n_features_in_,):
+            raise ValueError(
+                f"X has {blocks.row_shape[0]} features, but {model} is expecting {self.n_features_in_}."
+            )
+        return blocks
+
+    def _answers(self, X: Any, answer: Answer, forms: Sequence[Form]) -> list[Any]:
+        """Return a lazy array for each form, chunked like X. With several forms, `answer` gives a tuple."""
+        blocks = self._query_blocks(X, self._most_queries(sum(sum(shape) for shape, _ in forms)))
+        answers = [answer(task(_checked, self._takes_sparse)(block)) for block in blocks.values]
+        arrays = []
+        for i, (shape, dtype) in enumerate(forms):
+            parts = [
+                da.from_delayed(value if len(forms) == 1 else value[i], (length, *shape), dtype)
+                for value, length in zip(answers, blocks.lengths, strict=True)
+            ]
+            array = da.concatenate(parts)
+            like_X = isinstance(X, da.Array) and blocks.is_measured and array.size
+            arrays.append(array.rechunk({0: X.chunks[0]}) if like_X else array)
+        return arrays
+
+    def _as_local(self, **replaced: Any) -> Any:
+        local: Any = object.__new__(self._local_class)
+        local.__dict__ = copy.deepcopy(
+            {name: value for name, value in vars(self).items() if name not in replaced}
+        )
+        vars(local).update(replaced)
+        return local
+
+
+def _checked(allow_sparse: bool, block: Any) -> Any:
+    return as_features(block, allow_sparse=allow_sparse, allow_nan=False)
+
+
+def _most_probable(classes: Labels, log_probs: Doubles) -> Labels:
+    return classes[np.exp(log_probs).argmax(axis=1)]

@@ -1,0 +1,108 @@
+"""`Records` in shards on the workers: each shard gives its evidence, and the evidence merges."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from dask.delayed import Delayed
+from dask.sizeof import sizeof
+
+from fastprob._batches import Encoded
+from fastprob._checks import Doubles, Floats, Indices
+from fastprob._knn.evidence import Neighbors, join, merge_leaders, merge_nearest
+from fastprob._knn.records import Choice, Records, Rows
+from fastprob._neighbors import NeighborIndex, merge_log_sums
+from fastprob.dask._tasks import combined, fetch, fetch_each, keep, task
+
+# Dask runs a task where most of its input's bytes are. So small batches of queries go to the shards, and
+# not the other way.
+QUERY_BYTES = 2**23
+
+
+@dataclass(frozen=True)
+class ShardedRecords:
+    """See `Records` for the methods. Lazy queries give lazy evidence."""
+
+    shards: list[Delayed]  # At least one.
+    sizes: list[int]
+    n_classes: int
+
+    def __len__(self) -> int:
+        return sum(self.sizes)
+
+    def nearest(self, Q: Floats | Delayed, k: int) -> Any:
+        if isinstance(Q, Delayed):
+            return self._ask(partial(merge_nearest, k=k), Records.nearest, Q, k)
+        batches = np.array_split(Q, -(-Q.nbytes // QUERY_BYTES))
+        return join([fetch([self.nearest(task(np.asarray, batch)(), k)])[0] for batch in batches], axis=0)
+
+    def nearest_classes(self, Q: Delayed, count: int) -> Delayed:
+        merge = partial(merge_leaders, count=count, n_classes=self.n_classes)
+        return self._ask(merge, Records.nearest_classes, Q, count)
+
+    def class_sums(self, Q: Delayed, bandwidth: float, floor: float) -> Delayed:
+        return self._ask(
+            partial(merge_log_sums, bandwidth=bandwidth), Records.class_sums, Q, bandwidth, floor
+        )
+
+    def rows(self, choose: Choice) -> Rows:
+        parts = fetch_each(partial(Records.rows, choose=choose), self.shards)
+        return Rows(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def where(self, choose: Choice) -> "ShardedRecords":
+        shards = self._map(partial(Records.where, choose=choose))
+        pairs = list(zip(shards, fetch_each(len, shards), strict=True))
+        pairs = [pair for pair in pairs if pair[1]] or pairs[:1]
+        return ShardedRecords([shard for shard, _ in pairs], [size for _, size in pairs], self.n_classes)
+
+    def recoded(self, columns: Indices, class_factors: Doubles) -> "ShardedRecords":
+        shards = self._map(partial(Records.recoded, columns=columns, class_factors=class_factors))
+        return ShardedRecords(shards, self.sizes, len(class_factors))
+
+    def total_weight(self, choose: Choice) -> float:
+        return sum(fetch_each(partial(Records.total_weight, choose=choose), self.shards))
+
+    def gathered(self) -> Records:
+        """Bring all the rows to the client."""
+        parts: list[Records] = fetch(self.shards)
+        X = np.concatenate([part.index._rows(np.arange(len(part))) for part in parts])
+        weights = None
+        if any(part.sample_weights is not None for part in parts):
+            weights = np.concatenate([part.explicit_sample_weights() for part in parts])
+        metric, labels = parts[0].metric, np.concatenate([part.labels for part in parts])
+        return Records(
+            metric, NeighborIndex(X, metric=metric, copy=False), labels, parts[0].class_factors, weights
+        )
+
+    def _map(self, function: Callable[[Records], Records]) -> list[Delayed]:
+        return keep([task(function)(shard) for shard in self.shards])
+
+    def _ask(
+        self, merge: Callable[..., Any], method: Callable[..., Any], Q: Delayed, *settings: Any
+    ) -> Delayed:
+        return combined([task(_search, method, settings)(shard, Q) for shard in self.shards], merge)
+
+
+def make_records(
+    metric: str, class_factors: Doubles, first_id: int, start: int, X: Floats, rows: Encoded
+) -> Records:
+    index = NeighborIndex(X, metric=metric, copy=False)
+    ids = first_id + start + np.arange(len(X))
+    return Records(metric, index, rows.codes.astype(np.int32), class_factors, rows.sample_weights, ids)
+
+
+def _search(method: Callable[..., Any], settings: tuple[Any, ...], shard: Records, Q: Floats) -> Any:
+    return method(shard, np.require(Q, requirements=["C", "A"]), *settings)  # The network may misalign it.
+
+
+@sizeof.register(Records)
+def _bytes_of_records(records: Records) -> int:
+    itemsize = records.index._rows(np.arange(0)).itemsize
+    return len(records) * records.index.n_features * itemsize + sizeof(vars(records))
+
+
+@sizeof.register(Neighbors)
+def _bytes_of_neighbors(near: Neighbors) -> int:
+    return sizeof(vars(near))

@@ -1,0 +1,158 @@
+"""The logistic solver's `Rows`, as the sum of shards on the workers."""
+
+import operator
+import uuid
+from dataclasses import dataclass, field, replace
+from functools import reduce
+from typing import Any, Self
+
+import numpy as np
+from dask.delayed import Delayed
+from dask.sizeof import sizeof
+
+from fastprob._batches import Coding, Encoded
+from fastprob._checks import Floats, Indices
+from fastprob._linear.rows import Frame
+from fastprob._linear.shard import Shard
+from fastprob._training import TrainingSet
+from fastprob.dask._tasks import combined, fetch, keep, task
+
+# A subset of a shard: the name of the method that makes it, and its arguments.
+Step = tuple[str, tuple[int, ...]]
+
+
+@dataclass(frozen=True)
+class View:
+    """How to get from a chunk to the rows that the solver means. Every call carries it."""
+
+    steps: tuple[Step, ...] = ()
+    frame: Frame | None = None
+    frame_id: str = ""
+
+
+class Chunk:
+    """Training rows on a worker. Its views are a cache, so it may be moved or recomputed."""
+
+    def __init__(self, data: TrainingSet, start: int, rows: Indices | None = None) -> None:
+        self.data, self._start, self._rows = data, start, rows
+        self._subsets: dict[tuple[Step, ...], Shard] = {}
+        self._framed: dict[str, Shard] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Chunk, (self.data, self._start, self._rows)
+
+    def take(self, rows: Indices) -> "Chunk":
+        return Chunk(self.data, self._start, rows)
+
+    def shard(self, view: View) -> Shard:
+        if view.frame is None:
+            return self._subset(view.steps)
+        if view.frame_id not in self._framed:
+            # The solver works in one frame at a time, and each holds rows x classes numbers.
+            self._framed = {view.frame_id: self._subset(view.steps).framed(view.frame)}
+        return self._framed[view.frame_id]
+
+    def _subset(self, steps: tuple[Step, ...]) -> Shard:
+        if steps not in self._subsets:
+            self._subsets[steps] = self._make_subset(steps)
+        return self._subsets[steps]
+
+    def _make_subset(self, steps: tuple[Step, ...]) -> Shard:
+        if not steps:
+            whole = Shard(replace(self.data, X=_aligned(self.data.X)))
+            return whole if self._rows is None else whole.take(self._rows)
+        parent, (method, arguments) = self._subset(steps[:-1]), steps[-1]
+        if method == "thinned":
+            return parent.thinned(*arguments)
+        # Folds count on from the chunks before, or tiny chunks would all hold out their first row.
+        fold, n_folds, side = arguments
+        return parent.split((fold - self._start) % n_folds, n_folds)[side]
+
+
+def make_chunk(coding: Coding, start: int, X: Any, rows: Encoded) -> Chunk:
+    weights = rows.sample_weights
+    if (coding.class_factors != 1).any():
+        weights = coding.class_factors[rows.codes] * (1 if weights is None else weights)
+    return Chunk(TrainingSet(X, coding.classes, rows.codes, weights), start)
+
+
+@dataclass(frozen=True)
+class ShardedRows:
+    """See `fastprob._linear.rows.Rows` for the methods. Each report costs one round of tasks."""
+
+    chunks: list[Delayed]
+    sizes: list[int]
+    view: View = field(default_factory=View)
+
+    def take(self, rows: Indices) -> Self:
+        """Return these rows, which are numbered through all the chunks."""
+        ends, rows = np.cumsum(self.sizes), np.sort(rows)
+        parts = np.split(rows, np.searchsorted(rows, ends[:-1]))
+        own = [part - start for part, start in zip(parts, ends - self.sizes, strict=True)]
+        chunks = keep([task(_take, part)(chunk) for part, chunk in zip(own, self.chunks, strict=True)])
+        return replace(self, chunks=chunks)
+
+    def thinned(self, step: int) -> Self:
+        return self._subset("thinned", step)
+
+    def split(self, fold: int, n_folds: int) -> tuple[Self, Self]:
+        return self._subset("split", fold, n_folds, 0), self._subset("split", fold, n_folds, 1)
+
+    def framed(self, frame: Frame) -> Self:
+        return replace(self, view=View(self.view.steps, frame, uuid.uuid4().hex))
+
+    def census(self) -> Any:
+        return self._report("census")
+
+    def moments(self) -> Any:
+        return self._report("moments")
+
+    def loss(self, theta: Floats) -> Any:
+        return self._report("loss", theta)
+
+    def loss_and_gradient(self, theta: Floats) -> Any:
+        return self._report("loss_and_gradient", theta)
+
+    def survey(self, theta: Floats) -> Any:
+        return self._report("survey", theta)
+
+    def curvature_sums(self, theta: Floats) -> Any:
+        return self._report("curvature_sums", theta)
+
+    def hessian(self, theta: Floats, share: float, coupled: bool) -> Any:
+        return self._report("hessian", theta, share, coupled)
+
+    def _subset(self, method: str, *arguments: int) -> Self:
+        return replace(self, view=View((*self.view.steps, (method, arguments))))
+
+    def _report(self, method: str, *arguments: Any) -> Any:
+        report = task(_report, self.view, method, arguments)
+        (total,) = fetch([combined([report(chunk) for chunk in self.chunks], _add)])
+        return _aligned(total)
+
+
+def _take(rows: Indices, chunk: Chunk) -> Chunk:
+    return chunk.take(rows)
+
+
+def _report(view: View, method: str, arguments: tuple[Any, ...], chunk: Chunk) -> Any:
+    return getattr(chunk.shard(view), method)(*_aligned(arguments))
+
+
+def _add(reports: list[Any]) -> Any:
+    if isinstance(reports[0], tuple):
+        return tuple(_add(list(entries)) for entries in zip(*reports, strict=True))
+    with np.errstate(over="ignore", invalid="ignore"):  # The solver checks the sums, and recovers.
+        return reduce(operator.add, reports)
+
+
+def _aligned(value: Any) -> Any:
+    """An array from the network may start at any byte, which C does not allow."""
+    if isinstance(value, tuple):
+        return tuple(map(_aligned, value))
+    return np.require(value, requirements="A") if isinstance(value, np.ndarray) else value
+
+
+@sizeof.register(Chunk)
+def _bytes_of_chunk(chunk: Chunk) -> int:
+    return sizeof(vars(chunk.data))

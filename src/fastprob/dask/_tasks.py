@@ -1,0 +1,77 @@
+"""Tasks, and values that stay on the workers. Dask recomputes those that a lost worker held."""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import dask
+from dask.delayed import Delayed
+from dask.utils import funcname
+
+from fastprob._runtime import get_num_threads, set_num_threads
+
+# How many results one task combines. The order is fixed, so the result does not depend on the cluster.
+_FAN_IN = 16
+
+
+class _Cores:
+    """Each running task brings a thread of Dask's, so the pool gives one up for each but the first."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._running = self._budget = 0
+
+    @contextmanager
+    def shared(self) -> Iterator[None]:
+        self._count(1)
+        try:
+            yield
+        finally:
+            self._count(-1)
+
+    def _count(self, change: int) -> None:
+        with self._lock:
+            if not self._running:
+                self._budget = get_num_threads()
+            self._running += change
+            set_num_threads(max(self._budget - max(self._running - 1, 0), 1))
+
+
+_cores = _Cores()
+
+
+class _Call:
+    """A function with its leading arguments, which Dask then neither hashes nor searches for collections."""
+
+    def __init__(self, function: Callable[..., Any], constants: tuple[Any, ...]) -> None:
+        self._function, self._constants = function, constants
+        self.__name__ = funcname(function).strip("_")
+
+    def __call__(self, *inputs: Any) -> Any:
+        with _cores.shared():
+            return self._function(*self._constants, *inputs)
+
+
+def task(function: Callable[..., Any], *constants: Any) -> Callable[..., Delayed]:
+    """Return the lazy form of `function(*constants, *inputs)`, to be called with lazy inputs."""
+    return dask.delayed(_Call(function, constants), pure=False)
+
+
+def combined(parts: Sequence[Delayed], combine: Callable[[list[Any]], Any]) -> Delayed:
+    """Reduce the parts as a tree on the workers, so that the client gets just one result."""
+    while len(parts) > 1:
+        parts = [task(combine)(list(parts[i : i + _FAN_IN])) for i in range(0, len(parts), _FAN_IN)]
+    return parts[0]
+
+
+def keep(values: Sequence[Delayed]) -> list[Delayed]:
+    return list(dask.persist(*values, optimize_graph=False))
+
+
+def fetch(values: Sequence[Delayed]) -> list[Any]:
+    return list(dask.compute(*values, optimize_graph=False))
+
+
+def fetch_each(function: Callable[[Any], Any], values: Sequence[Delayed]) -> list[Any]:
+    return fetch([task(function)(value) for value in values])
