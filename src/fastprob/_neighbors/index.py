@@ -1,7 +1,6 @@
-"""NeighborIndex: argument checks, and rows kept in a few segments so that adding is cheap."""
+"""NeighborIndex: checks the arguments, and puts together what its segments find."""
 
 import warnings
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -21,32 +20,16 @@ from fastprob._checks import (
 )
 from fastprob._native.runtime import all_finite
 from fastprob._neighbors.layout import queries_per_chunk
-from fastprob._neighbors.nearest import Nearest, NearestSearcher, merge_nearest
-from fastprob._neighbors.records import METRICS, Rows
-from fastprob._neighbors.soft import LogSums, SoftSummer, merge_log_sums
+from fastprob._neighbors.nearest import Nearest, merge_nearest
+from fastprob._neighbors.records import METRICS
+from fastprob._neighbors.segments import Segments, appended, merged_in
+from fastprob._neighbors.soft import LogSums, merge_log_sums
 from fastprob._stored import Stored, require, stored_array
-
-_MAX_SEGMENT_ROWS = 1 << 30  # C numbers a segment's rows in 32 bits.
-_SMALL_SEGMENT_VALUES = 1 << 15
 
 
 def check_bandwidth(bandwidth: Any) -> float:
     """Beyond these limits, its square would leave the range of float64."""
     return check_number(bandwidth, "bandwidth", low=1e-150, high=1e150)
-
-
-class _Segment:
-    def __init__(self, values: Floats, first: int, metric: str, *, borrowed: bool = False) -> None:
-        self.values, self.first, self.end, self.borrowed = values, first, first + len(values), borrowed
-        self.nearest = NearestSearcher(Rows.of(values, METRICS.index(metric)))
-        self._summer: SoftSummer | None = None
-
-    def summer(self, labels: np.ndarray | None, n_classes: int) -> SoftSummer:
-        own = np.zeros(len(self.values), np.int32) if labels is None else labels[self.first : self.end]
-        summer = self._summer
-        if summer is None or summer.n_classes != n_classes or not np.array_equal(summer.labels, own):
-            summer = self._summer = SoftSummer(self.nearest.rows, own.astype(np.int32), n_classes)
-        return summer
 
 
 class NeighborIndex(Stored):
@@ -74,7 +57,7 @@ class NeighborIndex(Stored):
         self._metric = check_choice(metric, "metric", METRICS)
         borrowed = not check_flag(copy, "copy")
         values = as_matrix(X, "X") if borrowed else _checked_copy(X)
-        self._segments = tuple(self._cut(values, 0, borrowed))
+        self._segments = appended((), values, METRICS.index(metric), borrowed=borrowed)
 
     @property
     def metric(self) -> str:
@@ -154,24 +137,8 @@ class NeighborIndex(Stored):
         """
         values = _checked_copy(X)
         self._check_width(values, "X")
-        if not len(values):
-            return
-        # Segments shrink geometrically, so there are O(log n) of them, and a row is copied O(log n) times.
-        segments, merged, size = list(self._segments), [values], values.size
-        while segments and segments[-1].values.size <= max(2 * size, _SMALL_SEGMENT_VALUES):
-            if segments[-1].borrowed and len(segments[-1].values):
-                break
-            merged.insert(0, segments.pop().values)
-            size += merged[0].size
-        merged = [part for part in merged if len(part)]
-        values = np.concatenate(merged) if len(merged) > 1 else values
-        self._segments = (*segments, *self._cut(values, segments[-1].end if segments else 0, False))
-
-    def _cut(self, values: Floats, first: int, borrowed: bool) -> Iterator[_Segment]:
-        for start in range(0, max(len(values), 1), _MAX_SEGMENT_ROWS):
-            yield _Segment(
-                values[start : start + _MAX_SEGMENT_ROWS], first + start, self._metric, borrowed=borrowed
-            )
+        if len(values):
+            self._segments = merged_in(self._segments, values, METRICS.index(self._metric))
 
     def _check_width(self, values: Floats, name: str) -> None:
         if values.shape[1] != self.n_features:
@@ -202,7 +169,7 @@ class NeighborIndex(Stored):
                 segments[0].nearest.search(queries[part], keys[part], ids[part])
             else:
                 keys[part], ids[part] = merge_nearest(
-                    [_search_segment(segment, queries[part], k) for segment in segments], k
+                    [segment.search(queries[part], k) for segment in segments], k
                 )
         return keys, ids
 
@@ -286,25 +253,18 @@ class NeighborIndex(Stored):
         return {"_metric": self._metric, "segments": [segment.values for segment in self._segments]}
 
     def _restore(self) -> None:
-        check_choice(self._metric, "metric", METRICS)
-        segments: list[_Segment] = []
+        metric = METRICS.index(check_choice(self._metric, "metric", METRICS))
+        segments: Segments = ()
         for stored in vars(self).pop("segments"):
             width = segments[0].values.shape[1] if segments else None
             values = stored_array(stored, "X", (np.float32, np.float64), (None, width))
             require(values.shape[1] and all_finite(values), "X is not a finite matrix.")
-            segments += self._cut(values, segments[-1].end if segments else 0, isinstance(stored, np.memmap))
+            segments = appended(segments, values, metric, borrowed=isinstance(stored, np.memmap))
         require(
             len(segments) == 1 or (segments and all(len(part.values) for part in segments)),
             "rows are missing.",
         )
-        self._segments = tuple(segments)
-
-
-def _search_segment(segment: _Segment, queries: Floats, k: int) -> Nearest:
-    shape = len(queries), min(k, len(segment.values))
-    keys, ids = np.empty(shape), np.empty(shape, np.int64)
-    segment.nearest.search(queries, keys, ids)
-    return keys, ids + segment.first
+        self._segments = segments
 
 
 def _checked_copy(X: ArrayLike) -> Floats:
