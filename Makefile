@@ -12,7 +12,7 @@ PYTEST = pytest --numprocesses=auto --maxprocesses=4 $(ARGS)
 EMULATED_TESTS = tests/kernels tests/neighbors tests/stored/test_samples.py
 inside = PATH="$(CURDIR)/.venv/$(1)/bin:$$PATH"
 
-.PHONY: demo test bench lint format clean wheel test-install test-oldest
+.PHONY: demo test bench performance lint format clean wheel test-install test-oldest
 .PHONY: test-tiers test-windows test-avx512 test-neon sanitize sanitize-pool always
 .SECONDARY:
 
@@ -24,6 +24,10 @@ test: .venv/test/installed
 
 bench: .venv/bench/installed
 	.venv/bench/bin/pytest $(or $(ARGS),bench)
+
+performance: .venv/peers/installed
+	.venv/peers/bin/pytest bench --benchmark-json=build/performance.json
+	.venv/peers/bin/python bench/report.py build/performance.json
 
 lint: .venv/lint/ready
 	.venv/lint/bin/ruff format --check

@@ -15,6 +15,8 @@ from collections import defaultdict
 
 import pytest
 
+from fastprob._native import runtime
+
 # Idle threads of OpenMP, OpenBLAS and ONNX Runtime spin for up to a fifth of a second before they sleep.
 SETTLE_SECONDS = 0.3
 
@@ -68,3 +70,7 @@ def pytest_terminal_summary(terminalreporter):
             terminalreporter.line(
                 f"  {library:24}{seconds * 1e3:10.4g} ms{seconds / entries[0][0]:8.2f}x{rates}"
             )
+
+
+def pytest_benchmark_update_machine_info(machine_info):
+    machine_info["simd_tier"] = runtime.get_tier()
