@@ -17,6 +17,7 @@ print(f"List score, at 3, 2 and 1 points: {fp.metrics.list_score(y_test, lists):
 conformal = fp.ConformalClassifier(fp.LogisticRegression(), coverage=0.95).fit(X, y)
 sets = conformal.predict_set_lists(X_test)
 print(f"\nSets for 95% coverage hold the truth in {fp.metrics.rank_accuracy(y_test, sets)[-1]:.1%} of rows.")
+print("The guarantee is an average: on this few rows, one split may be off by a few points.")
 print("Rows by the size of their set:", dict(enumerate(np.bincount([len(s) for s in sets]).tolist())))
 
 print("\ntruth  top three  set")
