@@ -24,7 +24,9 @@ INLINE vpairs bytes_splat(const uint8_t *from) {
 INLINE vpairs bytes_multiply_add(vpairs sums, vpairs u, vpairs s) {
 #if defined(__AVX2__)
     sums += (vpairs)X86(maddubs_epi16)((x86_int)u, (x86_int)s);
+#ifndef __clang__
     __asm__("" : "+v"(sums)); // or GCC reorders an unrolled loop's additions, and spills their terms
+#endif
     return sums;
 #else
     vpairs low = (vpairs)((vsigned_pairs)(s << 8) >> 8), high = (vpairs)((vsigned_pairs)s >> 8);

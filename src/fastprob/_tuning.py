@@ -1,7 +1,6 @@
 """What the "auto" settings share: splits, smoothing, and the record of what was tried."""
 
 import math
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -82,8 +81,8 @@ def cv_splits(cv: Any, data: TrainingSet) -> list[tuple[Indices, Indices]]:
     """
     if isinstance(cv, PredefinedSplit):
         cv = cv.split()
-    if isinstance(cv, Iterable) and not isinstance(cv, str):
-        splits = [(_own_rows(train, data), _own_rows(test, data)) for train, test in cv]
+    if np.iterable(cv) and not isinstance(cv, str):
+        splits = [_own_split(split, data) for split in cv]
     else:
         try:
             splits = list(check_cv(cv, data.codes, classifier=True).split(data.X, data.codes))
@@ -95,6 +94,13 @@ def cv_splits(cv: Any, data: TrainingSet) -> list[tuple[Indices, Indices]]:
     if not splits:
         raise ValueError("cv must give at least one split with both training and held-out rows.")
     return splits
+
+
+def _own_split(split: Any, data: TrainingSet) -> tuple[Indices, Indices]:
+    parts = list(split) if np.iterable(split) else []
+    if len(parts) != 2:
+        raise ValueError("Each split of cv must be a pair: the training rows, and the held-out rows.")
+    return _own_rows(parts[0], data), _own_rows(parts[1], data)
 
 
 def _own_rows(part: ArrayLike, data: TrainingSet) -> Indices:

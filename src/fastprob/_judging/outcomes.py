@@ -88,7 +88,7 @@ class Outcomes:
         return self.truth.mean(np.einsum("nk,nk->n", others, others) + missed**2)
 
     def reliability(self, bins: int = 15) -> Reliability:
-        bins = check_integer(bins, "bins", low=1)
+        bins = check_integer(bins, "bins", low=1, high=2**53)
         probs, shares = self.distribution.probs, self.truth.shares()
         confidence = np.broadcast_to(probs.max(axis=-1), shares.shape)
         right = probs.argmax(axis=-1) == self.columns

@@ -208,7 +208,7 @@ def _evaluate(
     check_choice(reduction, "reduction", ("mean", "sum", "none"))
     rows = logits.shape if binary else logits.shape[:-1]
     weights = None if sample_weight is None else as_weights(sample_weight, rows)
-    if out is not None:
+    if isinstance(out, np.ndarray):
         target = target.copy() if np.may_share_memory(target, out) else target
         weights = weights.copy() if weights is not None and np.may_share_memory(weights, out) else weights
     source, gradient = (

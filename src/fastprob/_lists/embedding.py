@@ -84,6 +84,8 @@ class EmbeddingClassifier(Classifier):
         return self.classes_[self._index.search(vectors, k)[1]]
 
     def _new_regressor(self, n_outputs: int) -> Any:
+        if self.regressor is not None and not hasattr(self.regressor, "fit"):
+            raise TypeError(f"regressor must be a scikit-learn regressor or None, not {self.regressor!r}.")
         regressor = Ridge() if self.regressor is None else clone(self.regressor)
         if n_outputs == 1 or get_tags(regressor).target_tags.multi_output:
             return regressor
