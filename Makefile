@@ -70,9 +70,10 @@ test-tiers: build/c/aarch64 build/c/x86-64 build/c/avx512
 	qemu-x86_64 -cpu qemu64 build/c/x86-64/test_kernels baseline
 	qemu-x86_64 -cpu max build/c/avx512/test_kernels avx512
 
+# Wine's prefix links to /, so it must not stay in the tree for other tools to walk.
 test-windows: build/c/windows
-	WINEPREFIX="$(CURDIR)/build/wine" WINEDEBUG=-all wine build/c/windows/test_pool.exe
-	WINEPREFIX="$(CURDIR)/build/wine" WINEDEBUG=-all wine build/c/windows/test_kernels.exe
+	export WINEPREFIX=$$(mktemp -d) WINEDEBUG=-all; trap 'wineserver --wait; rm -r "$$WINEPREFIX"' EXIT; \
+	wine $</test_pool.exe && wine $</test_kernels.exe
 
 test-avx512: build/python/avx512
 	PYTHONPATH="$(CURDIR)/$<" .venv/test/bin/$(PYTEST)
