@@ -24,6 +24,9 @@ int main(int argc, char **argv) {
             RUN(test_softmax);
             RUN(test_cross_entropy);
             RUN(test_top_k);
+            RUN(test_neighbors);
+            RUN(test_linear);
+            RUN(test_mlp);
             RUN(test_tree);
             RUN(test_votes);
         }

@@ -13,6 +13,9 @@ void test_elementwise(void);
 void test_softmax(void);
 void test_cross_entropy(void);
 void test_top_k(void);
+void test_neighbors(void);
+void test_linear(void);
+void test_mlp(void);
 void test_tree(void);
 void test_votes(void);
 

@@ -1,0 +1,89 @@
+#include "neighbors/neighbors.h"
+#include "families.h"
+
+enum { ROWS = 2 * FP_SWEEP_LEAF + 9, LEAVES = 3, QUERIES = 37, K = 4, PADDING = 32 };
+
+static double squared_distance(const fp_search *search, int64_t query, int64_t row) {
+    double sum = 0;
+    for (int64_t j = 0, d = search->rows.d; j < d; j++) {
+        double difference =
+            get(search->queries.values, query * d + j) - get(search->rows.values, row * d + j);
+        sum += difference * difference;
+    }
+    return sum;
+}
+
+static fp_sketch sketch_of(fp_rows rows, fp_frame frame, bool for_queries) {
+    size_t code_bytes = frame.code_widths[FP_WHOLE] + sizeof(fp_code_terms);
+    fp_sketch sketch = {.norms = new_array(rows.n, sizeof(float)),
+                        .codes[FP_WHOLE] = new_array(rows.n + PADDING, code_bytes)};
+    fp_sketch_job job = {.rows = rows, .frame = frame, .sketch = sketch, .for_queries = for_queries};
+    CHECK(fp_sketch_rows(&job) == FP_OK);
+    return sketch;
+}
+
+// Leaves in the order of the rows, and so without boxes.
+static fp_search random_search(int64_t d, bool with_codes) {
+    static const int32_t starts[] = {0, FP_SWEEP_LEAF, 2 * FP_SWEEP_LEAF, ROWS};
+    int32_t *order = new_array(ROWS, sizeof *order);
+    for (int row = 0; row < ROWS; row++) order[row] = row;
+    fp_search search = {
+        .rows = {.values = random_reals(ROWS * d, 1), .dtype = dtype, .n = ROWS, .d = d},
+        .queries = {.values = random_reals(QUERIES * d, 1), .dtype = dtype, .n = QUERIES, .d = d},
+        .frame = {.centre = new_array(d, sizeof(double)), .scale = 1},
+        .leaves = {.order = order, .starts = starts, .count = LEAVES},
+        .batch = 32,
+        .n_parts = 1};
+    if (with_codes) {
+        search.frame.code_widths[FP_WHOLE] = round_up(d, 16);
+        search.leaves.codes[FP_WHOLE] = sketch_of(search.rows, search.frame, false).codes[FP_WHOLE];
+        search.query_sketch = sketch_of(search.queries, search.frame, true);
+    }
+    return search;
+}
+
+static void compare_nearest(fp_status (*find)(const fp_nearest_job *), fp_search search) {
+    double keys[QUERIES * K];
+    int64_t ids[QUERIES * K];
+    _Atomic int64_t visited = 0;
+    fp_nearest_job job = {.search = search, .k = K, .keys = keys, .ids = ids, .groups_visited = &visited};
+    CHECK(find(&job) == FP_OK);
+    for (int i = 0; i < QUERIES * K; i++) {
+        double key = squared_distance(&search, i / K, ids[i]);
+        int nearer = 0;
+        for (int row = 0; row < ROWS; row++) nearer += squared_distance(&search, i / K, row) < key;
+        CHECK(nearer == i % K && fabs(keys[i] - key) <= 1e-13 * key);
+    }
+    free_arrays();
+}
+
+// Each leaf is a class.
+static void compare_soft_sums(fp_search search) {
+    double log_sums[QUERIES * LEAVES], shifts[QUERIES];
+    fp_soft_job job = {.search = search,
+                       .leaf_labels = (int32_t[]){0, 1, 2},
+                       .class_sizes = (int64_t[]){FP_SWEEP_LEAF, FP_SWEEP_LEAF, ROWS - 2 * FP_SWEEP_LEAF},
+                       .n_classes = LEAVES,
+                       .first_own = ROWS,
+                       .bandwidth = 1,
+                       .log_sums = log_sums,
+                       .shifts = shifts};
+    CHECK(fp_soft_sums(dtype, &job) == FP_OK);
+    for (int i = 0; i < QUERIES * LEAVES; i++) {
+        double sum = 0;
+        for (int row = search.leaves.starts[i % LEAVES]; row < search.leaves.starts[i % LEAVES + 1]; row++)
+            sum += exp(-squared_distance(&search, i / LEAVES, row));
+        double tolerance = (dtype == FP_FLOAT32 ? 1e-4 : 1e-9) * (1 + fabs(log(sum)));
+        CHECK(fabs(log_sums[i] - shifts[i / LEAVES] - log(sum)) <= tolerance);
+    }
+    free_arrays();
+}
+
+void test_neighbors(void) {
+    for (int64_t d = 3; d < 40; d += 17) {
+        compare_nearest(fp_scan_nearest, random_search(d, false));
+        compare_nearest(fp_sweep_nearest, random_search(d, false));
+        compare_nearest(fp_sweep_nearest, random_search(d, true));
+        compare_soft_sums(random_search(d, false));
+    }
+}
