@@ -1,5 +1,5 @@
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 
 import fastprob as fp
 from fastprob._native import runtime
@@ -10,6 +10,7 @@ settings.register_profile(
     database=None,
     deadline=None,
     max_examples=50,
+    phases=[Phase.explicit, Phase.generate, Phase.shrink],
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")

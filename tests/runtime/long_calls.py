@@ -1,0 +1,81 @@
+"""Interrupts calls that would take many seconds. test_interrupts.py runs this in a process of its own."""
+
+import signal
+import time
+
+import numpy as np
+from catalog import answers, assert_close, assert_identical, blobs
+
+import fastprob as fp
+
+# The clock is the process's CPU time, which a busy machine does not stretch.
+N_THREADS = 2
+
+
+def seconds_to_stop(call, after):
+    """Send Ctrl-C once `call` has used `after` seconds, and return how long it then went on."""
+    signal.signal(signal.SIGPROF, lambda *_: signal.raise_signal(signal.SIGINT))
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    start = time.process_time()
+    signal.setitimer(signal.ITIMER_PROF, after)
+    try:
+        while True:
+            call()
+    except KeyboardInterrupt:
+        return (time.process_time() - start - after) / N_THREADS
+
+
+def noise(n, d, n_classes):
+    rng = np.random.default_rng(0)
+    return rng.random((n, d), np.float32), rng.integers(n_classes, size=n)
+
+
+def interrupt_fit(model, *shape):
+    small = blobs(100)
+    expected = answers(model.fit(*small), small[0])
+    X, y = noise(*shape)
+    delay = seconds_to_stop(lambda: model.fit(X, y).fit(*small), after=0.5)
+    if model.n_features_in_ == small[0].shape[1]:  # A fast machine may finish the large fit.
+        assert_identical(answers(model, small[0]), expected)
+    assert_identical(answers(model.fit(*small), small[0]), expected)
+    return delay
+
+
+def interrupt_queries(make, ask):
+    X, y = noise(150_000, 100, 10)
+    model = make(X, y)
+    expected = answers(model, X[:3])
+    delay = seconds_to_stop(lambda: ask(model, X), after=0.5)
+    assert_close(answers(model, X[:3]), expected, rtol=1e-3)
+    return delay
+
+
+def interrupt_kernel():
+    x = np.zeros((2**18, 2**12), np.float32)  # Never written, so it takes no memory.
+    delay = seconds_to_stop(lambda: fp.logsumexp(x), after=0.05)
+    np.testing.assert_allclose(fp.logsumexp(x[:100]), np.log(2**12), rtol=1e-6)
+    return delay
+
+
+def _index(X, y):
+    return fp.NeighborIndex(X)
+
+
+CASES = {
+    "logsumexp": interrupt_kernel,
+    "search": lambda: interrupt_queries(_index, lambda index, X: index.search(X, 5)),
+    "soft_search": lambda: interrupt_queries(_index, lambda index, X: index.soft_search(X, 5, bandwidth=2.0)),
+    "soft-knn predict": lambda: interrupt_queries(
+        fp.SoftKNNClassifier(2.0, smoothing=0.01).fit, fp.SoftKNNClassifier.predict
+    ),
+    "knn fit": lambda: interrupt_fit(fp.KNNClassifier(), 150_000, 100, 10),
+    "soft-knn fit": lambda: interrupt_fit(fp.SoftKNNClassifier(), 150_000, 100, 10),
+    "tree fit": lambda: interrupt_fit(fp.TreeClassifier(), 1_000_000, 20, 10),
+    "logistic fit": lambda: interrupt_fit(fp.LogisticRegression(), 100_000, 200, 100),
+    "mlp fit": lambda: interrupt_fit(fp.MLPClassifier((300, 300), max_epochs=10), 150_000, 100, 10),
+}
+
+
+def main(name):
+    fp.set_num_threads(N_THREADS)
+    print(CASES[name]())
