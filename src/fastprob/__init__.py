@@ -1,7 +1,7 @@
 """Fast, exact probabilistic classification on the CPU."""
 
 from importlib import import_module as _import_module
-from typing import Any as _Any
+from typing import TYPE_CHECKING
 
 from fastprob import metrics
 from fastprob._any_model import predict_distribution, predict_list
@@ -26,25 +26,19 @@ from fastprob._runtime import get_num_threads, set_num_threads, show_config
 
 __version__ = "0.1.0"
 
-# These need SciPy and scikit-learn, which take a second to import, so they load on first use.
-_LAZY_NAMES: dict[str, str] = {
-    "ConformalClassifier": "_lists.conformal",
-    "ConstantClassifier": "_constant",
-    "EmbeddingClassifier": "_lists.embedding",
-    "KNNClassifier": "_knn",
-    "LogisticRegression": "_linear",
-    "MLPClassifier": "_mlp.classifier",
-    "SoftKNNClassifier": "_knn",
-    "TreeClassifier": "_tree.classifier",
-}
-# Submodules that need an optional package.
-_EXTRAS = ("dask", "plot", "torch")
-
 __all__ = [
+    "ConformalClassifier",
+    "ConstantClassifier",
     "Distribution",
+    "EmbeddingClassifier",
+    "KNNClassifier",
+    "LogisticRegression",
+    "MLPClassifier",
     "NeighborIndex",
     "Report",
     "Scores",
+    "SoftKNNClassifier",
+    "TreeClassifier",
     "binary_cross_entropy_grad",
     "binary_cross_entropy_loss",
     "cross_entropy_grad",
@@ -58,22 +52,47 @@ __all__ = [
     "metrics",
     "predict_distribution",
     "predict_list",
+    "set_num_threads",
+    "show_config",
     "sigmoid",
     "softmax",
     "top_k",
-    "set_num_threads",
-    "show_config",
-    *_LAZY_NAMES,
 ]
 
+# These need SciPy and scikit-learn, which take a second to import, so they load on first use.
+_LAZY_NAMES = {
+    "ConformalClassifier": "_lists.conformal",
+    "ConstantClassifier": "_constant",
+    "EmbeddingClassifier": "_lists.embedding",
+    "KNNClassifier": "_knn",
+    "LogisticRegression": "_linear",
+    "MLPClassifier": "_mlp.classifier",
+    "SoftKNNClassifier": "_knn",
+    "TreeClassifier": "_tree.classifier",
+}
+# Submodules that need an optional package.
+_EXTRAS = ("dask", "plot", "torch")
 
-def __getattr__(name: str) -> _Any:
-    if name in _EXTRAS:
-        return _import_module(f"fastprob.{name}")
-    if name not in _LAZY_NAMES:
-        raise AttributeError(f"module 'fastprob' has no attribute {name!r}")
-    globals()[name] = value = getattr(_import_module(f"fastprob.{_LAZY_NAMES[name]}"), name)
-    return value
+if TYPE_CHECKING:
+    from fastprob import dask as dask
+    from fastprob import plot as plot
+    from fastprob import torch as torch
+    from fastprob._constant import ConstantClassifier
+    from fastprob._knn import KNNClassifier, SoftKNNClassifier
+    from fastprob._linear import LogisticRegression
+    from fastprob._lists.conformal import ConformalClassifier
+    from fastprob._lists.embedding import EmbeddingClassifier
+    from fastprob._mlp.classifier import MLPClassifier
+    from fastprob._tree.classifier import TreeClassifier
+else:  # Hidden from type checkers, which would otherwise accept any name.
+
+    def __getattr__(name: str) -> object:
+        if name in _EXTRAS:
+            return _import_module(f"fastprob.{name}")
+        if name not in _LAZY_NAMES:
+            raise AttributeError(f"module 'fastprob' has no attribute {name!r}")
+        globals()[name] = value = getattr(_import_module(f"fastprob.{_LAZY_NAMES[name]}"), name)
+        return value
 
 
 def __dir__() -> list[str]:
