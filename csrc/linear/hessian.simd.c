@@ -23,18 +23,11 @@ typedef struct {
     real *extra; // the sums of each block's parts after its first
 } sampling;
 
-INLINE vreal curvature_of(const sampling *s, int64_t block, int64_t row) {
-    const fp_shard *shard = &s->job->shard;
-    vreal total = v_splat(0);
-    for (int64_t k = block; k < (s->job->coupled ? shard->n_scores : block + 1); k++) {
-        vreal p = v_load((const real *)shard->probabilities + k * shard->stride + row);
-        total = v_fma(p, 1 - p, total);
-    }
-    return total * v_load((const real *)shard->weights + row);
-}
-
 INLINE vreal importance_of(const sampling *s, int64_t block, int64_t row) {
-    return curvature_of(s, block, row) * v_load((const real *)s->job->shard.leverage + row);
+    const fp_shard *shard = &s->job->shard;
+    vreal total = curvature_of(shard, block, row);
+    for (int64_t k = 1; s->job->coupled && k < shard->n_scores; k++) total += curvature_of(shard, k, row);
+    return total * v_load((const real *)shard->leverage + row);
 }
 
 // The sum of min(1, rate * importance) is concave in the rate: Newton's method nears n_samples from below.
@@ -76,7 +69,7 @@ static fp_status draw_rows(const void *context, int64_t block, void *scratch) {
         unsigned lanes = v_mask_bits(drawn & (chance > 0));
         if (!lanes) continue;
         vreal mass =
-            s->job->coupled ? v_load((const real *)shard->weights + row) : curvature_of(s, block, row);
+            s->job->coupled ? v_load((const real *)shard->weights + row) : curvature_of(shard, block, row);
         vreal factors = v_sqrt(mass / chance);
         for (; lanes; lanes &= lanes - 1) {
             int lane = __builtin_ctz(lanes);

@@ -51,11 +51,12 @@ typedef struct {
 } fp_loss_job;
 FP_KERNEL(fp_linear_loss, fp_loss_job)
 
-// Sums of z and z^2 over dense rows under each score's curvature p (1 - p): (n_columns + 1) x 2 x n_scores.
+// Sums of z and z^2 under each score's curvature: (n_columns + 1) x 2 x n_scores. Sparse rows give only the
+// n_scores sums of the bias, and their curvatures as `residuals` above.
 typedef struct {
     fp_shard shard;
     double factor;
-    void *sums;
+    void *sums, *curvatures;
 } fp_curvature_job;
 FP_KERNEL(fp_curvature_sums, fp_curvature_job)
 

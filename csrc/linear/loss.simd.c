@@ -16,17 +16,13 @@ struct pass {
     block_visitor *visit;
     real label_share;
     int64_t n_parts, n_sums, width, step;
-    real *sums;
+    real *sums, *factors;
     double losses[MOST_PARTS];
 };
 
 // The targets of class k for the vector of rows from `row`.
 INLINE vreal target_of(const pass *p, int64_t k, int64_t row) {
-    const fp_shard *shard = p->shard;
-    vreal share = v_splat(p->label_share);
-    vreal own = shard->labels ? v_keep(v_load((const real *)shard->labels + row) == (real)k, share)
-                              : share * v_load((const real *)shard->soft_labels + k * shard->stride + row);
-    return own + ((const real *)p->job->prior)[k];
+    return v_fma(label_of(p->shard, k, row), v_splat(p->label_share), v_splat(((const real *)p->job->prior)[k]));
 }
 
 // These two replace a vector of rows' scores by their weighted residuals, and give their losses.
@@ -82,11 +78,17 @@ static void square_rows(row_block *block, real *leverage) {
     }
 }
 
-static void keep_residuals(const pass *p, const row_block *block, real *sums) {
+// Adds each row times the factors that have replaced its scores. Of a sparse row it adds only the bias, and
+// keeps the factors for a product with the transposed rows.
+static void add_rows(const pass *p, row_block *block, real *sums) {
     int64_t K = block->n_scores;
+    if (!block->X->starts) {
+        add_weighted_rows(block, block->scores, K, sums);
+        return;
+    }
     for (int64_t i = 0; i < block->n_rows; i++) {
-        real *residuals = (real *)p->job->residuals + stored_row(block->X, block->first + i) * K;
-        for (int64_t k = 0; k < K; k++) residuals[k] = block->scores[k * block->capacity + i];
+        real *factors = p->factors + stored_row(block->X, block->first + i) * K;
+        for (int64_t k = 0; k < K; k++) factors[k] = block->scores[k * block->capacity + i];
     }
     for (int64_t k = 0; k < K; k++) {
         vreal total = v_splat(0);
@@ -104,8 +106,7 @@ static double visit_for_loss(const pass *p, row_block *block, real *sums) {
         score_block(block, parameters, parameters + block->X->n_columns * K);
         loss = block_loss(p, block);
     }
-    if (p->job->gradient && block->X->starts) keep_residuals(p, block, sums);
-    if (p->job->gradient && !block->X->starts) add_weighted_rows(block, block->scores, K, sums);
+    if (p->job->gradient) add_rows(p, block, sums);
     if (p->job->moments) {
         const real *weights = (const real *)p->shard->weights + block->first;
         add_weighted_rows(block, weights, 1, sums + K * p->step);
@@ -117,16 +118,13 @@ static double visit_for_loss(const pass *p, row_block *block, real *sums) {
 
 static double visit_for_curvature(const pass *p, row_block *block, real *sums) {
     int64_t K = block->n_scores;
-    const real *weights = (const real *)p->shard->weights + block->first;
-    for (int64_t k = 0; k < K; k++) {
-        const real *probabilities =
-            (const real *)p->shard->probabilities + k * p->shard->stride + block->first;
-        for (int64_t i = 0; i < block->n_rows; i++)
-            block->scores[k * block->capacity + i] = weights[i] * probabilities[i] * (1 - probabilities[i]);
-    }
-    add_weighted_rows(block, block->scores, K, sums);
+    for (int64_t k = 0; k < K; k++)
+        for (int64_t i = 0; i < block->n_rows; i += LANES)
+            v_store(block->scores + k * block->capacity + i, curvature_of(p->shard, k, block->first + i));
+    add_rows(p, block, sums);
+    if (block->X->starts) return 0;
     square_rows(block, NULL);
-    add_weighted_rows(block, block->scores, K, sums + K * p->step);
+    add_rows(p, block, sums + K * p->step);
     return 0;
 }
 
@@ -200,7 +198,7 @@ fp_status FP_VARIANT(fp_linear_loss)(const fp_loss_job *job) {
     pass p = {.shard = &job->shard,
               .job = job,
               .visit = visit_for_loss,
-              .label_share = (real)label_share,
+              .label_share = (real)label_share, .factors = job->residuals,
               .n_sums = (job->gradient ? K : 0) + (job->moments ? 2 : 0)};
     TRY(run_pass(&p));
     for (int64_t part = 0; part < p.n_parts; part++) loss += p.losses[part];
@@ -213,7 +211,7 @@ fp_status FP_VARIANT(fp_linear_loss)(const fp_loss_job *job) {
 }
 
 fp_status FP_VARIANT(fp_curvature_sums)(const fp_curvature_job *job) {
-    pass p = {.shard = &job->shard, .visit = visit_for_curvature, .n_sums = 2 * job->shard.n_scores};
+    pass p = {.shard = &job->shard, .visit = visit_for_curvature, .factors = job->curvatures, .n_sums = (job->shard.rows.starts ? 1 : 2) * job->shard.n_scores};
     TRY(run_pass(&p));
     gather_sums(&p, 0, p.n_sums, job->factor, job->sums);
     free(p.sums);

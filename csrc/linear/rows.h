@@ -98,6 +98,21 @@ INLINE void fetch_ahead(lookahead *ahead, int64_t n_lines) {
     }
 }
 
+// The share that class k has in the labels of the vector of rows from `row`.
+INLINE vreal label_of(const fp_shard *shard, int64_t k, int64_t row) {
+    return shard->labels ? v_keep(v_load((const real *)shard->labels + row) == (real)k, v_splat(1))
+                         : v_load((const real *)shard->soft_labels + k * shard->stride + row);
+}
+
+// The weighted curvature p (1 - p) of score k, for a model that takes each score by itself. Among many
+// classes, a row's own can have so small a p that its pull meets no curvature, and the step is far too long.
+// So such a row gets some, which fades as the model comes to predict it.
+INLINE vreal curvature_of(const fp_shard *shard, int64_t k, int64_t row) {
+    vreal p = v_load((const real *)shard->probabilities + k * shard->stride + row), q = 1 - p;
+    if (shard->n_scores > 1) p = v_fma(label_of(shard, k, row), q * q * (real)0.5, p);
+    return p * q * v_load((const real *)shard->weights + row);
+}
+
 // One row of fp_sparse_product.
 #define multiply_sparse_row FP_VARIANT(fp_multiply_sparse_row)
 void multiply_sparse_row(const fp_sparse_job *job, int64_t row, real *out);

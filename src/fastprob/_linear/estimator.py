@@ -142,7 +142,7 @@ class LogisticRegression(ProbabilisticClassifier):
         shard = Shard(data)
 
         def own_splits() -> list[tuple[Rows, Rows]]:
-            return [(shard.take(train), shard.take(test)) for train, test in cv_splits(self.cv, data)]
+            return [(shard.resample(train), shard.resample(test)) for train, test in cv_splits(self.cv, data)]
 
         try:
             self._fit_rows(shard, None if self.cv is None else own_splits)

@@ -13,8 +13,9 @@ from fastprob._linear.rows import Census, Frame, Rows
 from fastprob._linear.solver import Solution, Solver
 
 _MOMENT_ROWS, _CACHED_ENTRIES = 2048, 1 << 21  # Above that many entries, a sample of rows sets the frame.
+_BULK_ROWS = 48  # So few rows seldom include an outlier.
 _THINNING, _LEAST_THINNED_ROWS = 8, 3000  # A fit on every 8th row comes first, if there are that many.
-_ROUGH_TOL = 3e-3  # For that fit.
+_ROUGH_TOL = 1e-2  # For that fit.
 _NARROW_TOL = 1e-6  # float32 arithmetic can reach this.
 
 
@@ -46,6 +47,8 @@ class Fitter:
         floor = 0 if settings.standardize else (10 * (settings.lam or 0) * (1 - settings.l1_ratio)) ** 0.5
         self._measure(needs_every_column=not floor)
         mean, deviation = self.moments.mean, self.moments.deviation
+        step = 0 if self.exact else self.census.n_rows // _BULK_ROWS
+        self._bulk_deviation = rows.thinned(step).moments().deviation if step > 1 else deviation
         centred = settings.fit_intercept and not self.census.sparse
         # Rounded, so that float32 arithmetic on float32 rows uses the very same centre.
         self._center = _near_float32(mean, deviation) if centred else np.zeros_like(mean)
@@ -128,7 +131,10 @@ class Fitter:
         with np.errstate(over="ignore"):
             ridge = np.minimum(np.square((lam * (1 - l1_ratio)) ** 0.5 * units), most).astype(self._dtype)
             lasso = np.minimum(lam * l1_ratio * units, most).astype(self._dtype)[:, None]
-        return Objective(*subset, ridge, lasso if lam * l1_ratio else None, lam > 0)
+        bulk = self._bulk_deviation
+        spiky = np.flatnonzero((bulk < self.moments.deviation / 4) & (bulk * self._scale > 1e-100))
+        bulk_variance = (bulk[spiky] * self._scale[spiky]) ** 2
+        return Objective(*subset, ridge, lasso if lam * l1_ratio else None, lam > 0, spiky, bulk_variance)
 
     def _penalty_units(self) -> Doubles | float:
         deviation = self.moments.deviation

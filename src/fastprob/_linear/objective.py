@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastprob._checks import Floats
+from fastprob._checks import Doubles, Floats, Indices
 from fastprob._linear.rows import Census, Rows
 from fastprob._native import linear
 
@@ -29,6 +29,8 @@ class Objective:
     ridge: Floats  # For each row of theta.
     lasso: Floats | None  # A column, with an entry for each row of theta.
     penalized: bool
+    spiky: Indices  # The columns that owe their variance to a few outliers,
+    bulk_variance: Doubles  # and their variance without those.
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -54,6 +56,16 @@ class Objective:
             return point.gradient
         pull = np.clip(-point.gradient, -self.lasso, self.lasso)
         return point.gradient + np.where(point.theta == 0, pull, np.copysign(self.lasso, point.theta))
+
+    def gain_behind_outliers(self, point: Point) -> float:
+        """Return what one coefficient could gain if only the bulk of the rows gave it curvature.
+
+        An outlier holds the steps short while its own loss dies away, which looks just like convergence.
+        """
+        if not len(self.spiky):
+            return 0.0
+        slopes = np.abs(self.steepest(point)[self.spiky]).max(axis=1).astype(np.float64)
+        return float((slopes**2 / (self.bulk_variance / 4 + self.ridge[self.spiky])).max()) / 2
 
     def gap_bound(self, point: Point) -> float:
         """Bound how far the value is above the optimum for these intercepts, by strong convexity."""

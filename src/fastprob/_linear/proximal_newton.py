@@ -21,8 +21,8 @@ class ProximalNewton:
         self._lasso = np.repeat(objective.lasso.astype(np.float64), objective.shape[1])
         self._n_rounds, self._accuracy = (50, 1e-6) if exact else (5, 1e-2)
 
-    def forget(self) -> None:
-        """Nothing outlasts `refresh`."""
+    def forget(self) -> bool:
+        return False  # Nothing outlasts `refresh`.
 
     def refresh(self, point: Point) -> None:
         theta, order = point.theta, point.theta.size

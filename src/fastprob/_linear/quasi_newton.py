@@ -65,12 +65,16 @@ class QuasiNewton:
         self, objective: Objective, build: Callable[[Floats], Blocks | Diagonal], *, whole: bool
     ) -> None:
         self._objective, self._build, self._whole = objective, build, whole
-        self.forget()
-
-    def forget(self) -> None:
+        
         # A long history pays as long as the sweeps over it cost less than a pass over the rows.
-        census = self._objective.census
+        census = objective.census
         self._history = History(min(20, max(5, census.n_entries // (20 * census.n_columns))))
+
+    def forget(self) -> bool:
+        """Clear the history, and say whether there was any."""
+        had_any = bool(self._history.moves)
+        self._history.moves, self._history.changes = [], []
+        return had_any
 
     def refresh(self, point: Point) -> None:
         vars(self).pop("_guess", None)  # Two at once would double the memory.

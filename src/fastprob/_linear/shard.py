@@ -51,6 +51,14 @@ class Shard:
         part._selected = rows.astype(np.int64) if self._selected is None else self._selected[rows]
         return part
 
+    def resample(self, rows: Indices) -> Self:
+        """Return rows that may repeat."""
+        distinct, counts = np.unique(rows, return_counts=True)
+        part = self.take(distinct)
+        if len(distinct) < len(rows):
+            part._weights = counts * (1.0 if part._weights is None else part._weights)
+        return part
+
     def thinned(self, step: int) -> Self:
         # An irregular offset within each run of rows, lest the step meet a period in the data.
         runs = np.arange(len(self) // step)
@@ -99,7 +107,15 @@ class Shard:
         sums = np.empty((2, self._X.shape[1], 1))
         for out, squared in zip(sums, (False, True), strict=True):
             linear.sparse_product(self._transposed(), None, weights, 1 / len(self), out, True, squared)
-        return _moments(total, sums[..., 0].T, 0.0, 1.0)
+        moments, columns = _moments(total, sums[..., 0].T, 0.0, 1.0), self._transposed()
+        # Only a column that is nearly full can be so far from 0 that the sums above cancel.
+        for j in np.flatnonzero(moments.deviation < 1e-3 * np.abs(moments.mean)):
+            values, entries = np.zeros(len(weights)), slice(*columns.indptr[j : j + 2])
+            values[columns.indices[entries]] = columns.data[entries]
+            values -= values[weights.argmax()]
+            values -= np.average(values, weights=weights[:, 0])
+            moments.deviation[j] = np.average(values**2, weights=weights[:, 0]) ** 0.5
+        return moments
 
     def _total_weight(self) -> float:
         return len(self) if self._weights is None else float(self._weights.sum())
@@ -196,18 +212,15 @@ class Shard:
 
     def curvature_sums(self, theta: Floats) -> tuple[Floats, Floats]:
         self._recall(theta)
-        if not self._sparse:
+        if self._residuals is None:
             sums = np.empty((len(theta), 2, theta.shape[1]), theta.dtype)
-            self._native.curvature_sums(self._factor, sums)
+            self._native.curvature_sums(self._factor, sums, None)
             return sums[:, 0], sums[:, 1]
-        curvature = 1 - self._probabilities
-        curvature *= self._probabilities
-        curvature *= self._row_weights
-        table = self._by_stored_row(curvature.T[: len(self)])
         first, second = np.empty_like(theta), np.empty_like(theta)
-        self._sum_sparse(table, first, squared=False)
-        self._sum_sparse(table, second, squared=True)
-        first[-1] = second[-1] = curvature.sum(axis=1) * (self._factor * self._bias)
+        self._native.curvature_sums(self._factor, first[-1], self._residuals)
+        self._sum_sparse(self._residuals, first, squared=False)
+        self._sum_sparse(self._residuals, second, squared=True)
+        second[-1] = first[-1]
         return first, second
 
     def hessian(self, theta: Floats, share: float, coupled: bool) -> Floats:

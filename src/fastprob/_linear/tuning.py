@@ -40,12 +40,12 @@ def tune(fitter: Fitter, splits: Sequence[tuple[Rows, Rows]]) -> Tuned:
     path = _Path(fitter, splits, guess)
     path.visit(0, start=None)
     for direction in (-1, 1):
-        position = 0
-        while abs(position) < _MOST_STEPS and path.best() == position:
-            path.visit(position + direction, start=position)
-            position += direction
+        for position in range(direction, direction * _MOST_STEPS, direction):
+            path.visit(position, start=position - direction)
             if path.has_levelled(position, position - direction):
                 break
+        if path.best() != 0:
+            break
     positions = sorted(path.losses)
     curve = tuning_curve([path.losses[i] for i in positions], lam=[path.lam(i) for i in positions])
     return Tuned(path.lam(path.vertex()), path.fits[path.best()][0], curve)
@@ -74,7 +74,9 @@ class _Path:
         return self._guess * _FACTOR**position
 
     def best(self) -> int:
-        return min(self.losses, key=lambda position: (self.losses[position], position))
+        """Return the strongest `lam` of those that are as good as any: it is the safest, and the quickest to fit."""
+        least = min(self.losses.values())
+        return max(position for position, loss in self.losses.items() if loss * (1 - _FLAT) <= least)
 
     def visit(self, position: int, start: int | None) -> None:
         fitter, fits, losses, weights = self._fitter, [], [], []
@@ -91,7 +93,7 @@ class _Path:
             weights.append(test_census.total_weight)
         self.losses[position] = float(np.average(np.nan_to_num(losses, nan=np.inf), weights=weights))
         self.fits[position] = fits
-        self.fits = {i: self.fits[i] for i in (position, self.best())}
+        self.fits = {i: fits for i, fits in self.fits.items() if i == position or abs(i - self.best()) <= 1}
 
     def has_levelled(self, position: int, previous: int) -> bool:
         """Whether the step gained next to nothing. Two fits without any coefficient say nothing of weaker ones."""
@@ -104,4 +106,5 @@ class _Path:
         if best - 1 not in self.losses or best + 1 not in self.losses:
             return best
         below, above = (self.losses[best + side] - self.losses[best] for side in (-1, 1))
-        return best + (below - above) / (2 * (below + above)) if 0 < below + above < math.inf else best
+        bend = below + above
+        return best + max(-1, (below - above) / (2 * bend)) if 0 < bend < math.inf else best

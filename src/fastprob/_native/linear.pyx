@@ -43,6 +43,7 @@ cdef extern from "linear/linear.h" nogil:
         fp_shard shard
         double factor
         void *sums
+        void *curvatures
     ctypedef struct fp_hessian_job:
         fp_shard shard
         int64_t n_samples
@@ -189,8 +190,8 @@ cdef class Rows:
         check(status)
         return loss
 
-    def curvature_sums(self, double factor, sums):
-        cdef fp_curvature_job job = fp_curvature_job(self.shard, factor, data(sums))
+    def curvature_sums(self, double factor, sums, curvatures):
+        cdef fp_curvature_job job = fp_curvature_job(self.shard, factor, data(sums), data(curvatures))
         with nogil:
             status = fp_curvature_sums(self.dtype, &job)
         check(status)

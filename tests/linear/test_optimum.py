@@ -1,0 +1,172 @@
+"""Every method of the solver reaches the optimum, or says why not."""
+
+import warnings
+
+import numpy as np
+import pytest
+from linear.cases import as_layout, log_proba, make_rows, objective
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import linear_model
+from sklearn.datasets import load_breast_cancer, load_iris, load_wine
+from sklearn.exceptions import ConvergenceWarning
+
+import fastprob as fp
+
+
+def fit(X, y, lam, sample_weight=None, **settings):
+    return fp.LogisticRegression(lam, **{"standardize": False, **settings}).fit(X, y, sample_weight)
+
+
+def tight_peer(X, y, lam, l1_ratio=0.0, weights=None, **settings):
+    total = len(y) if weights is None else weights.sum()
+    if l1_ratio:
+        settings |= {"solver": "saga", "l1_ratio": l1_ratio, "penalty": "elasticnet", "random_state": 0}
+    settings = {"solver": "newton-cg", "tol": 1e-10, "max_iter": 5000} | settings
+    with warnings.catch_warnings(action="ignore"):  # `penalty` is needed by old versions, and deprecated in new.
+        return linear_model.LogisticRegression(C=1 / (lam * total), **settings).fit(X.astype("f8"), y, weights)
+
+
+def violation(model, X, y, lam, l1_ratio):
+    """How far the conditions for an optimum are from holding."""
+    W = model.coef_
+    residuals = np.exp(log_proba(X @ W.T + model.intercept_)) - np.eye(y.max() + 1)[y]
+    gradient = (X.T @ residuals[:, -len(W) :]).T / len(y) + lam * (1 - l1_ratio) * W
+    excess = np.where(W == 0, abs(gradient) - lam * l1_ratio, abs(gradient + lam * l1_ratio * np.sign(W)))
+    return max(excess.max(), abs(residuals.mean(0)).max())
+
+
+@pytest.mark.parametrize("layout", ["f4", "f8", "csr-f4", "csr-f8"])
+@pytest.mark.parametrize("n_classes", [2, 4])
+@pytest.mark.parametrize("l1_ratio", [0, 0.5, 1])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_small_fits_match_scikit_learn(layout, n_classes, l1_ratio, weighted):
+    X, y = make_rows(120, 6, n_classes, density=0.7)
+    X, weights = as_layout(X, layout), np.random.default_rng(0).uniform(0.2, 3, 120) if weighted else None
+    dense = X.toarray() if "csr" in layout else X
+    ours, peer = fit(X, y, 0.03, weights, l1_ratio=l1_ratio), tight_peer(dense, y, 0.03, l1_ratio, weights)
+    assert_allclose(ours.predict_proba(X), peer.predict_proba(dense.astype("f8")), atol=1e-6)
+    if l1_ratio < 1 or n_classes == 2:  # Otherwise the coefficients need not be unique.
+        assert_allclose(ours.coef_, peer.coef_, atol=1e-6)
+        assert_array_equal(ours.coef_ == 0, peer.coef_ == 0)
+
+
+SHAPES = {
+    "tall": ({"n": 30_000, "d": 80, "n_classes": 2, "correlation": 0.9}, "f4", 1e-5),
+    "blocks": ({"n": 3000, "d": 20, "n_classes": 8, "correlation": 0.99}, "f8", 1e-4),
+    "many classes": ({"n": 1500, "d": 30, "n_classes": 60, "signal": 5}, "f4", 1e-3),
+    "wide": ({"n": 80, "d": 2000, "n_classes": 2, "correlation": 0.8}, "f8", 1e-2),
+    "correlated": ({"n": 600, "d": 200, "n_classes": 3, "correlation": 0.995}, "f4", 1e-3),
+    "sparse": ({"n": 1000, "d": 1500, "n_classes": 5, "density": 0.01}, "csr-f8", 1e-3),
+    "sparse and tall": ({"n": 20_000, "d": 40, "n_classes": 3, "density": 0.1}, "csr-f4", 1e-4),
+}
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("l1_ratio", [0, 0.5, 1])
+def test_the_default_tolerance_bounds_the_gap(shape, l1_ratio):
+    sizes, layout, lam = SHAPES[shape]
+    X, y = make_rows(**sizes)
+    X = as_layout(X, layout)
+    model = fit(X, y, lam, l1_ratio=l1_ratio, warm_start=True)
+    value = objective(model, X, y, lam, l1_ratio)
+    model.set_params(tol=1e-10, max_iter=5000).fit(X, y)
+    assert violation(model, X.astype("f8"), y, lam, l1_ratio) < 2e-5
+    assert value / objective(model, X, y, lam, l1_ratio) - 1 < 1e-4
+
+
+@pytest.mark.parametrize("load", [load_breast_cancer, load_wine, load_iris])
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+def test_unscaled_columns_need_no_help(load, l1_ratio):
+    X, y = load(return_X_y=True)
+    assert violation(fit(X, y, 1e-3, l1_ratio=l1_ratio), X, y, 1e-3, l1_ratio) < 1e-6
+
+
+@pytest.mark.parametrize("layout", ["f8", "csr-f8"])
+@pytest.mark.parametrize("n", [200, 12_000])
+def test_without_an_intercept(layout, n):
+    X, y = make_rows(n, 12, 4)
+    X = as_layout(X + 3, layout)
+    ours, peer = fit(X, y, 1e-3, fit_intercept=False), tight_peer(X, y, 1e-3, fit_intercept=False)
+    assert_array_equal(ours.intercept_, 0)
+    assert_allclose(objective(ours, X, y, 1e-3), objective(peer, X, y, 1e-3), rtol=1e-4)
+
+
+@pytest.mark.parametrize("n", [300, 54_000])
+@pytest.mark.parametrize("dtype, scale, shift", [("f4", 1e4, 1e7), ("f4", 1e-30, 0), ("f8", 1, 1e10), ("f8", 1e200, 0)])
+def test_units_do_not_matter(n, dtype, scale, shift):
+    X, y = make_rows(n, 40 if n > 300 else 5)
+    moved = (X * scale + shift).astype(dtype)
+    for lam, standardize in (0, False), (0.01, True):
+        plain, other = (objective(fit(Z, y, lam, standardize=standardize), Z, y, 0) for Z in (X, moved))
+        assert_allclose(other, plain, rtol=2e-4)
+
+
+@pytest.mark.parametrize("layout", ["f4", "csr-f8"])
+@pytest.mark.parametrize("n", [300, 30_000])
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_constant_duplicated_and_collinear_columns(layout, n, n_classes):
+    X, y = make_rows(n, 30 if n > 300 else 4, n_classes)
+    X = np.round(X * 64) / 64
+    more = as_layout(np.c_[X, X[:, 0], X[:, 1] - X[:, 2], np.full(n, 0.1), np.zeros(n)], layout)
+    model = fit(more, y, 0, standardize=True)
+    assert_allclose(objective(model, more, y, 0), objective(fit(X, y, 0), X, y, 0), rtol=1e-4)
+    assert_array_equal(model.coef_[:, -2:], 0)
+    assert abs(model.coef_).max() < 10
+
+
+@pytest.mark.parametrize("n", [300, 30_000])
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_signal_hidden_in_the_difference_of_two_columns(n, n_classes):
+    X, y = make_rows(n, 30 if n > 300 else 4, n_classes)
+    mixed = X.copy()
+    mixed[:, 1] = X[:, 0] + 1e-5 * X[:, 1]
+    assert_allclose(objective(fit(mixed, y, 0), mixed, y, 0), objective(fit(X, y, 0), X, y, 0), rtol=1e-4)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize("outlier", [-1e5, 1e5, 1e9])
+def test_rare_classes_rare_features_and_outliers(n_classes, outlier):
+    X, y = make_rows(54_000, 40, n_classes)
+    y[[5, 77]] = 3 if n_classes == 3 else 1
+    X[:, :3] = 0
+    X[[101, 2002, 30_003, 30_004], [0, 1, 2, 2]] = 1
+    X[40_001, 5] = outlier
+    values = [objective(fit(X, y, 1e-6, tol=tol), X, y, 1e-6) for tol in (5e-5, 1e-12)]
+    assert_allclose(*values, rtol=1e-4)
+
+
+@pytest.mark.parametrize("n, d", [(40, 2), (20, 50), (5000, 100)])
+def test_separable_rows_warn(n, d):
+    X, _ = make_rows(n, d)
+    with pytest.warns(ConvergenceWarning, match="separates.*positive lam"):
+        model = fit(X, X[:, 0] > 0, 0)
+    assert model.score(X, X[:, 0] > 0) == 1
+
+
+def test_one_separable_class_warns():
+    with pytest.warns(ConvergenceWarning, match="separates"):
+        fit(*load_iris(return_X_y=True), 0)
+
+
+def test_running_out_of_iterations_warns():
+    with pytest.warns(ConvergenceWarning, match="max_iter=2.*Raise max_iter"):
+        assert fit(*make_rows(), 1e-3, max_iter=2).n_iter_ == 2
+
+
+@pytest.mark.parametrize("shape", ["tall", "blocks", "sparse", "correlated"])
+def test_threads_change_no_bit(shape):
+    sizes, layout, lam = SHAPES[shape]
+    X, y = make_rows(**sizes)
+    models = []
+    for count in 1, 3:
+        fp.set_num_threads(count)
+        models.append(fit(as_layout(X, layout), y, lam))
+    assert_array_equal(models[0].coef_, models[1].coef_)
+
+
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+@pytest.mark.parametrize("shape", ["blocks", "sparse"])
+def test_every_tier(tier, shape, l1_ratio):
+    sizes, layout, lam = SHAPES[shape]
+    X, y = make_rows(**sizes)
+    assert violation(fit(as_layout(X, layout), y, lam, l1_ratio=l1_ratio), X, y, lam, l1_ratio) < 3e-3
