@@ -34,17 +34,36 @@ void score_block(row_block *block, const real *coefficients, const real *interce
 #define add_weighted_rows FP_VARIANT(fp_add_weighted_rows)
 void add_weighted_rows(row_block *block, const real *factors, int64_t count, real *sums);
 
+// `count` classes of the function below. It counts the largest scores in `ties`, and adds the rest to `rest`.
+INLINE void exponentiate(real *scores, real *exps, int count, int64_t step, vreal largest, vreal *rest,
+                         vint *ties) {
+    vreal powers[EXP_BATCH];
+    UNROLL
+    for (int i = 0; i < count; i++) {
+        vreal shifted = v_load(scores + i * step) - largest;
+        v_store(scores + i * step, shifted);
+        powers[i] = v_exp_clamp(shifted);
+    }
+    v_exp_in_range(powers, count);
+    UNROLL
+    for (int i = 0; i < count; i++) {
+        vint is_largest = powers[i] == 1;
+        v_store(exps + i * LANES, powers[i]);
+        *rest += v_keep(~is_largest, powers[i]);
+        *ties -= is_largest;
+    }
+}
+
 // Subtracts each row's largest score, writes the exp of the results, and gives the sum of those less 1.
 // The 1 is never added, so a confident row keeps its relative accuracy.
 INLINE vreal shift_and_exponentiate(real *scores, real *exps, int64_t n_scores, int64_t step) {
-    vreal largest = v_load(scores), rest = v_splat(0), ties = v_splat(-1);
-    for (int64_t k = 1; k < n_scores; k++) largest = v_max(largest, v_load(scores + k * step));
-    for (int64_t k = 0; k < n_scores; k++) {
-        vreal shifted = v_load(scores + k * step) - largest, power = v_exp(shifted);
-        v_store(scores + k * step, shifted);
-        v_store(exps + k * LANES, power);
-        rest += v_keep(shifted != 0, power);
-        ties += v_keep(shifted == 0, v_splat(1));
-    }
-    return rest + ties;
+    vreal largest = v_load(scores), rest = v_splat(0);
+    vint ties = {0};
+    int64_t k;
+    for (k = 1; k < n_scores; k++) largest = v_max(largest, v_load(scores + k * step));
+    for (k = 0; k + EXP_BATCH <= n_scores; k += EXP_BATCH)
+        exponentiate(scores + k * step, exps + k * LANES, EXP_BATCH, step, largest, &rest, &ties);
+    for (; k < n_scores; k++)
+        exponentiate(scores + k * step, exps + k * LANES, 1, step, largest, &rest, &ties);
+    return rest + __builtin_convertvector(ties - 1, vreal);
 }

@@ -77,6 +77,27 @@ static void add_dense_scores(row_block *block, const real *coefficients) {
     }
 }
 
+// One score would not repay the transposition.
+static void add_dot_products(row_block *block, const real *coefficients) {
+    enum { ROWS = LANES < 4 ? LANES : 4 };
+    int64_t d = block->X->n_columns, whole = d - d % LANES;
+    vreal last = v_load_first(coefficients + whole, d - whole, 0);
+    for (int64_t row = 0; row < block->n_rows; row += ROWS) {
+        const real *z = block->z + row * block->z_step;
+        vreal sums[ROWS];
+        fetch_ahead(&block->ahead, block->lines_per_row * ROWS / 3);
+        UNROLL
+        for (int i = 0; i < ROWS; i++) sums[i] = v_load(z + i * block->z_step + whole) * last;
+        for (int64_t j = 0; j < whole; j += LANES) {
+            UNROLL
+            for (int i = 0; i < ROWS; i++)
+                sums[i] = v_fma(v_load(z + i * block->z_step + j), v_load(coefficients + j), sums[i]);
+        }
+        UNROLL
+        for (int i = 0; i < ROWS; i++) block->scores[row + i] += v_sum(sums[i]);
+    }
+}
+
 static void add_sparse_scores(row_block *block, const real *coefficients) {
     fp_sparse_job job = {.rows = *block->X, .table = coefficients, .width = block->n_scores, .factor = 1};
     for (int64_t i = 0; i < block->n_rows; i++) {
@@ -90,7 +111,12 @@ void score_block(row_block *block, const real *coefficients, const real *interce
     for (int64_t k = 0; k < block->n_scores; k++)
         for (int64_t i = 0; i < block->n_rows; i += LANES)
             v_store(block->scores + k * block->capacity + i, v_splat(intercepts[k] * (real)block->X->bias));
-    (block->X->starts ? add_sparse_scores : add_dense_scores)(block, coefficients);
+    if (block->X->starts)
+        add_sparse_scores(block, coefficients);
+    else if (block->n_scores == 1 && block->X->n_columns >= 2 * LANES)
+        add_dot_products(block, coefficients);
+    else
+        add_dense_scores(block, coefficients);
 }
 
 // A tile of one row would wait for its own sums, so this one is wider.

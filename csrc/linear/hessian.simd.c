@@ -47,6 +47,7 @@ static real sampling_rate(const sampling *s, int64_t block) {
             others += v_sum(total);
         }
         rate = (real)fmin(((double)s->job->n_samples - certain) / others, REAL_MAX);
+        if (round > 0 && 4 * certain < (double)s->job->n_samples) break;
     }
     return rate;
 }

@@ -18,7 +18,7 @@ typedef struct {
     const void *columns, *starts; // compressed sparse rows, or NULL for dense ones
     bool wide_indices;            // int64 rather than int32
     const int64_t *selected;      // the stored position of each row; NULL: the first n_rows
-    // Padded; float32 if both the values and the arithmetic are, else float64. NULL: the rows as stored.
+    // float32 if both the values and the arithmetic are, else float64. NULL: the rows as stored.
     // Sparse rows are not centred.
     const void *center, *scale;
     double bias;

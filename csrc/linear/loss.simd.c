@@ -22,7 +22,8 @@ struct pass {
 
 // The targets of class k for the vector of rows from `row`.
 INLINE vreal target_of(const pass *p, int64_t k, int64_t row) {
-    return v_fma(label_of(p->shard, k, row), v_splat(p->label_share), v_splat(((const real *)p->job->prior)[k]));
+    return v_fma(label_of(p->shard, k, row), v_splat(p->label_share),
+                 v_splat(((const real *)p->job->prior)[k]));
 }
 
 // These two replace a vector of rows' scores by their weighted residuals, and give their losses.
@@ -44,6 +45,8 @@ INLINE vreal softmax_loss(const pass *p, row_block *block, real *scores, int64_t
         vreal target = target_of(p, k, row), power = v_load(exps + k * LANES);
         loss = v_fma(-target, v_load(scores + k * step), loss);
         v_store(probabilities + k * stride, power * inverse);
+        __builtin_prefetch(probabilities + k * stride + 2 * FP_LINEAR_PADDING,
+                           1); // Too many streams for the CPU.
         v_store(scores + k * step, v_fma(-target, rest, power - target) * factor);
     }
     return loss;
@@ -198,7 +201,8 @@ fp_status FP_VARIANT(fp_linear_loss)(const fp_loss_job *job) {
     pass p = {.shard = &job->shard,
               .job = job,
               .visit = visit_for_loss,
-              .label_share = (real)label_share, .factors = job->residuals,
+              .label_share = (real)label_share,
+              .factors = job->residuals,
               .n_sums = (job->gradient ? K : 0) + (job->moments ? 2 : 0)};
     TRY(run_pass(&p));
     for (int64_t part = 0; part < p.n_parts; part++) loss += p.losses[part];
@@ -211,7 +215,10 @@ fp_status FP_VARIANT(fp_linear_loss)(const fp_loss_job *job) {
 }
 
 fp_status FP_VARIANT(fp_curvature_sums)(const fp_curvature_job *job) {
-    pass p = {.shard = &job->shard, .visit = visit_for_curvature, .factors = job->curvatures, .n_sums = (job->shard.rows.starts ? 1 : 2) * job->shard.n_scores};
+    pass p = {.shard = &job->shard,
+              .visit = visit_for_curvature,
+              .factors = job->curvatures,
+              .n_sums = (job->shard.rows.starts ? 1 : 2) * job->shard.n_scores};
     TRY(run_pass(&p));
     gather_sums(&p, 0, p.n_sums, job->factor, job->sums);
     free(p.sums);

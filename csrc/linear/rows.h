@@ -4,9 +4,6 @@
 #include "linear/linear.h"
 #include "simd/vector.h"
 
-typedef float vfloats __attribute__((vector_size(LANES * sizeof(float)), aligned(sizeof(float))));
-typedef double vdoubles __attribute__((vector_size(LANES * sizeof(double)), aligned(sizeof(double))));
-
 INLINE int64_t stored_row(const fp_rows *X, int64_t row) { return X->selected ? X->selected[row] : row; }
 INLINE int64_t value_bytes(const fp_rows *X) { return X->dtype == FP_FLOAT32 ? 4 : 8; }
 INLINE bool has_narrow_frame(const fp_rows *X) { return FP_BITS == 32 && X->dtype == FP_FLOAT32; }
@@ -25,54 +22,38 @@ INLINE real sparse_entry(const fp_rows *X, int64_t entry, int64_t feature) {
     return (real)(X->scale ? value * number_at(X->scale, has_narrow_frame(X), feature) : value);
 }
 
-// One vector of z. It is centred before it is narrowed, so a column far from 0 loses nothing.
-INLINE vreal load_features(const void *values, bool narrow, const void *center, const void *scale,
-                           int64_t column) {
-    if (narrow) {
-        vreal x = __builtin_convertvector(*(const vfloats *)values, vreal);
-        return center ? (x - v_load((const real *)center + column)) * v_load((const real *)scale + column)
-                      : x;
+// These loops are left to the compiler, since their vectors change width. A row is centred before it is
+// narrowed, so a column far from 0 loses nothing.
+#define DEFINE_UNPACK(name, stored_type, frame_type)                                                         \
+    INLINE void name(const fp_rows *X, int64_t stored, real *restrict z) {                                   \
+        const stored_type *restrict x = (const stored_type *)X->values + stored * X->n_columns;              \
+        const frame_type *restrict center = X->center, *restrict scale = X->scale;                           \
+        if (center)                                                                                          \
+            for (int64_t j = 0; j < X->n_columns; j++) z[j] = (real)((x[j] - center[j]) * scale[j]);         \
+        else                                                                                                 \
+            for (int64_t j = 0; j < X->n_columns; j++) z[j] = (real)x[j];                                    \
     }
-    vdoubles x = *(const vdoubles *)values;
-    if (center)
-        x = (x - *(const vdoubles *)((const double *)center + column)) *
-            *(const vdoubles *)((const double *)scale + column);
-    return __builtin_convertvector(x, vreal);
-}
+DEFINE_UNPACK(unpack_floats, float, real)
+DEFINE_UNPACK(unpack_doubles, double, double)
 
-INLINE void unpack_dense_row(const fp_rows *X, int64_t row, bool narrow, real *z) {
-    int64_t d = X->n_columns, start = stored_row(X, row) * d, whole = d - d % LANES, size = narrow ? 4 : 8;
-    const char *x = (const char *)X->values + start * size;
-    const void *center = X->center, *scale = X->scale;
-    for (int64_t j = 0; j < whole; j += LANES)
-        v_store(z + j, load_features(x + j * size, narrow, center, scale, j));
-    // The last vector reaches into the next row, unless there is none.
-    const char *tail = x + whole * size;
-    double spare[LANES];
-    if (UNLIKELY(start + whole + LANES > X->n_values)) {
-        memset(spare, 0, sizeof spare);
-        tail = memcpy(spare, tail, (size_t)((d - whole) * size));
+INLINE void unpack_sparse(const fp_rows *X, int64_t stored, real *z) {
+    memset(z, 0, (size_t)X->n_columns * sizeof(real));
+    for (int64_t i = index_at(X, X->starts, stored); i < index_at(X, X->starts, stored + 1); i++) {
+        int64_t column = index_at(X, X->columns, i);
+        z[column] = sparse_entry(X, i, column);
     }
-    vreal bias = v_keep(v_lane_numbers() == (real_int)(d - whole), v_splat((real)X->bias));
-    v_store(z + whole,
-            v_select(v_first_lanes(d - whole), load_features(tail, narrow, center, scale, whole), bias));
 }
 
 // Writes z, its bias, and zeros up to a whole vector.
 INLINE void unpack_row(const fp_rows *X, int64_t row, real *z) {
-    if (X->starts) {
-        int64_t stored = stored_row(X, row);
-        memset(z, 0, (size_t)round_up(X->n_columns + 1, LANES) * sizeof(real));
-        for (int64_t i = index_at(X, X->starts, stored); i < index_at(X, X->starts, stored + 1); i++) {
-            int64_t column = index_at(X, X->columns, i);
-            z[column] = sparse_entry(X, i, column);
-        }
-        z[X->n_columns] = (real)X->bias;
-    } else if (X->dtype == FP_FLOAT32) {
-        unpack_dense_row(X, row, true, z);
-    } else {
-        unpack_dense_row(X, row, false, z);
-    }
+    v_store(z + (X->n_columns & -LANES), v_splat(0));
+    if (X->starts)
+        unpack_sparse(X, stored_row(X, row), z);
+    else if (X->dtype == FP_FLOAT32)
+        unpack_floats(X, stored_row(X, row), z);
+    else
+        unpack_doubles(X, stored_row(X, row), z);
+    z[X->n_columns] = (real)X->bias;
 }
 
 // Walks through dense rows that will soon be read. A few lines asked for between two pieces of arithmetic

@@ -2,7 +2,7 @@
 #include "runtime/float_mode.h"
 #include "runtime/pool.h"
 
-enum { MOST_VECTORS = 8, TASK_WORK = 1 << 18 };
+enum { MOST_VECTORS = 8, ENTRIES_AHEAD = 8, TASK_WORK = 1 << 18 };
 
 INLINE real entry_of(const fp_sparse_job *job, int64_t entry, int64_t row, int64_t column) {
     real z = sparse_entry(&job->rows, entry, job->transposed ? row : column);
@@ -18,6 +18,11 @@ INLINE void add_strip(const fp_sparse_job *job, int64_t row, int64_t first, int6
         int64_t column = index_at(&job->rows, job->rows.columns, i);
         const real *from = (const real *)job->table + column * job->width + offset;
         vreal z = v_splat(entry_of(job, i, row, column));
+        int64_t later =
+            index_at(&job->rows, job->rows.columns, min_i64(i + ENTRIES_AHEAD, job->rows.n_values - 1));
+        UNROLL
+        for (int j = 0; j < vectors * VECTOR_BYTES; j += CACHE_LINE)
+            __builtin_prefetch((const char *)(from + (later - column) * job->width) + j);
         UNROLL
         for (int j = 0; j < vectors; j++) {
             vreal values =

@@ -66,17 +66,26 @@ fp_status FP_VARIANT(fp_dots)(const fp_dots_job *job) {
 
 static fp_status combine_chunk(const void *context, int64_t chunk, void *scratch) {
     (void)scratch;
-    const fp_combine_job *job = context;
-    int64_t at = chunk * CHUNK, length = min_i64(CHUNK, job->length - at);
-    real *restrict out = (real *)job->out + at;
+    const fp_combine_job job = *(const fp_combine_job *)context;
+    int64_t at = chunk * CHUNK, end = min_i64(at + CHUNK, job.length);
+    real *out = job.out;
     flush_subnormals();
-    for (int64_t i = 0; i < job->n_vectors; i++) {
-        const real *restrict vector = (const real *)job->vectors[i] + at;
-        real factor = (real)job->factors[i];
-        if (i == 0)
-            for (int64_t j = 0; j < length; j++) out[j] = factor * vector[j];
-        else
-            for (int64_t j = 0; j < length; j++) out[j] += factor * vector[j];
+    for (; at + UNROLLED * LANES <= end; at += UNROLLED * LANES) {
+        vreal sums[UNROLLED] = {{0}};
+        for (int64_t i = 0; i < job.n_vectors; i++) {
+            vreal factor = v_splat((real)job.factors[i]);
+            UNROLL
+            for (int j = 0; j < UNROLLED; j++)
+                sums[j] = v_fma(factor, v_load((const real *)job.vectors[i] + at + j * LANES), sums[j]);
+        }
+        UNROLL
+        for (int j = 0; j < UNROLLED; j++) v_store(out + at + j * LANES, sums[j]);
+    }
+    for (; at < end; at++) {
+        real sum = 0;
+        for (int64_t i = 0; i < job.n_vectors; i++)
+            sum += (real)job.factors[i] * ((const real *)job.vectors[i])[at];
+        out[at] = sum;
     }
     return FP_OK;
 }

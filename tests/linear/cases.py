@@ -28,4 +28,6 @@ def log_proba(scores):
 def objective(model, X, y, lam, l1_ratio=0.0, weights=None):
     W = model.coef_.astype("f8")
     losses = -log_proba(X.astype("f8") @ W.T + model.intercept_)[np.arange(len(y)), y]
-    return np.average(losses, weights=weights) + lam * (l1_ratio * abs(W).sum() + (1 - l1_ratio) / 2 * (W * W).sum())
+    return np.average(losses, weights=weights) + lam * (
+        l1_ratio * abs(W).sum() + (1 - l1_ratio) / 2 * (W * W).sum()
+    )

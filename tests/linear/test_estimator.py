@@ -135,7 +135,9 @@ def test_cv_scores_the_given_splits():
 def test_cv_may_repeat_rows():
     X, y = make_rows(100)
     splits = [(np.random.default_rng(0).integers(70, size=70), np.arange(70, 100))]
-    dense, compressed = (fp.LogisticRegression(cv=splits).fit(as_layout(X, kind), y) for kind in ("f8", "csr-f8"))
+    dense, compressed = (
+        fp.LogisticRegression(cv=splits).fit(as_layout(X, kind), y) for kind in ("f8", "csr-f8")
+    )
     assert_allclose(compressed.lam_, dense.lam_, rtol=0.05)
 
 

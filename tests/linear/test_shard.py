@@ -34,7 +34,9 @@ class Case:
 
     def differences(self, function, step=1e-5):
         moves = step * np.eye(self.theta.size).reshape(-1, *self.theta.shape)
-        return np.array([function(self.theta + move) - function(self.theta - move) for move in moves]) / (2 * step)
+        return np.array([function(self.theta + move) - function(self.theta - move) for move in moves]) / (
+            2 * step
+        )
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -56,7 +58,9 @@ def test_loss_and_gradient_at_every_edge_of_the_tiles(tier, layout, dtype):
 def test_gradient_and_hessian_match_finite_differences(tier, layout, n_classes):
     case = Case(150, 18, n_classes, layout)
     theta, order = case.theta, case.theta.size
-    assert_allclose(case.rows.loss_and_gradient(theta)[1].ravel(), case.differences(case.rows.loss), atol=1e-9)
+    assert_allclose(
+        case.rows.loss_and_gradient(theta)[1].ravel(), case.differences(case.rows.loss), atol=1e-9
+    )
     want = case.differences(lambda moved: case.rows.loss_and_gradient(moved)[1].ravel())
     # The last pass was at other parameters, so this also shows that the cache is keyed.
     got = case.rows.hessian(theta, 1, n_classes > 2)[0, :order, :order]
@@ -91,7 +95,9 @@ def test_reports_add_over_shards_even_empty_ones(layout):
         lambda rows: np.array(rows.curvature_sums(case.theta)),
         lambda rows: rows.hessian(case.theta, 1, True),
     ):
-        assert_allclose(total(report(part.framed(case.frame)) for part in parts), report(case.rows), atol=1e-14)
+        assert_allclose(
+            total(report(part.framed(case.frame)) for part in parts), report(case.rows), atol=1e-14
+        )
 
 
 def test_folds_share_out_each_class():

@@ -65,7 +65,7 @@ class QuasiNewton:
         self, objective: Objective, build: Callable[[Floats], Blocks | Diagonal], *, whole: bool
     ) -> None:
         self._objective, self._build, self._whole = objective, build, whole
-        
+
         # A long history pays as long as the sweeps over it cost less than a pass over the rows.
         census = objective.census
         self._history = History(min(20, max(5, census.n_entries // (20 * census.n_columns))))

@@ -21,10 +21,10 @@ def padded_length(length: int) -> int:
     return -(-length // linear.PADDING) * linear.PADDING
 
 
-def _padded(values: np.ndarray, dtype: DTypeLike, spare: int = 0) -> Floats:
+def _padded(values: np.ndarray, dtype: DTypeLike) -> Floats:
     """Copy with zeros at the end of the last axis."""
     length = values.shape[-1]
-    result = np.zeros((*values.shape[:-1], padded_length(length + spare)), dtype)
+    result = np.zeros((*values.shape[:-1], padded_length(length)), dtype)
     result[..., :length] = values
     return result
 
@@ -95,9 +95,7 @@ class Shard:
         size = np.abs(center)
         scale = 1 / np.where((size > 1e100) | ((size < 1e-100) & (size > 1e-300)), size, 1)
         weights = self._unit_weights(np.float64)
-        rows = linear.Rows(
-            self._X, self._selected, _padded(center, np.float64, 1), _padded(scale, np.float64, 1), 1, weights
-        )
+        rows = linear.Rows(self._X, self._selected, center, scale, 1, weights)
         sums = np.empty((len(center) + 1, 2))
         rows.loss(None, None, 1 / len(self), moments=sums)
         return _moments(total, sums[:-1], center, scale)
@@ -140,7 +138,7 @@ class Shard:
         n_scores = 1 if self._n_classes == 2 else self._n_classes
         frame_type = np.result_type(dtype, self._X.dtype)
         with np.errstate(over="ignore"):  # The solver meets the infinity, and turns to float64.
-            center, scale = _padded(frame.center, frame_type, 1), _padded(frame.scale, frame_type, 1)
+            center, scale = frame.center.astype(frame_type), frame.scale.astype(frame_type)
         shard._bind(frame, center, scale, n_scores)
         return shard
 
@@ -186,9 +184,8 @@ class Shard:
 
     def survey(self, theta: Floats) -> tuple[float, Floats, Moments]:
         loss, gradient, sums = self._survey(theta)
-        d, total = len(theta) - 1, self._total_weight()
-        means = sums[:d] / theta.dtype.type(self._factor * len(self) or 1)
-        return loss, gradient, _moments(total, means, self._center[:d], self._scale[:d])
+        means = sums[:-1] / theta.dtype.type(self._factor * len(self) or 1)
+        return loss, gradient, _moments(self._total_weight(), means, self._center, self._scale)
 
     def _survey(self, theta: Floats) -> tuple[float, Floats, Floats]:
         gradient, sums = np.empty_like(theta), np.empty((len(theta), 2), theta.dtype)

@@ -20,6 +20,7 @@ _CHEAP_PASSES = 3  # Blocks that cost less than this are used from the start.
 _MOST_COUPLED_BYTES = 32 << 20  # For a Hessian over all scores, which is factored in every step.
 _FEW_DOUBTS, _MOST_DOUBTS = 4, 40
 _ENOUGH = 0.1  # Of the promised fall. Less lets steps overshoot to where a class has no curvature left.
+_NOISE = {np.float32: 1e-8, np.float64: 1e-15}  # In the objective, as a share of it.
 _SAFETY = 3  # On the estimate of the gap.
 _SHORT_STEP = 0.03  # In standard units. The last step is taken on trust if no parameter moves further.
 
@@ -67,7 +68,9 @@ class Solver:
         self._advance = advance
         self._diagonal_rate = 0.0  # The share of the gap that an iteration leaves.
 
-    def minimize(self, objective: Objective, point: Point, tol: float, max_iter: int, *, exact: bool) -> Solution:
+    def minimize(
+        self, objective: Objective, point: Point, tol: float, max_iter: int, *, exact: bool
+    ) -> Solution:
         """Descend until the relative gap is under `tol`. With `exact`, by Newton's method on all rows."""
         method = self._choose(objective, 0.1 / tol, exact)
         gains: list[float] = []  # How far each iteration lowered the objective.
@@ -118,7 +121,9 @@ class Solver:
         if not smooth:
             return _Method(ProximalNewton(objective, plan.share, exact=False), 1 + plan.passes / 4, "blocks")
         whole = objective.census.n_scores == 1
-        steps = QuasiNewton(objective, partial(Blocks, objective, share=plan.share, coupled=False), whole=whole)
+        steps = QuasiNewton(
+            objective, partial(Blocks, objective, share=plan.share, coupled=False), whole=whole
+        )
         return _Method(steps, (0.3 if whole else 1) + plan.passes / 4, "all" if whole else "blocks")
 
     def _hessian_pays(self, objective: Objective, distance: float) -> bool:
@@ -151,13 +156,17 @@ def _rate(gains: list[float], window: int) -> tuple[float, float]:
 
 def _is_last(objective: Objective, point: Point, gains: list[float], sees: str, allowed: float) -> bool:
     """Whether the step with the last of the `gains` should end at most `allowed` above the optimum."""
-    if abs(gains[-1]) <= 4 * np.finfo(np.float64).eps * point.value:
+    if abs(gains[-1]) <= _NOISE[np.float64] * point.value:
         return True
     if not 0 <= gains[-1] <= 10 * allowed:
         return False
     # The less of the Hessian a method sees, the more steps it takes to show its pace.
     n_needed, caution = {"all": (2, 1), "blocks": (4, 100), "diagonal": (6, 1e4)}[sees]
-    gap = _SAFETY * _rate(gains, min(max(len(gains) // 4, 1), 10))[1] if len(gains) >= n_needed else caution * gains[-1]
+    gap = (
+        _SAFETY * _rate(gains, min(max(len(gains) // 4, 1), 10))[1]
+        if len(gains) >= n_needed
+        else caution * gains[-1]
+    )
     if sees == "diagonal" and allowed / 10 < gap <= allowed:
         # It may have overlooked a direction of little curvature. The penalty limits what that can hide.
         return objective.gap_bound(point) <= 30 * allowed
@@ -166,7 +175,7 @@ def _is_last(objective: Objective, point: Point, gains: list[float], sees: str, 
 
 def _search_line(objective: Objective, point: Point, step: Step) -> Point | None:
     """Shorten the step until the objective falls enough. None if rounding hides any fall."""
-    share, noise = 1.0, np.finfo(point.theta.dtype).eps * point.value / 16
+    share, noise = 1.0, _NOISE[point.theta.dtype.type] * point.value
     while share * step.slope > noise and share > 1e-30:
         new = objective.at(step.move(share))
         fall, promised = point.value - new.value, share * step.slope
@@ -190,8 +199,10 @@ def _finish(objective: Objective, point: Point, step: Step, exact: bool) -> tupl
 def _why_stuck(objective: Objective, point: Point, step: Step, allowed: float) -> Outcome:
     left = abs(step.gain)
     if point.theta.dtype == np.float32:
-        return "converged" if max(100 * left, objective.gain_behind_outliers(point)) <= allowed else "too narrow"
-    return "converged" if left <= max(allowed, 1e-12 * point.value) else "stalled"
+        return (
+            "converged" if max(100 * left, objective.gain_behind_outliers(point)) <= allowed else "too narrow"
+        )
+    return "converged" if left <= max(allowed, 1e-10 * point.value) else "stalled"
 
 
 def _separates(objective: Objective, point: Point) -> bool:
