@@ -7,7 +7,8 @@ from distributed import Client, LocalCluster
 def cluster():
     """Two worker processes on the loopback interface, with no web pages."""
     with (
-        dask.config.set({"distributed.worker.profile.enabled": False}),
+        # So that the scheduler finds small shards as costly to move as real ones.
+        dask.config.set({"distributed.scheduler.bandwidth": 10_000}),
         LocalCluster(
             n_workers=2,
             threads_per_worker=1,

@@ -9,10 +9,13 @@ import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import pytest
 from distributed import wait
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 
 import fastprob as fp
+from fastprob._knn.records import Records
 from fastprob.dask import _rows
 
 rng = np.random.default_rng(0)
@@ -69,19 +72,38 @@ def test_the_same_optimum_from_a_frame(client):
     assert_array_equal(pickle.loads(served).predict(table[list("abc")]), local.predict(table[list("abc")]))
 
 
-def test_shards_are_built_once_and_stay_where_they_are(client):
-    rows = da.random.default_rng(0).standard_normal((40_000, 16), chunks=(20_000, 16))
+@pytest.mark.parametrize("n_chunks", [2, 4])
+def test_rows_stay_where_they_are(client, n_chunks):
+    def received(dask_worker):
+        return sum(transfer["total"] for transfer in dask_worker.transfer_incoming_log)
+
+    def indexes(dask_worker):
+        return {key: id(value.index) for key, value in dask_worker.data.items() if isinstance(value, Records)}
+
+    rows = da.random.default_rng(0).standard_normal((40_000, 16), chunks=(40_000 // n_chunks, 16))
+    before = sum(client.run(received).values())
+    fp.dask.LogisticRegression(0.01).fit(rows, rows[:, 0] > 0)
     model = fp.dask.KNNClassifier(3, smoothing=0.1).fit(rows, rows[:, 0] > 0)
-    keys = [shard.key for shard in model._records.shards]
-
-    def identities(dask_worker):
-        return {key: id(dask_worker.data[key].index) for key in keys if key in dask_worker.data}
-
-    before = client.run(identities)
+    built = client.run(indexes)
     for _ in range(2):
-        model.predict(rows[:50].compute()).compute()
-    assert sum(map(len, before.values())) == 2
-    assert client.run(identities) == before
+        model.predict_list(da.ones((20, 16), chunks=10), 2).compute()
+    assert sum(map(len, built.values())) == n_chunks
+    assert client.run(indexes) == built
+    assert sum(client.run(received).values()) - before < rows.nbytes / n_chunks / 2
+
+
+def test_sparse_shards_can_be_copied_in_the_middle_of_tuning(client, monkeypatch):
+    fetch = _rows.fetch
+
+    def fetch_and_copy_the_shards(values):
+        result = fetch(values)
+        client.replicate(client.futures_of(values))
+        return result
+
+    monkeypatch.setattr(_rows, "fetch", fetch_and_copy_the_shards)
+    model = fp.dask.LogisticRegression().fit(spread(X).map_blocks(sparse.csr_array), spread(y))
+    want = fp.LogisticRegression(model.lam_).fit(X, y)
+    assert_allclose(model.predict_proba(Q), want.predict_proba(Q), atol=0.01)
 
 
 def test_a_worker_closed_during_a_fit(client, monkeypatch):

@@ -1,6 +1,7 @@
 """Tasks, and values that stay on the workers. Dask recomputes those that a lost worker held."""
 
 import threading
+import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -46,7 +47,6 @@ class _Call:
 
     def __init__(self, function: Callable[..., Any], constants: tuple[Any, ...]) -> None:
         self._function, self._constants = function, constants
-        self.__name__ = funcname(function).strip("_")
 
     def __call__(self, *inputs: Any) -> Any:
         with _cores.shared():
@@ -55,7 +55,10 @@ class _Call:
 
 def task(function: Callable[..., Any], *constants: Any) -> Callable[..., Delayed]:
     """Return the lazy form of `function(*constants, *inputs)`, to be called with lazy inputs."""
-    return dask.delayed(_Call(function, constants), pure=False)
+    lazy, name = dask.delayed(_Call(function, constants), pure=False), funcname(function).strip("_")
+    # A key of this form puts the task in a group of its own. The scheduler deals out a large group with few
+    # inputs to any free worker, and that would move the shards.
+    return lambda *inputs: lazy(*inputs, dask_key_name=(f"{name}-{uuid.uuid4().hex}", 0))
 
 
 def combined(parts: Sequence[Delayed], combine: Callable[[list[Any]], Any]) -> Delayed:
