@@ -63,6 +63,8 @@ class Batch:
     def __init__(self, y: Any, sample_weight: Any, n_rows: int) -> None:
         if isinstance(y, Distribution):
             raise TypeError("This model takes no soft labels as y. Pass y.mode() instead.")
+        if not n_rows:
+            raise ValueError("X has 0 sample(s) while a minimum of 1 is required.")
         data = training_set(np.empty((n_rows, 0)), y)
         self._codes = data.codes
         self._weights = None if sample_weight is None else as_weights(sample_weight, n_rows).copy()

@@ -78,6 +78,12 @@ def test_extreme_bandwidths_over_the_k_nearest(bandwidth):
     assert_allclose(soft.predict_proba(Q), limit.predict_proba(Q))
 
 
+def test_distances_that_overflow_give_a_warning():
+    model = fp.KNNClassifier(3, weights="distance", smoothing=0.1).fit(X * 1e200, y)
+    with pytest.warns(RuntimeWarning, match="overflow float64"):
+        assert np.isfinite(model.predict_log_proba(Q * 1e200)).all()
+
+
 def test_ties_go_to_the_earlier_row_and_the_first_class():
     rows, labels = [[1.0], [-1.0], [1.0]], ["z", "a", "a"]
     assert fp.KNNClassifier(1).fit(rows, labels).predict([[0.0]]) == ["z"]

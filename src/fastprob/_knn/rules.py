@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from fastprob._checks import Doubles, Indices
+from fastprob._checks import Doubles, Indices, warn
 from fastprob._distribution import ranked_columns
 from fastprob._kernels import log_softmax, logsumexp
 from fastprob._knn.evidence import Neighbors, exponents
@@ -66,6 +66,8 @@ class NearestVote(Rule):
         return records.nearest(Q, self.k)
 
     def log_proba(self, near: Neighbors) -> Doubles:
+        if near.keys[:, -1].max(initial=0) == np.inf:
+            warn("Some distances overflow float64, so the wrong rows may vote. Scale X down.", RuntimeWarning)
         return self._credit(self._log_shares(near, self.smoothing))
 
     def list_evidence(self, records: Any, Q: Any, length: int) -> Any:
