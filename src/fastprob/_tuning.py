@@ -86,7 +86,7 @@ def cv_splits(cv: Any, data: TrainingSet) -> list[tuple[Indices, Indices]]:
     else:
         try:
             splits = list(check_cv(cv, data.codes, classifier=True).split(data.X, data.codes))
-        except ValueError as error:
+        except (TypeError, ValueError) as error:
             raise ValueError(
                 f"cv cannot split these rows: {error} For groups, pass cv=list(splitter.split(X, y, groups))."
             ) from None

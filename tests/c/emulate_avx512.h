@@ -7,7 +7,9 @@
 #define SIMDE_X86_AVX512DQ_ENABLE_NATIVE_ALIASES
 #include <simde/x86/avx512.h>
 
-// What Debian's SIMDe lacks.
+// What Debian's SIMDe lacks or misspells.
+#undef _mm512_madd_epi16
+#define _mm512_madd_epi16 simde_mm512_madd_epi16
 #undef _mm512_extractf32x8_ps
 #define _mm512_extractf32x8_ps(x, half) ((__m256)simde_mm512_extracti64x4_epi64((simde__m512i)(x), half))
 
