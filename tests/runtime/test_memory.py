@@ -18,9 +18,10 @@ glibc_only = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="steer
 @unsanitized
 def test_a_failed_allocation_is_a_memory_error():
     code = """
-        import resource, psutil, fastprob as fp
+        import resource, psutil, numpy as np, fastprob as fp
         from catalog import assert_identical, calls
         fp.set_num_threads(2)
+        np.setbufsize(64)  # NumPy crashes if it cannot allocate a ufunc's buffers, so keep those tiny.
         process, (_, unlimited) = psutil.Process(), resource.getrlimit(resource.RLIMIT_AS)
         failures = 0
         for name, call in calls(3000).items():
