@@ -14,8 +14,8 @@ size_t codes_bytes(int64_t width);
 #define prepare_codes PER_TIER(fp_prepare_codes)
 void prepare_codes(packet_codes *codes, const batch *b, int64_t first, int level);
 
-// Drops pairs whose images are surely farther apart than their query's `reach`. `wanted` covers the rows'
-// lanes.
+// Drops pairs whose images are surely farther apart than their query's `reach`.
+// `wanted` is the union of the rows' lanes.
 #define filter_by_codes PER_TIER(fp_filter_by_codes)
 void filter_by_codes(packet_codes *codes, const int32_t *leaf_rows, const vreal *reach, lane_set wanted,
                      survivors *rows);

@@ -12,8 +12,7 @@
 
 enum { TILE_CODES = REGISTERS == 32 ? 8 : VECTOR_BYTES == 32 ? 5 : 3, LONGEST_REST = 16 };
 
-// The queries' codes are kept twice, as signed bytes: `lines` for a tile, and query by query for single
-// pairs.
+// The queries' codes are kept twice, as signed bytes: in `lines` for tiles, and `by_query` for single pairs.
 struct packet_codes {
     const uint8_t *row_codes;
     int64_t width;
@@ -21,8 +20,7 @@ struct packet_codes {
     vreal double_step[PACKET_VECTORS], square[PACKET_VECTORS], residual[PACKET_VECTORS];
     vint offset_sums[PACKET_VECTORS]; // what the rows' CODE_OFFSET adds to a dot product
     vpairs *by_query;
-    // For each segment, a line that starts its sums and cancels CODE_OFFSET, and then a line for every four
-    // columns.
+    // For each segment, a line that starts its sums and cancels CODE_OFFSET, then one for every 4 columns.
     vpairs lines[][PACKET_VECTORS];
 };
 
@@ -85,8 +83,7 @@ INLINE lane_set test_dots(const packet_codes *codes, const uint8_t *code, int v,
     return v_mask_bits(score >= codes->square[v]) << v * LANES;
 }
 
-// Multiplies a tile of rows by `vectors` of the packet from vector `first`, and fetches the `next` rows
-// meanwhile.
+// Multiplies a tile of rows by `vectors` of the packet from vector `first`, while fetching the `next` rows.
 INLINE void multiply_tile(const packet_codes *codes, const uint8_t *const *tile,
                           const uint8_t *const volatile *next, int first, int vectors, vint *dots) {
     const vpairs *line = codes->lines[0] + first;

@@ -7,8 +7,7 @@ int64_t fp_group(const uint8_t *cuts, int64_t n, int64_t size, int32_t *starts) 
     for (int64_t start = 0; start < n;) {
         starts[n_groups++] = (int32_t)start;
         int64_t last = min_i64(start + size, n), end = last;
-        // Without a cut (0) is deepest of all, and the end of the items is as shallow as the caller's own
-        // cuts.
+        // No cut (0) wraps round to the deepest. The end of the items is as shallow as the caller's cuts.
         uint8_t shallowest = last == n ? 0 : (uint8_t)(cuts[last] - 1);
         for (int64_t i = last - 1; i > start; i--) {
             uint8_t depth = (uint8_t)(cuts[i] - 1);

@@ -48,8 +48,8 @@ INLINE row_factors factors_of(const fp_rows *rows, int64_t i) {
     return (row_factors){length.shrink, length.norm > 0 ? 1 / length.norm : 0};
 }
 
-// Calls an inline `function(..., dtype, metric)` with those two of `rows` as constants, so it is compiled for
-// each.
+// Calls an inline `function(..., dtype, metric)` with those two of `rows` as constants,
+// so that it is compiled for each.
 #define WITH_CONSTANT_KIND(rows, function, ...)                                                              \
     ((rows)->dtype == FP_FLOAT32 ? WITH_CONSTANT_METRIC((rows)->metric, function, __VA_ARGS__, FP_FLOAT32)   \
                                  : WITH_CONSTANT_METRIC((rows)->metric, function, __VA_ARGS__, FP_FLOAT64))

@@ -58,8 +58,8 @@ INLINE pair pair_of(const fp_search *s, int64_t query, int64_t row, fp_dtype q_t
                   .x = (const char *)s->rows.values + row * s->rows.d * (x_type == FP_FLOAT32 ? 4 : 8)};
 }
 
-// The dot product leaves orthogonal rows exactly tied, but cancels for nearly parallel ones; those take the
-// chord.
+// The dot product leaves orthogonal rows exactly tied, but cancels for nearly parallel ones.
+// Those take the chord.
 #define DEFINE_KEYS(types, q_type, x_type)                                                                   \
     DEFINE_SUM(squares_##types, SQUARED_DIFFERENCE, q_type, x_type)                                          \
     DEFINE_SUM(absolutes_##types, ABSOLUTE_DIFFERENCE, q_type, x_type)                                       \

@@ -61,8 +61,7 @@ typedef struct {
 } fp_leaves;
 
 // What every search reads. Queries are taken in batches, in `query_order` if there is one. When there are too
-// few to occupy the threads, each of `n_parts` parts of the rows gets its own output, for the caller to
-// merge.
+// few to occupy the threads, each of `n_parts` parts of the rows gets its own output, to be merged.
 typedef struct {
     fp_rows rows, queries;
     fp_frame frame;
@@ -81,8 +80,8 @@ typedef struct {
     int64_t root;
 } fp_kdtree;
 
-// keys and ids are (n_parts, queries, k), nearest first. A part with too few rows ends in (infinity,
-// INT64_MAX).
+// keys and ids are (n_parts, queries, k), nearest first.
+// A part with too few rows ends in (infinity, INT64_MAX).
 typedef struct {
     fp_search search;
     fp_kdtree tree;
@@ -109,7 +108,7 @@ typedef struct {
 } fp_soft_job;
 FP_KERNEL(fp_soft_sums, fp_soft_job)
 
-// The k first of `n_parts` sorted lists for each query.
+// The k first of several lists for each query.
 typedef struct {
     const double *part_keys;
     const int64_t *part_ids;
@@ -132,8 +131,8 @@ typedef struct {
 FP_TIER_KERNEL(fp_sketch_rows, fp_sketch_job)
 
 // Splits each range of `order` again and again at the median of its widest guide, down to `leaf_size` rows.
-// Sets cuts[i] to the depth of the split before position i, counting from 2; the caller marks its ranges
-// with 1.
+// Sets cuts[i] to the depth of the split before position i, counting from 2.
+// The caller marks the starts of its ranges with 1.
 typedef struct {
     const float *guides;
     int64_t n_guides, leaf_size;

@@ -56,17 +56,15 @@ INLINE float choose_split(const fp_partition_job *job, range r, int size, int64_
     return middle_value(values, size);
 }
 
-// Returns where the second side starts. Each side gets at least an eighth, which keeps the depth within a
-// byte.
+// Returns where the second side starts. Each side gets at least an eighth, so the depth fits in a byte.
 static int32_t split(const fp_partition_job *job, range r) {
     int64_t n = r.end - r.start, guide, n_guides = job->n_guides, below = 0;
     float pivot = n < LARGE_RANGE ? choose_split(job, r, SMALL_SAMPLE, &guide)
                                   : choose_split(job, r, LARGE_SAMPLE, &guide);
     const float *values = job->guides + guide;
     int32_t *order = job->order + r.start, *spare = job->spare + r.start;
-    // Stable, so that a range keeps reading the guides in the order of memory. The sides are found first:
-    // many virtual machines let no load pass a store whose address is unknown, so no address may wait for a
-    // load.
+    // Stable, so that a range keeps reading the guides in the order of memory. The sides are found first, so
+    // that no store's address waits for a load: many virtual machines let no later load pass such a store.
     for (int64_t start = 0; start < n; start += 64) {
         int64_t end = min_i64(n, start + 64);
         uint64_t sides = 0;

@@ -1,12 +1,10 @@
 // What the making of sketches and the tests on them agree on.
 //
-// Let y be a row's exact place in the frame. Its guides, and the point that its code approximates, are images
-// of y under maps that never stretch a distance, so the distance between two images is a lower bound. The
-// maps:
+// Let y be a row's exact place in the frame. Its guides, and the points that its codes approximate, are
+// images of y under maps that never stretch a distance. So the distance between two images is a lower bound:
 //   - y itself;
 //   - its coordinates P y along orthonormal axes (for manhattan: signed sums over disjoint sets of columns);
-//   - (P y, |y - P^T P y|), by the triangle inequality on the part that the axes miss; and any rotation of
-//   that.
+//   - any rotation of (P y, |y - P^T P y|), by the triangle inequality on the part that the axes miss.
 #pragma once
 
 #include "neighbors/neighbors.h"
@@ -30,16 +28,16 @@ enum {
 INLINE int64_t code_bytes(int64_t width) { return width + (int64_t)sizeof(fp_code_terms); }
 
 // A computed image is within this times |y| of the exact one. Rounding y costs one unit. Each coordinate
-// along an axis is a sum of d rounded products, off by at most d units of |y|; rounding the axes and y add
-// two more.
+// along an axis is a sum of d rounded products, off by at most d units of |y|. The 16 more cover rounding the
+// axes and y, and the rotation.
 INLINE float image_error(const fp_frame *frame, int64_t d) {
     return 0x1p-24f * (frame->n_axes ? 1.25f * sqrtf((float)frame->n_axes) * (float)(d + 16) : 2);
 }
 
 // The largest distance between computed images that a row within `radius` of a query can have, apart from the
 // codes' residuals, is radius * growth + slack: the query's image is off by error * |y|, and the row's by at
-// most error * (|y| + radius). The 2^-15 covers the rounding of the tests themselves, and 2^-50 their
-// underflow.
+// most error * (|y| + radius).
+// The 2^-15 covers the rounding of the tests themselves, and 2^-50 their underflow.
 typedef struct {
     float growth, slack, largest_radius;
 } reach_terms;

@@ -111,8 +111,7 @@ static float choose_step(const float *x, int64_t width, int limit) {
     return v_largest(v_max(steps, v_splat(0x1p-58f)));
 }
 
-// The terms err on the safe side: by `rounding` for their own sums, and by 2^-15 for the test in
-// codes.tier.c.
+// The terms err on the safe side by `rounding`: for their own sums, and 2^-15 for the test in codes.tier.c.
 static void encode(const float *x, int64_t width, int limit, float known_error, uint8_t *code) {
     float step = choose_step(x, width, limit), rounding = 0x1p-15f + 0x1p-24f * (float)width;
     vreal inverse = v_splat(1 / step), rounder = v_splat(0x1.8p23f), squares = v_splat(0),

@@ -2,10 +2,9 @@
 // and p = S_c / S + floor, log p must be within TOLERANCE * max(1, |log p|). Each term is skipped, estimated
 // or exact.
 //
-// Skipped: a term below SKIP_SHARE * TOLERANCE / (size of its class) times the larger of its class's largest
-// term and floor * max(1, |log floor|) times the largest of all. Together these change log p by at most
-// SKIP_SHARE of what it is allowed through S_c, and by twice that through S (the second floor is capped at 1
-// / classes).
+// Skipped: a term below SKIP_SHARE * TOLERANCE / (size of its class) times its class's *anchor*. That is the
+// class's largest term or, if larger, min(floor * max(1, |log floor|), 1 / classes) times the largest of all.
+// Together these change log p by at most SKIP_SHARE of its allowance through S_c, and twice that through S.
 //
 // Estimated: a term whose doubt is at most a * max(1, gap - log n - 3), where a = TRUST_SHARE * TOLERANCE and
 // gap is its energy above the lowest. Terms more than log n + 3 + t below S_c make up under exp(-3 - t) of
@@ -13,8 +12,7 @@
 // cancel in log p, leaving (1 - p) times their sum: at most 1.35 a * max(1, |log p|), at p = 1 / e.
 //
 // Also estimated: terms too small for their doubt to matter, as long as the doubts that they add stay below
-// SPARE_SHARE * TOLERANCE times that same largest term. Like skipping, this costs log p three times its
-// share.
+// SPARE_SHARE * TOLERANCE times the anchor. This costs log p up to three times its share.
 //
 // Summing a leaf's terms, and their exp, cost under 160 units of roundoff: 0.12 of the float32 tolerance in
 // log p. Skipping only lowers sums, so its two errors do not add: 0.06 + 0.74 + 0.075 + 0.12 < 1.
@@ -36,9 +34,10 @@ typedef struct {
     double sums[LANES];
 } estimated_sums;
 
-// One class and one query. The exact terms add up to exp(log_sum - square / bandwidth^2).
+// One class and one query. The exact terms add up to `sum` times the largest, which has this square and cost.
+// A running log of the sum would round small terms away wherever the cost is large.
 typedef struct {
-    double square, log_sum;
+    double square, cost, sum;
 } exact_sum;
 
 typedef struct {
@@ -60,25 +59,22 @@ static void carve(soft_sweep *s, arena *from, const fp_soft_job *job) {
     s->exact = arena_take(from, job->n_classes * job->search.batch, sizeof(exact_sum));
 }
 
-static double log_add(double a, double b) {
-    double larger = a > b ? a : b, smaller = a > b ? b : a;
-    return !(smaller > larger - 40) ? larger : larger + log1p(exp(smaller - larger));
-}
-
 static void add_exact_terms(soft_sweep *s, int64_t first_slot, lane_set lanes, int64_t row) {
     const fp_soft_job *job = s->job;
     double cost = job->costs ? job->costs[row] : 0, sharpness = 1 / (job->bandwidth * job->bandwidth);
     for (; lanes; lanes &= lanes - 1) {
         int64_t slot = first_slot + __builtin_ctz(lanes);
-        exact_sum *sum = &s->exact[slot * job->n_classes + s->label];
+        exact_sum *exact = &s->exact[slot * job->n_classes + s->label];
         int64_t query = query_in(&s->sweep.batch, slot);
         if (row == job->first_own + query) continue;
         double square = s->sweep.key(&job->search, query, row);
         if (job->search.rows.metric == FP_MANHATTAN) square *= square;
-        if (square < sum->square)
-            *sum = (exact_sum){square, sum->log_sum - (sum->square - square) * sharpness};
-        if (square < INFINITY)
-            sum->log_sum = log_add(sum->log_sum, -cost - (square - sum->square) * sharpness);
+        if (square + cost == INFINITY) continue;
+        double gap = (square - exact->square) * sharpness + (cost - exact->cost);
+        if (gap < 0)
+            *exact = (exact_sum){square, cost, exact->sum * exp(gap) + 1};
+        else
+            exact->sum += exp(-gap);
     }
 }
 
@@ -203,8 +199,7 @@ static void start_sums(soft_sweep *s) {
     double floor = fmin(job->floor * fmax(1, -log(job->floor)), 1 / (double)job->n_classes);
     s->floor_gap = job->floor > 0 ? (real)-log(floor) : INFINITY;
     s->trust_gap = (real)log((double)job->search.rows.n) + 3;
-    // As in key_to_radius. Energies at the limit are above 1, so the absolute terms may be scaled by their
-    // root.
+    // As in key_to_radius. The absolute terms may be scaled by the root of the limit, which is above 1.
     double bandwidth = job->bandwidth + (job->search.rows.metric == FP_COSINE ? 0x1p-44 : 0);
     s->radius_scale = (real)(bandwidth * job->search.frame.scale * (1 + 0x1p-20) + 0x1p-60);
     s->label = -1;
@@ -212,8 +207,16 @@ static void start_sums(soft_sweep *s) {
     for (int64_t i = 0; i < job->n_classes * s->n_vectors; i++)
         s->estimated[i] = (estimated_sums){.lowest = v_splat(INFINITY), .reference = v_splat(REAL_MAX)};
     for (int64_t i = 0; i < job->n_classes * s->sweep.batch.size; i++)
-        s->exact[i] = (exact_sum){INFINITY, -INFINITY};
+        s->exact[i] = (exact_sum){.square = INFINITY};
 }
+
+static double log_add(double a, double b) {
+    double larger = a > b ? a : b, smaller = a > b ? b : a;
+    return !(smaller > larger - 40) ? larger : larger + log1p(exp(smaller - larger));
+}
+
+// log(sum * exp(-energy))
+static double log_of(double sum, double energy) { return sum > 0 ? log(sum) - energy : -INFINITY; }
 
 static void report(const soft_sweep *s, int64_t slot) {
     const fp_soft_job *job = s->job;
@@ -222,17 +225,15 @@ static void report(const soft_sweep *s, int64_t slot) {
     double shift = INFINITY, sharpness = 1 / (job->bandwidth * job->bandwidth);
     for (int64_t label = 0; label < job->n_classes; label++)
         shift = exact[label].square < shift ? exact[label].square : shift;
-    // Estimates are trusted only at moderate energies, or far above an exact term. The first kind needs no
-    // shift.
+    // Estimates are trusted only at moderate energies, which need no shift, or far above an exact term.
     if (shift == INFINITY || s->lowest[slot / LANES][slot % LANES] < 1e4) shift = 0;
     job->shifts[at] = shift;
     for (int64_t label = 0; label < job->n_classes; label++) {
         const estimated_sums *class = &s->estimated[label * s->n_vectors + slot / LANES];
-        double sum = class->sums[slot % LANES];
-        double estimated =
-            sum > 0 ? log(sum) + (shift * sharpness - class->reference[slot % LANES]) : -INFINITY;
-        job->log_sums[at * job->n_classes + label] =
-            log_add(estimated, exact[label].log_sum - (exact[label].square - shift) * sharpness);
+        double estimated_energy = class->reference[slot % LANES] - shift * sharpness;
+        double exact_energy = (exact[label].square - shift) * sharpness + exact[label].cost;
+        job->log_sums[at * job->n_classes + label] = log_add(
+            log_of(class->sums[slot % LANES], estimated_energy), log_of(exact[label].sum, exact_energy));
     }
 }
 

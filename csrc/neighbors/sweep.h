@@ -1,5 +1,4 @@
-// A sweep takes a batch through the leaves, and each leaf past every packet of the batch while it is in
-// cache.
+// A sweep takes a batch through the leaves, and each leaf, while it is in cache, past every packet.
 #pragma once
 
 #include "neighbors/estimate.h"
@@ -37,8 +36,9 @@ INLINE void start_sweep(sweep *s, const fp_search *search, int64_t task, double 
 
 // Calls `visit` for each leaf, with the first slot of each packet.
 INLINE fp_status run_sweep(sweep *s, void (*visit)(void *, int64_t leaf, int64_t slot), void *state) {
-    int64_t n_leaves = order_leaves(&s->batch, s->leaves),
-            between_checks = ceil_div(1 << 12, s->batch.search->rows.d);
+    int64_t n_leaves = order_leaves(&s->batch, s->leaves);
+    // At worst every pair takes a key and an exp, however few the columns.
+    int64_t between_checks = ceil_div(1 << 12, s->batch.search->rows.d + 64);
     for (int64_t i = 0; i < n_leaves; i++) {
         int64_t leaf = (int64_t)s->leaves[i];
         enter_leaf(&s->estimator, leaf);

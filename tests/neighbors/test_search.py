@@ -8,7 +8,8 @@ from neighbor_cases import FRAMES, KINDS, force_frame, hostile, plain_scan
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastprob as fp
-from fastprob._neighbors import METRICS, layout
+from fastprob._neighbors import METRICS, frame, layout
+from fastprob._neighbors.records import Frame
 
 STRATEGIES = ["scan", "tree", *FRAMES]
 
@@ -168,3 +169,22 @@ def test_bad_input(call, error, message):
     with pytest.raises(error, match=message):
         call(index)
     assert len(index) == 3
+
+
+def test_rows_too_wide_for_a_32_bit_dot_product():
+    X = np.zeros((4, 4_600_000), "f4")
+    X[0], X[1], X[3] = 0.9, -2, 1.1
+    index = fp.NeighborIndex(X, copy=False)
+    searcher = index._segments[0].nearest
+    whole = frame.with_codes(Frame(np.zeros(X.shape[1])), searcher.rows)
+    # One row a leaf, so that the last meets a finite radius.
+    leaves = layout.build_sweep(searcher.rows, whole).leaves._replace(starts=np.arange(5, dtype=np.int32))
+    searcher._choose_strategy = lambda queries, k: "sweep"
+    searcher._sweep_layout = lambda k: layout.Layout(whole, leaves)
+    assert index.search(X[3:], 1)[1] == 3
+
+
+@pytest.mark.filterwarnings("ignore:.*overflow")
+def test_rows_whose_distance_from_the_centre_overflows():
+    X = np.append(np.linspace(-1.01, -0.99, 900), np.linspace(0.7, 0.9, 100))[:, None] * 1e308
+    assert_every_strategy_agrees(X, X[900:], 9, "manhattan")

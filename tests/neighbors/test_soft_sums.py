@@ -85,3 +85,16 @@ def test_soft_search_weighs_against_all_rows(metric, bandwidth, leave_one_out):
 def test_a_query_beyond_float64_is_refused():
     with pytest.raises(ValueError, match="overflow"):
         fp.NeighborIndex([[0.0], [1.0]]).soft_search([[1e200]], 1, bandwidth=1)
+
+
+def test_many_small_exact_terms_count_beside_a_far_heavier_row():
+    n = 60_000
+    X = np.zeros((n + 3, 1))
+    X[2:-1], X[-1] = np.sqrt(30.6), 1e3
+    labels, log_weights = np.zeros(n + 3, np.int32), np.zeros(n + 3)
+    labels[0], log_weights[-1] = 1, 600
+    # The second query draws the estimates' origin away, so that every term is exact.
+    log_sums, _ = fp.NeighborIndex(X)._class_log_sums(
+        np.array([[0.0], [1e9]]), 1.0, labels=labels, n_classes=2, log_weights=log_weights
+    )
+    assert log_sums[0, 0] - log_sums[0, 1] == pytest.approx(n * np.exp(-30.6), abs=1e-10)

@@ -11,6 +11,10 @@ from fastprob._neighbors.records import MANHATTAN, Frame, Rows
 # Up to here, a row's guides are its own coordinates.
 FEW_DIMENSIONS = 24
 _PROJECTED_WIDTHS = (32, 64, 128, 256)
+# A segment of 128 columns adds under 2**19 to the 32-bit sums of a code product.
+_WIDEST_CODE = 1 << 19
+# A difference that overflows float64 must lie beyond SKETCH_RANGE in the frame, as it will be sketched so.
+_WIDEST_SPREAD = 1e295
 
 
 def plain_frame(rows: Rows) -> Frame:
@@ -25,17 +29,16 @@ def plain_frame(rows: Rows) -> Frame:
         centre = np.clip((middle / len(middle)).sum(axis=0), middle[0], middle[-1])
         spreads = np.abs(sample - centre).max(axis=1)
     spreads = np.sort(spreads[spreads > 0])
-    exponent = math.frexp(min(spreads[len(spreads) // 2], 1e300))[1] if len(spreads) else 0
+    exponent = math.frexp(min(spreads[len(spreads) // 2], _WIDEST_SPREAD))[1] if len(spreads) else 0
     return Frame(centre, math.ldexp(1, -max(exponent, -1000)))
 
 
 def with_codes(frame: Frame, rows: Rows) -> Frame:
     """Add codes of whole rows. They bound the euclidean distance, which is too weak a bound for manhattan."""
-    return (
-        frame
-        if rows.metric == MANHATTAN
-        else frame._replace(code_widths=(0, -(-rows.values.shape[1] // 16) * 16))
-    )
+    d = rows.values.shape[1]
+    if rows.metric == MANHATTAN or d > _WIDEST_CODE:
+        return frame
+    return frame._replace(code_widths=(0, -(-d // 16) * 16))
 
 
 def with_guides(frame: Frame, rows: Rows, n_queries: int, k: int) -> Frame:
