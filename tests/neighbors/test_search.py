@@ -6,10 +6,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from neighbor_cases import FRAMES, KINDS, force_frame, hostile, plain_scan
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.linalg import hadamard
 
 import fastprob as fp
 from fastprob._neighbors import METRICS, frame, layout
-from fastprob._neighbors.records import Frame
+from fastprob._neighbors.records import EUCLIDEAN, Frame, Rows
 
 STRATEGIES = ["scan", "tree", *FRAMES]
 
@@ -188,3 +189,17 @@ def test_rows_too_wide_for_a_32_bit_dot_product():
 def test_rows_whose_distance_from_the_centre_overflows():
     X = np.append(np.linspace(-1.01, -0.99, 900), np.linspace(0.7, 0.9, 100))[:, None] * 1e308
     assert_every_strategy_agrees(X, X[900:], 9, "manhattan")
+
+
+def test_a_projected_code_owns_up_to_the_cancellation_in_its_missed_norm(tier):
+    rng = np.random.default_rng(0)
+    rows = Rows.of(rng.standard_normal((200, 3)) @ rng.standard_normal((3, 80)), EUCLIDEAN)
+    projected = force_frame("principal components", rows)
+    y = (rows.values - projected.centre) * projected.scale
+    axes = projected.axes.transpose(0, 2, 1).reshape(32, 80).astype(float)
+    images = y @ axes.T
+    images[:, -1] = np.linalg.norm(y - images @ axes, axis=1)
+    codes = layout.sketch_rows(rows, projected).codes[0][:200]
+    step, _, _, residual = codes[:, 32:].view("f4").T
+    misses = (codes[:, :32] - 128.0) * step[:, None] - images @ hadamard(32) / np.sqrt(32)
+    assert (np.linalg.norm(misses, axis=1) <= residual).all()

@@ -98,3 +98,15 @@ def test_many_small_exact_terms_count_beside_a_far_heavier_row():
         np.array([[0.0], [1e9]]), 1.0, labels=labels, n_classes=2, log_weights=log_weights
     )
     assert log_sums[0, 0] - log_sums[0, 1] == pytest.approx(n * np.exp(-30.6), abs=1e-10)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("gap", [0.5, 7.0])
+def test_estimates_that_all_round_the_same_way(tier, dtype, gap):
+    """Each class is one point many times over, so errors cannot average out. They grow with the offset."""
+    rng, labels = np.random.default_rng(0), np.repeat(np.arange(4, dtype=np.int32), [1, 400, 400, 400])
+    for offset in np.geomspace(3, 300, 30) * (1 if dtype == "f4" else 100):
+        points = offset + np.sqrt([[0], [gap], [gap], [gap]]) * rng.uniform(0.95, 1.05, (4, 1))
+        X, Q = points[labels].astype(dtype), (offset * np.array([[1], [-1]])).astype(dtype)
+        squares = squares_of(X, Q, "euclidean")
+        assert_within_the_bound(fp.NeighborIndex(X), squares, Q, 1.0, labels, None, 0, TOLERANCE[dtype])
