@@ -86,12 +86,15 @@ INLINE vreal label_of(const fp_shard *shard, int64_t k, int64_t row) {
 }
 
 // The weighted curvature p (1 - p) of score k, for a model that takes each score by itself. Among many
-// classes, a row's own can have so small a p that its pull meets no curvature, and the step is far too long.
-// So such a row gets some, which fades as the model comes to predict it.
+// classes, a badly predicted row pulls hard yet has no curvature, and the step is far too long. So such a row
+// gets some, which fades fast as its error does.
 INLINE vreal curvature_of(const fp_shard *shard, int64_t k, int64_t row) {
-    vreal p = v_load((const real *)shard->probabilities + k * shard->stride + row), q = 1 - p;
-    if (shard->n_scores > 1) p = v_fma(label_of(shard, k, row), q * q * (real)0.5, p);
-    return p * q * v_load((const real *)shard->weights + row);
+    vreal p = v_load((const real *)shard->probabilities + k * shard->stride + row), curvature = p * (1 - p);
+    if (shard->n_scores > 1) {
+        vreal error = v_abs(label_of(shard, k, row) - p);
+        curvature = v_fma(error * error, error * (real)0.5, curvature);
+    }
+    return curvature * v_load((const real *)shard->weights + row);
 }
 
 // One row of fp_sparse_product.

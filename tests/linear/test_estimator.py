@@ -26,7 +26,7 @@ def test_scikit_learn_checks(estimator, check):
 
 
 @pytest.mark.parametrize("layout", ["f4", "f8", "csr-f4", "csr-f8"])
-@pytest.mark.parametrize("d, n_classes", [(1, 2), (16, 3), (300, 21)])
+@pytest.mark.parametrize(("d", "n_classes"), [(1, 2), (16, 3), (300, 21)])
 def test_predictions_follow_the_coefficients(tier, layout, d, n_classes):
     X, y = make_rows(150, d, n_classes)
     X = as_layout(X, layout)
@@ -47,7 +47,7 @@ def test_extreme_scores_stay_finite_and_accurate(n_classes):
     assert np.isfinite(model.predict_log_proba([[1e308], [-1e308]])).all()
 
 
-@pytest.mark.parametrize("n, d", [(200, 3), (60_000, 40)])
+@pytest.mark.parametrize(("n", "d"), [(200, 3), (60_000, 40)])
 @pytest.mark.parametrize("standardize", [True, False])
 def test_theta_is_the_model_of_standardized_features(n, d, standardize):
     X, y = make_rows(n, d)
@@ -142,7 +142,7 @@ def test_cv_may_repeat_rows():
 
 
 @pytest.mark.parametrize("n", [20, 60_000])
-@pytest.mark.parametrize("bad, word", [(np.nan, "NaN"), (np.inf, "infinity")])
+@pytest.mark.parametrize(("bad", "word"), [(np.nan, "NaN"), (np.inf, "infinity")])
 @pytest.mark.parametrize("weightless", [False, True])
 def test_a_bad_value_anywhere_is_named(n, bad, word, weightless):
     X, y = np.tile(make_rows(20, 40)[0], (n // 20, 1)), np.arange(n) % 2
@@ -154,7 +154,7 @@ def test_a_bad_value_anywhere_is_named(n, bad, word, weightless):
 
 
 @pytest.mark.parametrize(
-    "name, value",
+    ("name", "value"),
     [("lam", -1), ("lam", "best"), ("l1_ratio", 2), ("tol", -1), ("max_iter", 0), ("standardize", "yes")],
 )
 def test_bad_settings_are_named(name, value):

@@ -7,7 +7,7 @@ import pytest
 from linear.cases import as_layout, log_proba, make_rows, objective
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import linear_model
-from sklearn.datasets import load_breast_cancer, load_iris, load_wine
+from sklearn.datasets import load_breast_cancer, load_digits, load_iris, load_wine
 from sklearn.exceptions import ConvergenceWarning
 
 import fastprob as fp
@@ -97,7 +97,7 @@ def test_without_an_intercept(layout, n):
 
 @pytest.mark.parametrize("n", [300, 54_000])
 @pytest.mark.parametrize(
-    "dtype, scale, shift", [("f4", 1e4, 1e7), ("f4", 1e-30, 0), ("f8", 1, 1e10), ("f8", 1e200, 0)]
+    ("dtype", "scale", "shift"), [("f4", 1e4, 1e7), ("f4", 1e-30, 0), ("f8", 1, 1e10), ("f8", 1e200, 0)]
 )
 def test_units_do_not_matter(n, dtype, scale, shift):
     X, y = make_rows(n, 40 if n > 300 else 5)
@@ -129,7 +129,7 @@ def test_signal_hidden_in_the_difference_of_two_columns(n, n_classes):
     assert_allclose(objective(fit(mixed, y, 0), mixed, y, 0), objective(fit(X, y, 0), X, y, 0), rtol=1e-4)
 
 
-@pytest.mark.parametrize("n_classes, outlier", [(2, -1e5), (2, 1e5), (2, -1e9), (3, -1e3), (3, 1e5)])
+@pytest.mark.parametrize(("n_classes", "outlier"), [(2, -1e5), (2, 1e5), (2, -1e9), (3, -1e3), (3, 1e5)])
 def test_rare_classes_rare_features_and_outliers(n_classes, outlier):
     X, y = make_rows(20_000, 40, n_classes)
     y[[5, 77]] = 3 if n_classes == 3 else 1
@@ -140,12 +140,17 @@ def test_rare_classes_rare_features_and_outliers(n_classes, outlier):
     assert_allclose(*values, rtol=1e-4)
 
 
-@pytest.mark.parametrize("n, d", [(40, 2), (20, 50), (5000, 100)])
+@pytest.mark.parametrize(("n", "d"), [(40, 2), (20, 50), (5000, 100)])
 def test_separable_rows_warn(n, d):
     X, _ = make_rows(n, d)
     with pytest.warns(ConvergenceWarning, match="separates.*positive lam"):
         model = fit(X, X[:, 0] > 0, 0)
     assert model.score(X, X[:, 0] > 0) == 1
+
+
+def test_many_separable_classes_warn():
+    with pytest.warns(ConvergenceWarning, match="separates"):
+        fit(*load_digits(return_X_y=True), 0)
 
 
 def test_one_separable_class_warns():

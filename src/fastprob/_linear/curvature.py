@@ -1,13 +1,15 @@
 """Approximations of the Hessian that are cheap to solve with, and what each costs."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from fastprob._checks import Floats
-from fastprob._linear.objective import Objective
+from fastprob._linear.objective import Objective, Point
 from fastprob._linear.rows import Census
 from fastprob._native import linear
+
+Sight = Literal["all", "blocks", "diagonal"]  # How much of the Hessian a method sees.
 
 MOST_BYTES = 256 << 20  # For the blocks of a Hessian.
 _EXACT_WORK = 1.5e7  # Up to here, in multiply-adds, the whole Hessian costs little more than its call.
@@ -45,6 +47,18 @@ def is_small(census: Census) -> bool:
     return (census.n_rows + order / 3) * (order**2 / 2 + 200) <= _EXACT_WORK
 
 
+def sampled_hessian(objective: Objective, point: Point, share: float, *, coupled: bool) -> Floats:
+    """Return `Rows.hessian`, with a floor under its diagonal that vanishes at the optimum.
+
+    A rare feature can have a slope and next to no curvature. Its step would dwarf all the others.
+    """
+    blocks, slopes = objective.rows.hessian(point.theta, share, coupled), np.abs(objective.steepest(point))
+    floor = slopes.reshape(1, -1) if coupled else slopes.T
+    diagonal = np.einsum("kjj->kj", blocks)[:, : floor.shape[1]]
+    np.maximum(diagonal, floor, out=diagonal)
+    return blocks
+
+
 class Cholesky:
     """Factors of symmetric blocks, made in place. A block may be singular."""
 
@@ -61,11 +75,12 @@ class Cholesky:
 
 
 class Blocks:
-    """The Hessian from a sample of rows: whole if `coupled`, and otherwise without its terms across scores."""
+    """The Hessian from a sample of rows: whole if `coupled`, else without its terms across scores."""
 
-    def __init__(self, objective: Objective, theta: Floats, share: float, *, coupled: bool) -> None:
+    def __init__(self, objective: Objective, point: Point, share: float, *, coupled: bool) -> None:
+        theta = point.theta
         ridge = np.repeat(objective.ridge, theta.shape[1]) if coupled else objective.ridge
-        self._factors = Cholesky(objective.rows.hessian(theta, share, coupled), ridge)
+        self._factors = Cholesky(sampled_hessian(objective, point, share, coupled=coupled), ridge)
         self._sums_to_zero = objective.sums_to_zero
         if theta.dtype == np.float32 and self._factors.least_pivot < 2e-5:
             raise TooNarrowError
@@ -83,7 +98,8 @@ class Diagonal:
     Those rows lie near their class, far from the overall mean. Centring takes out that one strong direction.
     """
 
-    def __init__(self, objective: Objective, theta: Floats) -> None:
+    def __init__(self, objective: Objective, point: Point) -> None:
+        theta = point.theta
         first, second = objective.rows.curvature_sums(theta)
         mass, tiny = second[-1], np.finfo(theta.dtype).tiny ** 0.5
         self._means = first / np.maximum(mass, tiny)

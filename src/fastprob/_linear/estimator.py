@@ -22,8 +22,8 @@ from fastprob._training import TrainingSet
 from fastprob._tuning import cv_splits
 
 _WARNINGS = {
-    "separable": "A hyperplane separates the classes, or some of them, so with lam=0 the best coefficients are "
-    "infinite and these are arbitrary. Use lam='auto' or a positive lam.",
+    "separable": "A hyperplane separates the classes, or some of them, so with lam=0 the best "
+    "coefficients are infinite and these are arbitrary. Use lam='auto' or a positive lam.",
     "out of iterations": "The fit did not reach its optimum in max_iter={max_iter} iterations. "
     "Raise max_iter, or raise lam, which makes the problem easier.",
     "stalled": "Rounding stopped the fit short of its optimum: the columns are nearly collinear, or have "
@@ -131,12 +131,16 @@ class LogisticRegression(ProbabilisticClassifier):
         return X
 
     def _start_from(self, previous: Self) -> None:
-        if self.warm_start and self.n_features_in_ == previous.n_features_in_:
-            same_classes = self.classes_.tolist() == previous.classes_.tolist()
-            self._start = (previous.coef_.T, previous.intercept_) if same_classes else None
+        if self.warm_start and self.classes_.tolist() == previous.classes_.tolist():
+            shape = self._n_scores(), self.n_features_in_
+            if np.shape(previous.coef_) == shape and np.shape(previous.intercept_) == shape[:1]:
+                self._start = np.transpose(previous.coef_), np.asarray(previous.intercept_)
+
+    def _n_scores(self) -> int:
+        return 1 if len(self.classes_) == 2 else len(self.classes_)
 
     def _fit(self, data: TrainingSet) -> None:
-        unchecked = vars(self).pop("_unchecked", None)
+        unchecked = self.__dict__.pop("_unchecked", None)
         if unchecked is not None and data.kept is not None:  # The fit would not read the weightless rows.
             as_features(unchecked, allow_sparse=False, allow_nan=False)
         shard = Shard(data)
@@ -152,7 +156,7 @@ class LogisticRegression(ProbabilisticClassifier):
 
     def _fit_rows(self, rows: Rows, splits: Callable[[], list[tuple[Rows, Rows]]] | None) -> None:
         """Set the fitted attributes. `splits` replaces the default ones, and is called only to tune."""
-        settings, start = self._settings(), vars(self).pop("_start", None)
+        settings, start = self._settings(), self.__dict__.pop("_start", None)
         if len(self.classes_) == 1:
             self._fit_one_class(rows, settings)
             return
@@ -193,7 +197,7 @@ class LogisticRegression(ProbabilisticClassifier):
         return linear.predict(X, self.coef_, self.intercept_, len(self.classes_), True)
 
     def _restore_fitted(self) -> None:
-        n_scores, d = 1 if len(self.classes_) == 2 else len(self.classes_), self.n_features_in_
+        n_scores, d = self._n_scores(), self.n_features_in_
         floats = np.float32, np.float64
         self.coef_ = stored_array(self.coef_.T, "coef_.T", floats, (d, n_scores), finite=True).T
         self.intercept_ = stored_array(self.intercept_, "intercept_", floats, (n_scores,), finite=True)

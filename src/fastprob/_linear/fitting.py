@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
@@ -27,13 +26,6 @@ class Settings:
     fit_intercept: bool
     tol: float
     max_iter: int
-
-
-class Subset(NamedTuple):
-    """Framed rows, and their census."""
-
-    rows: Rows
-    census: Census
 
 
 class Fitter:
@@ -76,56 +68,55 @@ class Fitter:
 
     def fit(self, lam: float, theta: Floats | None = None) -> Solution:
         """Fit all the rows to the asked tolerance."""
-        if theta is None:
-            theta = self._first_guess(self.rows, self.census, lam)
-        tol = self.settings.tol**2 if self.exact else self.settings.tol
-        return self.minimize(self.subset(self.rows, self.census), lam, theta, tol)
+        tol = max(self.settings.tol**2, 1e-20) if self.exact else self.settings.tol
+        return self.minimize(self.rows, self.census, lam, theta, tol)
 
-    def subset(self, rows: Rows, census: Census, *, doubt: float = 0) -> Subset:
-        """Frame some rows. Each label is wrong with the chance `doubt`; a class without rows gets half of one."""
+    def framed(self, rows: Rows, census: Census, *, doubt: float = 0) -> Rows:
+        """Frame some rows. A label is random with the chance `doubt`; an absent class gets half a row."""
         total, n_classes = census.total_weight, len(census.class_totals)
         absent = census.class_totals == 0
         pseudo_count = 0.5 * min(1, total / census.n_rows)
         prior = doubt / n_classes if doubt else pseudo_count / (total + pseudo_count * absent.sum()) * absent
         bias = float(self.settings.fit_intercept)
         frame = Frame(self._center, self._scale, bias, self._dtype, prior + np.zeros(n_classes), total)
-        return Subset(rows.framed(frame), census)
+        return rows.framed(frame)
 
-    def minimize(self, subset: Subset, lam: float, theta: Floats | None, tol: float) -> Solution:
-        """Fit a subset, in float32 as far as that goes."""
-        theta = self._first_guess(*subset, lam) if theta is None else theta
-        n_iter, is_all = 0, subset.census is self.census
+    def minimize(self, rows: Rows, census: Census, lam: float, theta: Floats | None, tol: float) -> Solution:
+        """Fit some of the rows, in float32 as far as that goes."""
+        theta = self._first_guess(rows, census, lam) if theta is None else theta
+        n_iter = 0
         while True:
             try:
-                objective, point = self._start(subset, lam, theta.astype(self._dtype), is_all)
-                solution = self._solver.minimize(
-                    objective, point, max(tol, 1e-20), self.settings.max_iter - n_iter, exact=self.exact
+                objective, point = self._start(rows, census, lam, theta.astype(self._dtype, order="C"))
+                n_left = self.settings.max_iter - n_iter
+                theta, n_more, outcome = self._solver.minimize(
+                    objective, point, tol, n_left, exact=self.exact
                 )
-                theta, n_iter = solution.theta, n_iter + solution.n_iter
-                if solution.outcome != "too narrow":
-                    return solution._replace(n_iter=n_iter)
+                n_iter += n_more
+                if outcome != "too narrow":
+                    return Solution(theta, n_iter, outcome)
             except FloatingPointError:
                 if self._dtype is np.float64:
                     raise
             self._dtype = np.float64
-            subset = self.subset(*subset)
 
-    def _start(self, subset: Subset, lam: float, theta: Floats, is_all: bool) -> tuple[Objective, Point]:
-        if is_all and not self._surveyed:
-            loss, gradient, self.moments = subset.rows.survey(theta)
+    def _start(self, rows: Rows, census: Census, lam: float, theta: Floats) -> tuple[Objective, Point]:
+        framed = self.framed(rows, census)
+        if rows is self.rows and not self._surveyed:
+            loss, gradient, self.moments = framed.survey(theta)
             self._surveyed = True
         else:
-            loss, gradient = subset.rows.loss_and_gradient(theta)
-        objective = self._objective(subset, lam)
+            loss, gradient = framed.loss_and_gradient(theta)
+        objective = self._objective(framed, census, lam)
         point = objective.with_penalty(theta, loss, gradient)
         if not np.isfinite(point.value + dot(gradient, gradient)):
             raise FloatingPointError
         # A guess from other rows can be far off. Having no coefficients at all is never that bad.
-        if point.value > 1.01 * np.log(len(subset.census.class_totals)) and theta[:-1].any():
-            point = objective.at(self._constant_model(subset.census).astype(self._dtype))
+        if point.value > 1.01 * np.log(len(census.class_totals)) and theta[:-1].any():
+            point = objective.at(self._constant_model(census).astype(self._dtype))
         return objective, point
 
-    def _objective(self, subset: Subset, lam: float) -> Objective:
+    def _objective(self, rows: Rows, census: Census, lam: float) -> Objective:
         l1_ratio, units = self.settings.l1_ratio, np.append(self._scale * self._penalty_units(), 0)
         most = np.finfo(self._dtype).max ** 0.75
         with np.errstate(over="ignore"):
@@ -134,7 +125,9 @@ class Fitter:
         bulk = self._bulk_deviation
         spiky = np.flatnonzero((bulk < self.moments.deviation / 4) & (bulk * self._scale > 1e-100))
         bulk_variance = (bulk[spiky] * self._scale[spiky]) ** 2
-        return Objective(*subset, ridge, lasso if lam * l1_ratio else None, lam > 0, spiky, bulk_variance)
+        return Objective(
+            rows, census, ridge, lasso if lam * l1_ratio else None, lam > 0, spiky, bulk_variance
+        )
 
     def _penalty_units(self) -> Doubles | float:
         deviation = self.moments.deviation
@@ -156,10 +149,9 @@ class Fitter:
         if self.exact or census.sparse or not enough:
             return self._constant_model(census)
         sample = rows.thinned(_THINNING)
-        sample_census = sample.census()
         # The same prior belief weighs more against fewer rows.
         lam *= _THINNING ** (1 - self.settings.l1_ratio / 2)
-        solution = self.minimize(self.subset(sample, sample_census), lam, None, _ROUGH_TOL)
+        solution = self.minimize(sample, sample.census(), lam, None, _ROUGH_TOL)
         return solution.theta if solution.outcome == "converged" else self._constant_model(census)
 
     def to_user_units(self, theta: Floats) -> tuple[Doubles, Doubles]:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fastprob._checks import Doubles
-from fastprob._linear.curvature import Cholesky
+from fastprob._linear.curvature import Cholesky, sampled_hessian
 from fastprob._linear.objective import Objective, Point, dot
 from fastprob._linear.quasi_newton import Step
 from fastprob._linear.shard import padded_length
@@ -13,20 +13,21 @@ _SWEEPS = 10
 
 
 class ProximalNewton:
-    """The model's Hessian comes from a `share` of the rows, and BFGS corrects it from step to step."""
+    """The model's Hessian comes from a sample of the rows, and BFGS corrects it from step to step."""
 
-    def __init__(self, objective: Objective, share: float, *, exact: bool) -> None:
+    def __init__(self, objective: Objective, *, exact: bool) -> None:
         assert objective.lasso is not None
-        self._objective, self._share = objective, share
+        self._objective = objective
         self._lasso = np.repeat(objective.lasso.astype(np.float64), objective.shape[1])
         self._n_rounds, self._accuracy = (50, 1e-6) if exact else (5, 1e-2)
 
     def forget(self) -> bool:
         return False  # Nothing outlasts `refresh`.
 
-    def refresh(self, point: Point) -> None:
+    def refresh(self, point: Point, share: float) -> None:
         theta, order = point.theta, point.theta.size
-        self._blocks = self._objective.rows.hessian(theta, self._share, theta.shape[1] > 1).astype(np.float64)
+        blocks = sampled_hessian(self._objective, point, share, coupled=theta.shape[1] > 1)
+        self._blocks = blocks.astype(np.float64, copy=False)
         self._hessian = hessian = self._blocks[0, :order, :order]
         if theta.shape[1] == 1:
             hessian[:] = np.triu(hessian) + np.triu(hessian, 1).T

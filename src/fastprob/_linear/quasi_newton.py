@@ -7,9 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from fastprob._checks import Floats
-from fastprob._linear.curvature import Blocks, Diagonal
+from fastprob._linear.curvature import Blocks, Diagonal, Sight
 from fastprob._linear.objective import Objective, Point, dot
 from fastprob._native.linear import combine, dots
+
+# How far the history may scale down the first guess. The diagonal overrates correlated columns the most.
+_LEAST_SCALES = {"all": 1.0, "blocks": 0.1, "diagonal": 1e-4}
 
 
 class Step(NamedTuple):
@@ -44,7 +47,7 @@ class History:
             inverse[:-1, :-1] = inverse[1:, 1:]
             del self.moves[0], self.changes[0]
 
-    def descent(self, gradient: Floats, solve: Callable[[Floats], Floats], *, rescale: bool) -> Floats:
+    def descent(self, gradient: Floats, solve: Callable[[Floats], Floats], *, least_scale: float) -> Floats:
         """Return minus the inverse Hessian times `gradient`, from the first guess `solve` at that inverse."""
         if not self.moves:
             return -solve(gradient)
@@ -52,20 +55,18 @@ class History:
         first = inverse @ dots(self.moves, [gradient])[:, 0]
         middle = solve(combine([1.0, *(-first).tolist()], [gradient, *self.changes]))
         scale = 1.0
-        if rescale and (stiffness := dot(self.changes[-1], solve(self.changes[-1]))) > 0:
-            scale = 1 / (inverse[-1, -1] * stiffness)
+        if least_scale < 1 and (stiffness := dot(self.changes[-1], solve(self.changes[-1]))) > 0:
+            # Bounded, or one overrated direction would shrink the whole step to look like convergence.
+            scale = max(1 / (inverse[-1, -1] * stiffness), least_scale)
         second = (scale * dots(self.changes, [middle])[:, 0] - first / inverse.diagonal()) @ inverse
         return combine([-scale, *second.tolist()], [middle, *self.moves])
 
 
 class QuasiNewton:
-    """Steps for a smooth objective. With `whole`, the first guess is the Hessian itself."""
+    """Steps for a smooth objective."""
 
-    def __init__(
-        self, objective: Objective, build: Callable[[Floats], Blocks | Diagonal], *, whole: bool
-    ) -> None:
-        self._objective, self._build, self._whole = objective, build, whole
-
+    def __init__(self, objective: Objective, sees: Sight) -> None:
+        self._objective, self._sees = objective, sees
         # A long history pays as long as the sweeps over it cost less than a pass over the rows.
         census = objective.census
         self._history = History(min(20, max(5, census.n_entries // (20 * census.n_columns))))
@@ -76,14 +77,19 @@ class QuasiNewton:
         self._history.moves, self._history.changes = [], []
         return had_any
 
-    def refresh(self, point: Point) -> None:
+    def refresh(self, point: Point, share: float) -> None:
         vars(self).pop("_guess", None)  # Two at once would double the memory.
-        self._guess = self._build(point.theta)
-        if self._whole:
+        if self._sees == "diagonal":
+            self._guess: Blocks | Diagonal = Diagonal(self._objective, point)
+        else:
+            coupled = self._sees == "all" and point.theta.shape[1] > 1
+            self._guess = Blocks(self._objective, point, share, coupled=coupled)
+        if self._sees == "all":
             self.forget()
 
     def step(self, point: Point) -> Step:
-        direction = self._history.descent(point.gradient, self._guess.solve, rescale=not self._whole)
+        least_scale = _LEAST_SCALES[self._sees]
+        direction = self._history.descent(point.gradient, self._guess.solve, least_scale=least_scale)
         slope = -dot(point.gradient, direction)
         return Step(lambda share: combine([1.0, share], [point.theta, direction]), slope, slope / 2)
 
@@ -101,7 +107,9 @@ class OrthantWise(QuasiNewton):
         at_zero = theta == 0
         free = ~at_zero | (gradient != 0)
         free[-1] = True
-        direction = self._history.descent(gradient, partial(self._guess.solve, free=free), rescale=True)
+        direction = self._history.descent(
+            gradient, partial(self._guess.solve, free=free), least_scale=_LEAST_SCALES["diagonal"]
+        )
         # The side of 0 that each parameter keeps to. The intercepts have none.
         side = np.sign(np.where(at_zero, -gradient, theta))
         blocked = at_zero & (direction * side <= 0)

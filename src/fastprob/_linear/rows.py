@@ -4,7 +4,7 @@ The solver and the tuning touch rows only through `Rows`. Whatever a method repo
 report of several shards is the `+` of theirs, entry by entry for a tuple. A method that returns `Rows`
 applies to each shard by itself. So rows that are spread over many machines need no solver of their own.
 
-What a shard keeps for each row is a cache, keyed by the parameters: a shard that has lost it computes it anew.
+What a shard keeps for each row is a cache, keyed by the parameters: if it is lost, it is computed anew.
 """
 
 from dataclasses import dataclass

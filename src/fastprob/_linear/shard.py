@@ -56,7 +56,7 @@ class Shard:
         distinct, counts = np.unique(rows, return_counts=True)
         part = self.take(distinct)
         if len(distinct) < len(rows):
-            part._weights = counts * (1.0 if part._weights is None else part._weights)
+            part._weights = counts.astype(np.float64) * (1 if part._weights is None else part._weights)
         return part
 
     def thinned(self, step: int) -> Self:
@@ -194,6 +194,7 @@ class Shard:
         return loss, gradient, sums
 
     def _pass(self, theta: Floats, gradient: Floats | None = None, moments: Floats | None = None) -> float:
+        assert theta.dtype == self._prior.dtype
         self._theta = None
         loss = self._native.loss(theta, self._prior, self._factor, gradient, self._residuals, moments)
         self._theta = theta

@@ -3,13 +3,12 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from fastprob._checks import Floats
-from fastprob._linear.curvature import MOST_BYTES, Blocks, Diagonal, TooNarrowError, plan_sampling
+from fastprob._linear.curvature import MOST_BYTES, Sight, TooNarrowError, plan_sampling
 from fastprob._linear.objective import Objective, Point
 from fastprob._linear.proximal_newton import ProximalNewton
 from fastprob._linear.quasi_newton import OrthantWise, QuasiNewton, Step
@@ -17,11 +16,12 @@ from fastprob._linear.quasi_newton import OrthantWise, QuasiNewton, Step
 Outcome = Literal["converged", "separable", "out of iterations", "stalled", "too narrow"]
 
 _CHEAP_PASSES = 3  # Blocks that cost less than this are used from the start.
+_COUPLED_PASSES = 1.0  # And the terms across scores, if the whole costs less than this.
 _MOST_COUPLED_BYTES = 32 << 20  # For a Hessian over all scores, which is factored in every step.
 _FEW_DOUBTS, _MOST_DOUBTS = 4, 40
 _ENOUGH = 0.1  # Of the promised fall. Less lets steps overshoot to where a class has no curvature left.
 _NOISE = {np.float32: 1e-8, np.float64: 1e-15}  # In the objective, as a share of it.
-_SAFETY = 3  # On the estimate of the gap.
+_SAFETY = 3  # On the estimate of the gap. More for a long descent, which is an uneven one.
 _SHORT_STEP = 0.03  # In standard units. The last step is taken on trust if no parameter moves further.
 
 
@@ -36,24 +36,31 @@ class _Method:
     """A source of steps, and the schedule by which its Hessian is renewed."""
 
     steps: QuasiNewton | ProximalNewton
+    sees: Sight
     patience: float  # The higher, the longer a Hessian is used. 0: for one step.
-    sees: Literal["all", "blocks", "diagonal"]
+    share: float = 1.0  # Of the rows, for a sampled Hessian.
+    n_cuts: int = 0
     age: int = 0
     value_then: float = math.inf
 
     def step(self, point: Point) -> Step:
         if not self.age:
-            self.steps.refresh(point)
+            self.steps.refresh(point, self.share)
             self.value_then = point.value
         return self.steps.step(point)
 
-    def learn(self, old: Point, new: Point) -> None:
+    def learn(self, old: Point, new: Point, promised: float) -> None:
         if self.patience:
             self.steps.learn(old, new)
         # The Hessian goes stale as fast as the objective falls.
         self.age += 1
         if self.age * max(1 - new.value / self.value_then, 1e-5) ** 0.25 >= self.patience:
             self.age = 0
+        # A step that had to be cut this short went where the sample or the history saw no curvature.
+        if old.value - new.value < promised / 50 and self.sees != "diagonal":
+            self.restart()
+            self.share = min(1, self.share * (4 if self.n_cuts < 3 else 1))
+            self.n_cuts += 1
 
     def restart(self) -> bool:
         """Drop all that was learned, and say whether there was anything."""
@@ -101,7 +108,7 @@ class Solver:
             self._advance(objective=new.value)
             if _separates(objective, new):
                 return Solution(new.theta, len(gains), "separable")
-            method.learn(point, new)
+            method.learn(point, new, step.gain)
             point = new
             if method.sees == "diagonal" and len(gains) >= 12:
                 self._diagonal_rate = _rate(gains, len(gains) // 3)[0]
@@ -115,16 +122,14 @@ class Solver:
             return _newton(objective, share=1)
         smooth = objective.lasso is None
         if not self._hessian_pays(objective, distance):
-            kind = QuasiNewton if smooth else OrthantWise
-            return _Method(kind(objective, partial(Diagonal, objective), whole=False), 1.8, "diagonal")
-        plan = plan_sampling(objective.census, coupled=not smooth)
-        if not smooth:
-            return _Method(ProximalNewton(objective, plan.share, exact=False), 1 + plan.passes / 4, "blocks")
-        whole = objective.census.n_scores == 1
-        steps = QuasiNewton(
-            objective, partial(Blocks, objective, share=plan.share, coupled=False), whole=whole
-        )
-        return _Method(steps, (0.3 if whole else 1) + plan.passes / 4, "all" if whole else "blocks")
+            return _Method((QuasiNewton if smooth else OrthantWise)(objective, "diagonal"), "diagonal", 1.8)
+        plan = plan_sampling(objective.census, coupled=True)
+        whole = objective.census.n_scores == 1 or plan.passes <= _COUPLED_PASSES
+        sight: Sight = "all" if whole else "blocks"
+        if smooth and not whole:
+            plan = plan_sampling(objective.census, coupled=False)
+        steps = QuasiNewton(objective, sight) if smooth else ProximalNewton(objective, exact=False)
+        return _Method(steps, sight, (0.3 if whole else 1) + plan.passes / 4, plan.share)
 
     def _hessian_pays(self, objective: Objective, distance: float) -> bool:
         """Whether a sampled Hessian should cost less than the iterations that it saves over the diagonal."""
@@ -141,10 +146,9 @@ class Solver:
 
 def _newton(objective: Objective, share: float) -> _Method:
     """Build the whole Hessian for every step, from a `share` of the rows."""
-    if objective.lasso is not None:
-        return _Method(ProximalNewton(objective, share, exact=True), 0, "all")
-    build = partial(Blocks, objective, share=share, coupled=objective.census.n_scores > 1)
-    return _Method(QuasiNewton(objective, build, whole=True), 0, "all")
+    smooth = objective.lasso is None
+    steps = QuasiNewton(objective, "all") if smooth else ProximalNewton(objective, exact=True)
+    return _Method(steps, "all", 0, share)
 
 
 def _rate(gains: list[float], window: int) -> tuple[float, float]:
@@ -154,7 +158,7 @@ def _rate(gains: list[float], window: int) -> tuple[float, float]:
     return ratio ** (1 / window), recent * ratio / (1 - ratio)
 
 
-def _is_last(objective: Objective, point: Point, gains: list[float], sees: str, allowed: float) -> bool:
+def _is_last(objective: Objective, point: Point, gains: list[float], sees: Sight, allowed: float) -> bool:
     """Whether the step with the last of the `gains` should end at most `allowed` above the optimum."""
     if abs(gains[-1]) <= _NOISE[np.float64] * point.value:
         return True
@@ -162,11 +166,10 @@ def _is_last(objective: Objective, point: Point, gains: list[float], sees: str, 
         return False
     # The less of the Hessian a method sees, the more steps it takes to show its pace.
     n_needed, caution = {"all": (2, 1), "blocks": (4, 100), "diagonal": (6, 1e4)}[sees]
-    gap = (
-        _SAFETY * _rate(gains, min(max(len(gains) // 4, 1), 10))[1]
-        if len(gains) >= n_needed
-        else caution * gains[-1]
-    )
+    gap = caution * gains[-1]
+    if len(gains) >= n_needed:
+        window, safety = min(max(len(gains) // 4, 1), 10), _SAFETY * max(1, len(gains) / 20)
+        gap = safety * _rate(gains, window)[1]
     if sees == "diagonal" and allowed / 10 < gap <= allowed:
         # It may have overlooked a direction of little curvature. The penalty limits what that can hide.
         return objective.gap_bound(point) <= 30 * allowed

@@ -74,29 +74,26 @@ class _Path:
         return self._guess * _FACTOR**position
 
     def best(self) -> int:
-        """Return the strongest `lam` of those that are as good as any: it is the safest, and the quickest to fit."""
+        """Return the strongest of the values that are as good as any: the safest, and the quickest fit."""
         least = min(self.losses.values())
         return max(position for position, loss in self.losses.items() if loss * (1 - _FLAT) <= least)
 
     def visit(self, position: int, start: int | None) -> None:
-        fitter, fits, losses, weights = self._fitter, [], [], []
+        fitter, losses, weights = self._fitter, [], []
+        fits: list[Floats] = []
         # Half a row with a random label: a sample without a miss does not prove that there are none.
         doubt = 0.5 / fitter.census.n_rows
         for i, (train, train_census, test, test_census) in enumerate(self._splits):
             theta = self.fits[start][i] if start is not None else fits[0] if fits else None
-            fits.append(
-                fitter.minimize(
-                    fitter.subset(train, train_census), self.lam(position), theta, _PATH_TOL
-                ).theta
-            )
-            losses.append(fitter.subset(test, test_census, doubt=doubt).rows.loss(fits[-1]))
+            fits.append(fitter.minimize(train, train_census, self.lam(position), theta, _PATH_TOL).theta)
+            losses.append(fitter.framed(test, test_census, doubt=doubt).loss(fits[-1]))
             weights.append(test_census.total_weight)
         self.losses[position] = float(np.average(np.nan_to_num(losses, nan=np.inf), weights=weights))
         self.fits[position] = fits
         self.fits = {i: fits for i, fits in self.fits.items() if i == position or abs(i - self.best()) <= 1}
 
     def has_levelled(self, position: int, previous: int) -> bool:
-        """Whether the step gained next to nothing. Two fits without any coefficient say nothing of weaker ones."""
+        """Whether the step gained next to nothing. A fit without coefficients says nothing of weaker ones."""
         if position < previous and not self.fits[position][0][:-1].any():
             return False
         return self.losses[position] > self.losses[previous] * (1 - _FLAT)
