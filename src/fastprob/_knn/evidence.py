@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastprob._checks import Doubles, Indices
+from fastprob._neighbors.keys import distances_of, squares_of
 
 Codes = NDArray[np.int32]  # Positions in `classes_`.
 
@@ -37,12 +38,12 @@ class Neighbors:
 
     @property
     def distances(self) -> Doubles:
-        return _distances(self.metric, self.keys)
+        return distances_of(self.metric, self.keys)
 
     @property
     def squared(self) -> Doubles:
         """The d**2 of the soft weights."""
-        return _squared(self.metric, self.keys)
+        return squares_of(self.metric, self.keys)
 
     @property
     def gaps(self) -> Doubles:
@@ -115,12 +116,3 @@ def exponents(gaps: Doubles, bandwidth: float) -> Doubles:
     """Return the logarithms of the soft weights for these differences in d**2."""
     with np.errstate(over="ignore"):
         return gaps / -(bandwidth**2)
-
-
-def _distances(metric: str, keys: Doubles) -> Doubles:
-    return np.sqrt(keys) if metric == "euclidean" else keys / 2 if metric == "cosine" else keys
-
-
-def _squared(metric: str, keys: Doubles) -> Doubles:
-    with np.errstate(over="ignore"):
-        return keys * keys if metric == "manhattan" else keys

@@ -19,6 +19,7 @@ from fastprob._checks import (
     check_number,
 )
 from fastprob._native.runtime import all_finite
+from fastprob._neighbors.keys import distances_of, squares_of
 from fastprob._neighbors.layout import queries_per_chunk
 from fastprob._neighbors.nearest import Nearest, merge_nearest
 from fastprob._neighbors.records import METRICS
@@ -93,7 +94,7 @@ class NeighborIndex(Stored):
         if keys.size and keys[:, -1].max() == np.inf:
             message = "Some distances overflow float64, and tie at infinity. Scale X and Q down."
             warnings.warn(message, RuntimeWarning, stacklevel=2)
-        return self._distances(keys, out=keys), ids
+        return distances_of(self._metric, keys, out=keys), ids
 
     def soft_search(self, Q: ArrayLike | None, k: int, *, bandwidth: float) -> tuple[Doubles, Indices]:
         """Find the k heaviest rows under the weights ``softmax(-d**2 / bandwidth**2)`` over all rows.
@@ -123,7 +124,7 @@ class NeighborIndex(Stored):
             keys, ids = self._search_keys(queries, self._k(k))
             log_totals, shift = self._class_log_sums(queries, bandwidth)
         with np.errstate(over="ignore", under="ignore"):
-            weights = np.exp((shift[:, None] - self._squared(keys)) / bandwidth**2 - log_totals)
+            weights = np.exp((shift[:, None] - squares_of(self._metric, keys)) / bandwidth**2 - log_totals)
         # The totals are good to 1e-4 or 1e-9, and the listed terms exact: those must not add up to over 1.
         weights /= np.maximum(weights.sum(axis=1, keepdims=True), 1)
         return weights, ids
@@ -230,14 +231,6 @@ class NeighborIndex(Stored):
         if log_sums.min() == -np.inf and log_sums.max(axis=1).min() == -np.inf:
             raise ValueError("A query's squared distances all overflow float64. Scale the features down.")
         return log_sums, shift
-
-    def _distances(self, keys: Doubles, out: Doubles | None = None) -> Doubles:
-        if self._metric == "euclidean":
-            return np.sqrt(keys, out=out)
-        return np.multiply(keys, 0.5 if self._metric == "cosine" else 1.0, out=out)
-
-    def _squared(self, keys: Doubles) -> Doubles:
-        return np.square(keys) if self._metric == "manhattan" else keys
 
     def _rows(self, ids: Indices) -> Floats:
         segments = self._segments

@@ -53,7 +53,9 @@ class SoftSummer:
         m, d = values.shape
         layout, classes = self._layout(m)
         batch = min(192, -(-m // (32 * _LEAST_TASKS)) * 32, m, max(16, (1 << 18) // self.n_classes))
-        n_parts = max(1, min(_LEAST_TASKS * batch // m, self.rows.values.size >> 18))
+        n_parts = max(
+            1, min(_LEAST_TASKS * batch // m, self.rows.values.size >> 18, (1 << 20) // (m * self.n_classes))
+        )
         log_sums, shifts = np.empty((n_parts, m, self.n_classes)), np.empty((n_parts, m))
         chunk = m if n_parts > 1 else queries_per_chunk(d, 0)
         for start in range(0, m, chunk):
