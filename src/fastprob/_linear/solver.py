@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from fastprob._checks import Floats
-from fastprob._linear.curvature import MOST_BYTES, Sight, TooNarrowError, plan_sampling
+from fastprob._linear.curvature import MOST_BYTES, Sight, TooNarrowError, is_small, plan_sampling
 from fastprob._linear.objective import Objective, Point
 from fastprob._linear.proximal_newton import ProximalNewton
 from fastprob._linear.quasi_newton import OrthantWise, QuasiNewton, Step
@@ -147,7 +147,11 @@ class Solver:
 def _newton(objective: Objective, share: float) -> _Method:
     """Build the whole Hessian for every step, from a `share` of the rows."""
     smooth = objective.lasso is None
-    steps = QuasiNewton(objective, "all") if smooth else ProximalNewton(objective, exact=True)
+    steps = (
+        QuasiNewton(objective, "all")
+        if smooth
+        else ProximalNewton(objective, exact=is_small(objective.census))
+    )
     return _Method(steps, "all", 0, share)
 
 
