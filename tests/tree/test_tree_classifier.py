@@ -132,3 +132,11 @@ def test_a_damaged_pickle_is_refused(table, field, value):
     getattr(model, table)[field][1] = value
     with pytest.raises(ValueError, match="damaged"):
         pickle.loads(pickle.dumps(model))
+
+
+def test_a_least_share_of_weight_keeps_weights_equal_to_repeats_under_class_weights():
+    rng = np.random.default_rng(0)
+    X, y, counts = rng.normal(size=(90, 3)), rng.integers(3, size=90), rng.integers(4, size=90)
+    model = fp.TreeClassifier(min_weight_fraction_leaf=0.05, shrinkage=2, class_weight={0: 0.3, 1: 1.7})
+    weighted = model.fit(X, y, counts).predict_proba(X)
+    assert_allclose(model.fit(X.repeat(counts, 0), y.repeat(counts)).predict_proba(X), weighted)
