@@ -58,9 +58,10 @@ test-install: wheelhouse
 	for python in $(PYTHONS); do tools/try_install.sh $$python wheelhouse/*.whl || exit; done
 	tools/try_install.sh $(PYTHON) "git+file://$(CURDIR)"
 
+# Old scikit-learn hands pytest a generator, of which new pytest warns.
 test-oldest: wheelhouse .venv/oldest/ready
 	.venv/oldest/bin/pip install --quiet --force-reinstall --no-deps wheelhouse/*.whl
-	.venv/oldest/bin/$(PYTEST)
+	.venv/oldest/bin/$(PYTEST) -W "ignore:Passing a non-Collection iterable"
 
 # Other CPUs and compilers, and the sanitizers
 
