@@ -47,7 +47,7 @@ def _flatten(lists: Any) -> tuple[Labels, Indices]:
         return as_labels(table.reshape(-1), "lists"), np.full(len(table), table.shape[1])
     if not np.iterable(lists):
         raise TypeError(f"lists must hold a list of labels for each row, not {lists!r}.")
-    rows = [row if np.iterable(row) and not np.isscalar(row) else [row] for row in lists]
+    rows: list[Any] = [row if np.iterable(row) and not np.isscalar(row) else [row] for row in lists]
     if any(isinstance(row, set | frozenset) for row in rows):
         raise TypeError("Each row of lists must be in order, best first, and a set has no order.")
     return as_labels(list(chain.from_iterable(rows)), "lists"), np.array([len(row) for row in rows], np.int64)
