@@ -1,12 +1,12 @@
 """Choosing `lam` by held-out log-likelihood, along a path on which each fit starts from the last."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from fastprob._checks import Floats
+from fastprob._checks import Doubles, Floats
 from fastprob._linear.fitting import Fitter
 from fastprob._linear.rows import Rows
 from fastprob._tuning import tuning_curve
@@ -15,6 +15,7 @@ _FACTOR = 4.0  # Between neighbours on the path.
 _PATH_TOL = 2e-3
 _MOST_STEPS = 12  # In one direction.
 _FLAT = 1e-3  # The path ends when a step gains less than this share of the held-out loss.
+_RISE = 0.03  # A plateau lies at most this share above the least held-out loss.
 _LEAST_ROWS, _FEW_ROWS = 10, 2000
 
 
@@ -34,15 +35,18 @@ def default_splits(fitter: Fitter) -> list[tuple[Rows, Rows]]:
 
 def tune(fitter: Fitter, splits: Sequence[tuple[Rows, Rows]]) -> Tuned:
     """Walk downhill from a guess, and end at the vertex of the parabola around the best value."""
-    guess = _guess(fitter)
+    guess = _guess(fitter, np.median)
     if not splits:
         return Tuned(guess, None, tuning_curve([], lam=[]))
     path = _Path(fitter, splits, guess)
     path.visit(0, start=None)
+    # Until here, the penalty silences the narrowest column, and a level path may only be a plateau.
+    audible = math.floor(math.log(_guess(fitter, np.min), _FACTOR) - math.log(guess, _FACTOR) + 0.5)
     for direction in (-1, 1):
-        for position in range(direction, direction * _MOST_STEPS, direction):
+        for position in range(direction, _MOST_STEPS if direction > 0 else audible - _MOST_STEPS, direction):
             path.visit(position, start=position - direction)
-            if path.has_levelled(position, position - direction):
+            on_plateau = audible < position < 0 and not path.has_risen(position)
+            if path.has_levelled(position, position - direction) and not on_plateau:
                 break
         if path.best() != 0:
             break
@@ -51,11 +55,11 @@ def tune(fitter: Fitter, splits: Sequence[tuple[Rows, Rows]]) -> Tuned:
     return Tuned(path.lam(path.vertex()), path.fits[path.best()][0], curve)
 
 
-def _guess(fitter: Fitter) -> float:
-    """Return the `lam` of a prior under which the scores vary by a few units."""
+def _guess(fitter: Fitter, typical: Callable[[Doubles], float]) -> float:
+    """Return the `lam` of a prior under which the scores vary by a few units, for `typical` columns."""
     census, settings = fitter.census, fitter.settings
     varying = fitter.moments.deviation[fitter.moments.deviation > 0]
-    unit = 1.0 if settings.standardize or not len(varying) else min(max(np.median(varying), 1e-100), 1e100)
+    unit = 1.0 if settings.standardize or not len(varying) else min(max(typical(varying), 1e-100), 1e100)
     ridge = max(len(varying), 1) * unit**2 / (8 * census.n_rows)
     lasso = 0.1 * unit / math.sqrt(census.n_rows * census.n_scores)
     return float(1 / ((1 - settings.l1_ratio) / ridge + settings.l1_ratio / lasso))
@@ -97,6 +101,9 @@ class _Path:
         if position < previous and not self.fits[position][0][:-1].any():
             return False
         return self.losses[position] > self.losses[previous] * (1 - _FLAT)
+
+    def has_risen(self, position: int) -> bool:
+        return self.losses[position] > min(self.losses.values()) * (1 + _RISE)
 
     def vertex(self) -> float:
         best = self.best()
