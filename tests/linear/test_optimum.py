@@ -180,3 +180,30 @@ def test_every_tier(tier, shape, l1_ratio):
     sizes, layout, lam = SHAPES[shape]
     X, y = make_rows(**sizes)
     assert violation(fit(as_layout(X, layout), y, lam, l1_ratio=l1_ratio), X, y, lam, l1_ratio) < 3e-3
+
+
+def test_a_crawling_lasso_turns_to_the_hessian_in_time():
+    X, y = make_rows(600, 150, 5)
+    X = X @ (np.eye(150) + 0.3)
+    model = fit(X, y, 1e-3, l1_ratio=1, max_iter=120)
+    assert model.n_iter_ < 120
+    assert violation(model, X, y, 1e-3, 1) < 1e-3
+
+
+@pytest.mark.parametrize("l1_ratio", [0.5, 1])
+@pytest.mark.parametrize("n_classes", [3, 4])
+def test_l1_is_quick_on_large_collinear_columns(l1_ratio, n_classes):
+    X, y = make_rows(300, 8, n_classes)
+    for large in (np.vstack([X[:-1], X[-1] * 1e5]), np.vander(X[:, 0] + 3, 8)):
+        model = fit(large, y, 1e-3, l1_ratio=l1_ratio, max_iter=60)
+        assert model.n_iter_ < 60
+        assert violation(model, large, y, 1e-3, l1_ratio) < 1e-7 * abs(large).max()
+
+
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+def test_auto_crosses_the_plateau_before_a_narrow_column(l1_ratio):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((300, 3))
+    y = (2 * X[:, 0] + rng.logistic(size=300) > 0).astype(int)
+    X *= [1e-3, 1, 1e4]
+    assert objective(fit(X, y, "auto", l1_ratio=l1_ratio), X, y, 0) < objective(fit(X, y, 0), X, y, 0) + 0.02

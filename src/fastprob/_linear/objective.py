@@ -50,6 +50,18 @@ class Objective:
     def l1(self, theta: Floats) -> float:
         return 0.0 if self.lasso is None else float((self.lasso * np.abs(theta)).sum(dtype=np.float64))
 
+    def cheapest(self, theta: Floats) -> Floats:
+        """Shift each feature's coefficients to the least penalty. The loss is flat that way: steps crawl."""
+        n_scores = theta.shape[1]
+        if self.lasso is None or n_scores == 1:
+            return theta
+        # The least is at a median of the kinks and the vertices between them (Li and Osher, 2009).
+        ridge = self.ridge[:, None].astype(np.float64)
+        reach = self.lasso / np.maximum(ridge, 1e-300 + 1e-100 * self.lasso.astype(np.float64))
+        vertices = reach * (np.arange(-n_scores, n_scores + 1, 2) / n_scores)
+        vertices += theta.mean(axis=1, keepdims=True) * (ridge > 0)
+        return theta - np.sort(np.hstack([theta, vertices]))[:, [n_scores]].astype(theta.dtype)
+
     def steepest(self, point: Point) -> Floats:
         """Return the shortest subgradient, which is 0 at the optimum."""
         if self.lasso is None:

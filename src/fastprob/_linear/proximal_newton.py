@@ -10,6 +10,7 @@ from fastprob._linear.shard import padded_length
 from fastprob._native import linear
 
 _SWEEPS = 10
+_SOLVE_WORK = 200_000_000  # Limits the direct solves in a round, each counted as the cube of its order.
 
 
 class ProximalNewton:
@@ -69,15 +70,26 @@ class ProximalNewton:
         padded_slope = np.zeros(self._blocks.shape[1])
         slope = padded_slope[: len(x)]
         slope[:] = gradient
+        n_solves = min(len(x), max(2, _SOLVE_WORK // len(x) ** 3))
+
+        def move_if_better(moved: Doubles) -> bool:
+            nonlocal gain
+            moved_slope = slope + self._times(moved - x)
+            if better := (moved_gain := gain_at(moved, moved_slope)) > gain:
+                x[:], slope[:], gain = moved, moved_slope, moved_gain
+            return better
+
         for _ in range(self._n_rounds):
             linear.coordinate_descent(self._blocks, self._lasso, _SWEEPS, x, padded_slope)
             before, gain = gain, gain_at(x, slope)
             if gain - before <= self._accuracy * gain:
                 break
-            for moved in self._solve_support(x.copy(), slope):
-                moved_slope = slope + self._times(moved - x)
-                if (moved_gain := gain_at(moved, moved_slope)) > gain:
-                    x[:], slope[:], gain = moved, moved_slope, moved_gain
+            # The penalty's pull along the flat directions would swamp the solve.
+            move_if_better(self._objective.cheapest(x.reshape(self._objective.shape)).ravel())
+            # A zero can cut a solve short. Solve again without it, before the sweeps bring it back.
+            for _ in range(n_solves):
+                whole, *shorter = self._solve_support(x.copy(), slope)
+                if move_if_better(whole) or not any(map(move_if_better, shorter)):
                     break
         return x, gain
 

@@ -112,7 +112,9 @@ class Solver:
             point = new
             if method.sees == "diagonal" and len(gains) >= 12:
                 self._diagonal_rate = _rate(gains, len(gains) // 3)[0]
-                if self._hessian_pays(objective, step.gain / allowed):
+                # A crawl looks like a short way to go. It is likely to last as long again as it has.
+                n_ahead = math.inf if 2 * len(gains) >= max_iter else len(gains)
+                if self._hessian_pays(objective, step.gain / allowed, n_ahead):
                     method = self._choose(objective, math.inf, exact)
         return Solution(point.theta, len(gains), "out of iterations")
 
@@ -131,7 +133,7 @@ class Solver:
         steps = QuasiNewton(objective, sight) if smooth else ProximalNewton(objective, exact=False)
         return _Method(steps, sight, (0.3 if whole else 1) + plan.passes / 4, plan.share)
 
-    def _hessian_pays(self, objective: Objective, distance: float) -> bool:
+    def _hessian_pays(self, objective: Objective, distance: float, n_ahead: float = 0) -> bool:
         """Whether a sampled Hessian should cost less than the iterations that it saves over the diagonal."""
         smooth = objective.lasso is None
         plan = plan_sampling(objective.census, coupled=not smooth)
@@ -141,7 +143,8 @@ class Solver:
         if plan.passes <= _CHEAP_PASSES * (1 if smooth and objective.penalized else 5):
             return True
         rate = min(max(self._diagonal_rate, 0.01), 0.99)
-        return math.log(max(distance, 1)) / -math.log(rate) > 3 * plan.passes + 15
+        forecast = math.log(max(distance, 1)) / -math.log(rate)
+        return forecast > 3 * plan.passes + 15 if smooth else max(forecast, n_ahead) > plan.passes + 15
 
 
 def _newton(objective: Objective, share: float) -> _Method:
@@ -184,7 +187,7 @@ def _search_line(objective: Objective, point: Point, step: Step) -> Point | None
     """Shorten the step until the objective falls enough. None if rounding hides any fall."""
     share, noise = 1.0, _NOISE[point.theta.dtype.type] * point.value
     while share * step.slope > noise and share > 1e-30:
-        new = objective.at(step.move(share))
+        new = objective.at(objective.cheapest(step.move(share)))
         fall, promised = point.value - new.value, share * step.slope
         if fall >= _ENOUGH * promised:
             return new
