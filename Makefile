@@ -34,7 +34,7 @@ lint: .venv/lint/ready
 	.venv/lint/bin/ruff check
 	.venv/lint/bin/mypy
 	.venv/lint/bin/clang-format --dry-run --Werror $(C_FILES)
-	.venv/lint/bin/cython-lint src/fastprob/_native/*.pyx src/fastprob/_native/*.pxd
+	$(call inside,lint) cython-lint src/fastprob/_native/*.pyx src/fastprob/_native/*.pxd
 
 format: .venv/lint/ready
 	.venv/lint/bin/ruff format
