@@ -41,6 +41,7 @@ def macro(name: str, coefficients: list[mp.mpf], dtype: type) -> str:
 if __name__ == "__main__":
     print("// Written by tools/make_coefficients.py. Highest power first.\n#pragma once\n// clang-format off")
     print(macro("EXP_F32", exp_series(6), np.float32))
+    print(macro("QUICK_EXP_F32", exp_series(5), np.float32))
     print(macro("EXP_F64", exp_series(11), np.float64))
     print(macro("ATANH_F32", atanh_series(3), np.float32))
     print(macro("ATANH_F64", atanh_series(7), np.float64))

@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
+#include <sys/mman.h>
 #include <time.h>
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -53,6 +54,11 @@ int64_t fp_nanoseconds(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
+}
+
+void fp_offer_pages(void *block, size_t size) {
+    size_t page = 2 << 20, skipped = -(uintptr_t)block % page; // whole huge pages, so that none is split
+    madvise((char *)block + skipped, (size - skipped) / page * page, MADV_FREE);
 }
 
 void fp_sleep_until(bool (*ready)(void *), void *context) {

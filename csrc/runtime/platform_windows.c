@@ -34,6 +34,8 @@ int64_t fp_nanoseconds(void) {
     return (int64_t)((double)ticks.QuadPart * 1e9 / (double)per_second.QuadPart);
 }
 
+void fp_offer_pages(void *block, size_t size) { VirtualAlloc(block, size, MEM_RESET, PAGE_READWRITE); }
+
 void fp_sleep_until(bool (*ready)(void *), void *context) {
     AcquireSRWLockExclusive(&lock);
     while (!ready(context)) SleepConditionVariableSRW(&woken, &lock, INFINITE, 0);

@@ -44,6 +44,24 @@ INLINE void v_exp_in_range(vreal *x, int count) {
     for (int i = 0; i < count; i++) x[i] *= two_to_k[i];
 }
 
+// The same for the softmax's inner loop, which has few registers to spare and may be off by a few ulp:
+// exp(x) = result * *power. For float the polynomial is one term shorter, and ln 2 comes in one part, which
+// costs |k| / 30 ulp. For double the polynomial goes two terms a step, which halves the wait.
+INLINE vreal v_quick_exp(vreal x, vreal *power) {
+    static const real series[] = {BY_TYPE(QUICK_EXP_F32, EXP_F64)};
+    vreal rounder = v_splat(ROUNDER + EXPONENT_BIAS);
+    vreal biased_k = v_fma(x, v_splat((real)1.4426950408889634), rounder), k = biased_k - rounder;
+    *power = (vreal)((vuint)biased_k << MANTISSA_BITS);
+    if (FP_BITS == 32 && HAS_FMA)
+        return v_polynomial(v_fma(k, v_splat(-LN2_HIGH - LN2_LOW), x), series, sizeof series / sizeof(real));
+    vreal r = v_fma(k, v_splat(-LN2_LOW), v_fma(k, v_splat(-LN2_HIGH), x)), square = r * r;
+    vreal sum = v_fma(r, v_splat(series[0]), v_splat(series[1]));
+    UNROLL
+    for (size_t term = 2; term < sizeof series / sizeof(real); term += 2)
+        sum = v_fma(sum, square, v_fma(r, v_splat(series[term]), v_splat(series[term + 1])));
+    return sum;
+}
+
 // Brings x into the range above, and keeps a NaN.
 INLINE vreal v_exp_clamp(vreal x) { return v_max(v_splat((real)(-EXPONENT_BIAS * 0.6931471805599453)), x); }
 

@@ -17,6 +17,9 @@ typedef __m128i x86_int;
 
 INLINE vreal v_max(vreal a, vreal b) { return X86_REAL(max)(a, b); }
 INLINE vreal v_min(vreal a, vreal b) { return X86_REAL(min)(a, b); }
+// As operators, GCC turns these two into blends, and version 12 crashes on some of those for SSE2.
+INLINE vreal v_keep(vint mask, vreal x) { return X86_REAL (and)((vreal)mask, x); }
+INLINE vreal v_drop(vint mask, vreal x) { return X86_REAL(andnot)((vreal)mask, x); }
 INLINE vreal v_sqrt(vreal x) { return X86_REAL(sqrt)(x); }
 
 #if VECTOR_BYTES == 16
@@ -27,12 +30,7 @@ INLINE vreal v_fma(vreal a, vreal b, vreal c) { return X86_REAL(fmadd)(a, b, c);
 
 #if VECTOR_BYTES == 32
 INLINE vreal v_select(vint mask, vreal yes, vreal no) { return X86_REAL(blendv)(no, yes, (vreal)mask); }
-// GCC would turn a plain & into a blend, which costs more.
-INLINE vreal v_keep(vint mask, vreal x) { return X86_REAL (and)((vreal)mask, x); }
-INLINE vreal v_drop(vint mask, vreal x) { return X86_REAL(andnot)((vreal)mask, x); }
 #else
-INLINE vreal v_keep(vint mask, vreal x) { return (vreal)((vint)x & mask); }
-INLINE vreal v_drop(vint mask, vreal x) { return (vreal)((vint)x & ~mask); }
 INLINE vreal v_select(vint mask, vreal yes, vreal no) {
     return (vreal)((mask & (vint)yes) | (~mask & (vint)no));
 }

@@ -40,6 +40,11 @@ typedef uint64_t real_uint;
 #define VECTOR_BYTES 16
 #define REGISTERS 16
 #endif
+#if defined(__FMA__) || defined(__aarch64__)
+#define HAS_FMA 1
+#else
+#define HAS_FMA 0
+#endif
 #define LANES (VECTOR_BYTES * 8 / FP_BITS)
 #define PART_LANES (128 / FP_BITS)
 

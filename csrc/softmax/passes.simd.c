@@ -1,6 +1,8 @@
 #include "softmax/batch.h"
 #include "softmax/sums.h"
 
+enum { LINE = CACHE_LINE / sizeof(real), RECENT_VECTORS = 16 };
+
 // A span has at least LANES values. Unless it ends on a whole vector, its last vector overlaps the one
 // before.
 
@@ -20,37 +22,25 @@ typedef struct {
     stored_form form;
     bool top_is_finite;
     vreal top;
+    vreal recent; // the latest few terms, before they join the compensated sum
     lane_sum small_terms;
-    vint ones; // terms of exactly 1 are counted apart, so that they do not swamp the small ones
+    vint ones; // the tops' terms of 1 are counted apart, so that they do not swamp the small ones
 } exp_pass;
 
-// Takes in a constant number of vectors, but for the `repeated` lanes.
-INLINE void add_terms(exp_pass *pass, const real *x, real *out, int count, vint repeated) {
-    vreal terms[EXP_BATCH];
-    UNROLL
-    for (int i = 0; i < count; i++) {
-        vreal values = v_load(x + i * LANES);
-        vreal shifted = pass->top_is_finite ? values - pass->top : below_top(values, pass->top);
-        if (pass->form == STORE_SHIFTED) v_store(out + i * LANES, shifted);
-        terms[i] = v_exp_clamp(shifted);
-    }
-    v_exp_in_range(terms, count);
-    UNROLL
-    for (int i = 0; i < count; i++) {
-        if (pass->form == STORE_EXP) v_store(out + i * LANES, terms[i]);
-        // An integer comparison leaves the multiply-add units to the exp. SSE2 has none for 64 bits.
-        vint is_one = LANES > 2 ? (vint)terms[i] == (vint)v_splat(1) : terms[i] == 1;
-        pass->ones -= is_one & ~repeated;
-        terms[i] = v_drop(is_one | repeated, terms[i]);
-    }
-    if (count == 4) terms[0] += terms[2], terms[1] += terms[3];
-    add_finite(&pass->small_terms, count > 1 ? terms[0] + terms[1] : terms[0]);
+// Takes in a vector, but for the `repeated` lanes.
+INLINE void add_terms(exp_pass *pass, const real *x, real *out, vint repeated) {
+    vreal shifted = pass->top_is_finite ? v_load(x) - pass->top : below_top(v_load(x), pass->top), power;
+    if (pass->form == STORE_SHIFTED) v_store(out, shifted);
+    // An integer comparison may use any vector unit. SSE2 has none for 64 bits.
+    vint is_top = LANES > 2 ? (vint)shifted == 0 : shifted == 0;
+    pass->ones -= is_top & ~repeated;
+    vreal mantissa = v_quick_exp(v_exp_clamp(shifted), &power);
+    if (pass->form == STORE_EXP) v_store(out, mantissa * power);
+    pass->recent = v_fma(mantissa, v_drop(is_top | repeated, power), pass->recent);
 }
 
-INLINE void prefetch_batch(uintptr_t start, int64_t offset) {
-    UNROLL
-    for (int byte = 0; byte < EXP_BATCH * VECTOR_BYTES; byte += CACHE_LINE)
-        __builtin_prefetch((const void *)(start + (uintptr_t)offset * sizeof(real) + (uintptr_t)byte));
+INLINE void prefetch_line(uintptr_t start, int64_t offset) {
+    __builtin_prefetch((const void *)(start + (uintptr_t)offset * sizeof(real)));
 }
 
 // The lanes of an integer vector as reals. AVX2 cannot convert 64-bit integers.
@@ -68,18 +58,21 @@ INLINE void sum_span(const batch *b, int64_t span, exp_pass pass, per_row rest) 
     real last[LANES]; // read first, since out may be x
     v_store(last, v_load(x + length - LANES));
     vint none = {0};
-    for (; i + EXP_BATCH * LANES <= length; i += EXP_BATCH * LANES) {
-        prefetch_batch(b->soon_read, x_start + i);
-        if (pass.form != STORE_NOTHING) prefetch_batch(b->soon_written, out_start + i);
-        add_terms(&pass, x + i, out + i, EXP_BATCH, none);
+    while (i + LINE <= length) {
+        for (int64_t end = min_i64(i + RECENT_VECTORS * LANES, length - LINE + 1); i < end; i += LINE) {
+            prefetch_line(b->soon_read, x_start + i);
+            if (pass.form != STORE_NOTHING) prefetch_line(b->soon_written, out_start + i);
+            UNROLL
+            for (int at = 0; at < LINE; at += LANES) add_terms(&pass, x + i + at, out + i + at, none);
+        }
+        add_finite(&pass.small_terms, pass.recent);
+        pass.recent = v_splat(0);
     }
-    prefetch_batch(b->soon_read, x_start + i);
-    if (pass.form != STORE_NOTHING) prefetch_batch(b->soon_written, out_start + i);
-    if (i + 2 * LANES <= length) add_terms(&pass, x + i, out + i, 2, none), i += 2 * LANES;
-    if (i + LANES <= length) add_terms(&pass, x + i, out + i, 1, none), i += LANES;
-    if (i < length) add_terms(&pass, last, out + length - LANES, 1, v_first_lanes(LANES - (length - i)));
+    prefetch_line(b->soon_read, x_start + i);
+    for (; i + LANES <= length; i += LANES) add_terms(&pass, x + i, out + i, none);
+    if (i < length) add_terms(&pass, last, out + length - LANES, v_first_lanes(LANES - (length - i)));
 
-    vreal ones = counts_as_reals(pass.ones), small = pass.small_terms.value;
+    vreal ones = counts_as_reals(pass.ones), small = pass.small_terms.value + pass.recent;
     if (b->in_panels)
         v_store(rest + span * LANES, (ones - 1) + small);
     else
@@ -119,15 +112,22 @@ void measure_batch(const batch *b, stored_form form, per_row top, per_row rest) 
         sum_spans(*b, STORE_EXP, true, top, rest);
 }
 
+// The two ends are read first and written last, so that the vectors between them can be aligned.
+INLINE void rescale_span(real *out, int64_t length, vreal times, vreal plus) {
+    vint live = times != 0;
+    real *end = out + length - LANES;
+    vreal first = v_load(out), last = v_load(end);
+#pragma GCC unroll 4
+    for (real *at = out + -(uintptr_t)out % VECTOR_BYTES / sizeof(real); at < end; at += LANES)
+        v_store(at, v_keep(live, v_fma(v_load(at), times, plus)));
+    v_store(out, v_keep(live, v_fma(first, times, plus)));
+    v_store(end, v_keep(live, v_fma(last, times, plus)));
+}
+
 void rescale_batch(const batch *b, const per_row scale, const per_row offset) {
     row_block spans = b->spans;
     for (int64_t span = 0; span < spans.rows; span++) {
-        vreal times = span_values(b, scale, span), plus = span_values(b, offset, span);
-        vint live = times != 0;
-        real *out = spans.out + span * spans.out_step, *end = out + spans.width - LANES;
-        vreal last = v_load(end);
-#pragma GCC unroll 4
-        for (; out < end; out += LANES) v_store(out, v_keep(live, v_fma(v_load(out), times, plus)));
-        v_store(end, v_keep(live, v_fma(last, times, plus)));
+        vreal times = span_values(b, scale, span);
+        rescale_span(spans.out + span * spans.out_step, spans.width, times, span_values(b, offset, span));
     }
 }

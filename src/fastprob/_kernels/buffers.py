@@ -6,15 +6,16 @@ import numpy as np
 
 from fastprob._checks import Floats
 from fastprob._native import kernels
+from fastprob._native.outputs import new_like
 
 
 def source_and_result(x: Floats, out: Floats | None) -> tuple[Floats, Floats]:
     """Return x's values and a place for the result: either one array twice, or two that share no memory."""
     if out is None:
-        result = kernels.new_like(x)
+        result = new_like(x)
     else:
         check_out(out, x)
-        result = out if out.flags.carray and out.dtype.isnative else kernels.new_like(x)
+        result = out if out.flags.carray and out.dtype.isnative else new_like(x)
     if result is None:
         result = x.copy()
     elif out is None or (x.flags.c_contiguous and not kernels.overlap_in_part(x, result)):

@@ -72,13 +72,6 @@ cdef int64_t size_of_axes(cnp.ndarray array, int start, int stop) noexcept:
     return cnp.PyArray_MultiplyList(cnp.PyArray_DIMS(array) + start, stop - start)
 
 
-def new_like(cnp.ndarray x):
-    """Return an empty array like x, or None unless x is C-contiguous. A few times quicker than in Python."""
-    if not cnp.PyArray_IS_C_CONTIGUOUS(x):
-        return None
-    return cnp.PyArray_EMPTY(cnp.PyArray_NDIM(x), cnp.PyArray_DIMS(x), cnp.PyArray_TYPE(x), 0)
-
-
 def overlap_in_part(cnp.ndarray a, cnp.ndarray b):
     """Tell whether two arrays of the same size share memory without being the same."""
     return 0 < abs(<char *>data(a) - <char *>data(b)) < cnp.PyArray_NBYTES(a)

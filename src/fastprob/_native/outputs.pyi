@@ -1,0 +1,3 @@
+import numpy as np
+
+def new_like(x: np.ndarray) -> np.ndarray | None: ...
