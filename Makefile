@@ -26,7 +26,7 @@ bench: .venv/bench/installed
 	.venv/bench/bin/pytest $(or $(ARGS),bench)
 
 performance: .venv/peers/installed
-	.venv/peers/bin/pytest bench --benchmark-json=build/performance.json
+	.venv/peers/bin/pytest bench --benchmark-max-time=0.2 --benchmark-json=build/performance.json
 	.venv/peers/bin/python bench/report.py build/performance.json
 
 lint: .venv/lint/ready

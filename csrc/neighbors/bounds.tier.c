@@ -96,8 +96,7 @@ void filter_leaf(packet_bounds *bounds, int64_t leaf, const float *radii, surviv
         out->members[member] = (uint8_t)member, out->lanes[member] = wanted;
     for (int level = 0; level < FP_CODE_LEVELS && out->count; level++)
         if (bounds->codes[level])
-            filter_by_codes(bounds->codes[level], search->leaves.order + search->leaves.starts[leaf], reach,
-                            wanted, out);
+            filter_by_codes(bounds->codes[level], search->leaves.starts[leaf], reach, wanted, out);
 }
 
 int64_t order_leaves(const batch *b, neighbor *leaves) {

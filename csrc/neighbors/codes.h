@@ -17,5 +17,5 @@ void prepare_codes(packet_codes *codes, const batch *b, int64_t first, int level
 // Drops pairs whose images are surely farther apart than their query's `reach`.
 // `wanted` is the union of the rows' lanes.
 #define filter_by_codes PER_TIER(fp_filter_by_codes)
-void filter_by_codes(packet_codes *codes, const int32_t *leaf_rows, const vreal *reach, lane_set wanted,
+void filter_by_codes(packet_codes *codes, int64_t leaf_start, const vreal *reach, lane_set wanted,
                      survivors *rows);

@@ -10,7 +10,7 @@
 #include "neighbors/sketch.h"
 #include "simd/bytes.h"
 
-enum { TILE_CODES = REGISTERS == 32 ? 8 : VECTOR_BYTES == 32 ? 5 : 3, LONGEST_REST = 16 };
+enum { TILE_CODES = REGISTERS == 32 ? 8 : VECTOR_BYTES == 32 ? 5 : 3, LONGEST_REST = 64 };
 
 // The queries' codes are kept twice, as signed bytes: in `lines` for tiles, and `by_query` for single pairs.
 struct packet_codes {
@@ -70,81 +70,101 @@ void prepare_codes(packet_codes *codes, const batch *b, int64_t first, int level
     fill_lines(codes);
 }
 
-INLINE const uint8_t *code_of(const packet_codes *codes, const int32_t *leaf_rows, int member) {
-    return codes->row_codes + leaf_rows[member] * code_bytes(codes->width);
+INLINE const uint8_t *code_of(const uint8_t *leaf, int64_t width, int member) {
+    return leaf + member * code_bytes(width);
 }
 
-// The lanes of vector v that pass the test. `reach` includes the queries' residuals.
-INLINE lane_set test_dots(const packet_codes *codes, const uint8_t *code, int v, vint dots,
-                          const vreal *reach) {
-    const fp_code_terms *row = (const fp_code_terms *)(code + codes->width);
-    vreal dot = __builtin_convertvector(dots, vreal) * row->step, allowed = reach[v] + row->residual;
-    vreal score = v_fma(allowed, allowed, v_fma(dot, codes->double_step[v], v_splat(row->minus_square)));
-    return v_mask_bits(score >= codes->square[v]) << v * LANES;
+// The test, with the square multiplied out: 2 q'.x' + 2 (reach + r_q) r_x + (r_x^2 - |x'|^2) >= bar.
+typedef struct {
+    vreal double_step, double_reach, bar;
+} query_terms;
+
+INLINE lane_set test_dots(const query_terms *q, const uint8_t *terms, vint dots) {
+    const fp_code_terms *row = (const fp_code_terms *)terms;
+    vreal rest = v_fma(q->double_reach, v_splat(row->residual), v_splat(row->row_term));
+    return v_mask_bits(v_fma(__builtin_convertvector(dots, vreal) * row->step, q->double_step, rest) >=
+                       q->bar);
 }
 
-// Multiplies a tile of rows by `vectors` of the packet from vector `first`, while fetching the `next` rows.
-INLINE void multiply_tile(const packet_codes *codes, const uint8_t *const *tile,
-                          const uint8_t *const volatile *next, int first, int vectors, vint *dots) {
-    const vpairs *line = codes->lines[0] + first;
-    for (int64_t j = 0, width = codes->width; j < width;) {
-        vpairs sums[TILE_CODES * PACKET_VECTORS];
+// The columns `start` to `end` of a segment, for a tile of rows and `vectors` of the packet.
+INLINE void multiply_segment(const uint8_t *const *tile, const vpairs *line, int64_t start, int64_t end,
+                             int vectors, vint *dots) {
+    vpairs sums[TILE_CODES * PACKET_VECTORS];
+    UNROLL
+    for (int i = 0; i < TILE_CODES * vectors; i++) sums[i] = line[i % vectors];
+    do {
         UNROLL
-        for (int i = 0; i < TILE_CODES * vectors; i++) sums[i] = line[i % vectors];
-        line += PACKET_VECTORS;
-        UNROLL
-        for (int i = 0; i < TILE_CODES; i++) {
-            const uint8_t *ahead = next[i] + j;
-            __builtin_prefetch(ahead), __builtin_prefetch(ahead + CACHE_LINE),
-                __builtin_prefetch(ahead + 2 * CACHE_LINE);
-        }
-        for (int64_t end = min_i64(width, j + CODE_SEGMENT); j < end; j += 16) {
+        for (int at = 0; at < 16; at += 4) {
+            line += PACKET_VECTORS;
             UNROLL
-            for (int at = 0; at < 16; at += 4, line += PACKET_VECTORS) {
+            for (int i = 0; i < TILE_CODES; i++) {
+                vpairs columns = bytes_splat(tile[i] + start + at);
                 UNROLL
-                for (int i = 0; i < TILE_CODES; i++) {
-                    vpairs columns = bytes_splat(tile[i] + j + at);
-                    UNROLL
-                    for (int v = 0; v < vectors; v++)
-                        sums[i * vectors + v] = bytes_multiply_add(sums[i * vectors + v], columns, line[v]);
-                }
+                for (int v = 0; v < vectors; v++)
+                    sums[i * vectors + v] = bytes_multiply_add(sums[i * vectors + v], columns, line[v]);
             }
         }
-        UNROLL
-        for (int i = 0; i < TILE_CODES * vectors; i++) dots[i] += bytes_widen(sums[i]);
-    }
+    } while ((start += 16) < end);
+    UNROLL
+    for (int i = 0; i < TILE_CODES * vectors; i++) dots[i] = bytes_widen(sums[i]);
 }
 
-INLINE void test_tiles(const packet_codes *codes, const int32_t *leaf_rows, const vreal *reach,
-                       survivors *rows, int first, int vectors) {
-    const uint8_t *all[FP_SWEEP_LEAF + 2 * TILE_CODES];
+// Tests the listed rows against `vectors` of the packet, from its vector `first`. If they are `consecutive`,
+// the last tile runs on into the next leaf or the padding, and the CPU sees for itself what to fetch.
+INLINE void test_tiles(const packet_codes *codes, const uint8_t *leaf, const query_terms *queries,
+                       survivors *rows, int first, int vectors, bool consecutive) {
+    int64_t width = codes->width;
     int count = rows->count;
-    for (int i = 0; i < count; i++) all[i] = code_of(codes, leaf_rows, rows->members[i]);
-    for (int i = count; i < count + 2 * TILE_CODES; i++) all[i] = all[0];
+    if (!consecutive) memset(rows->members + count, rows->members[0], 2 * TILE_CODES);
     for (int from = 0; from < count; from += TILE_CODES) {
         const uint8_t *tile[TILE_CODES];
-        vint dots[TILE_CODES * PACKET_VECTORS] = {0};
+        vint dots[TILE_CODES * PACKET_VECTORS], earlier[TILE_CODES * PACKET_VECTORS];
         UNROLL
-        for (int i = 0; i < TILE_CODES; i++) tile[i] = all[from + i];
-        multiply_tile(codes, tile, all + from + TILE_CODES, first, vectors, dots);
+        for (int i = 0; i < TILE_CODES; i++)
+            tile[i] = code_of(leaf, width, consecutive ? from + i : rows->members[from + i]);
+        const vpairs *line = codes->lines[0] + first;
+        for (int64_t start = 0;; start += CODE_SEGMENT, line += (1 + CODE_SEGMENT / 4) * PACKET_VECTORS) {
+            for (int i = TILE_CODES; i < 2 * TILE_CODES && !consecutive; i++) {
+                const uint8_t *ahead = code_of(leaf, width, rows->members[from + i]) + start;
+                __builtin_prefetch(ahead), __builtin_prefetch(ahead + CACHE_LINE);
+            }
+            multiply_segment(tile, line, start, min_i64(width, start + CODE_SEGMENT), vectors, dots);
+            if (start) {
+                UNROLL
+                for (int i = 0; i < TILE_CODES * vectors; i++) dots[i] += ((volatile vint *)earlier)[i];
+            }
+            if (start + CODE_SEGMENT >= width) break;
+            UNROLL
+            for (int i = 0; i < TILE_CODES * vectors; i++)
+                ((volatile vint *)earlier)[i] = dots[i]; // not in registers
+        }
         UNROLL
         for (int i = 0; i < TILE_CODES; i++) {
             lane_set passed = 0;
             UNROLL
             for (int v = 0; v < vectors; v++)
-                passed |= test_dots(codes, tile[i], first + v, dots[i * vectors + v], reach);
+                passed |= test_dots(&queries[first + v], tile[i] + width, dots[i * vectors + v])
+                          << (first + v) * LANES;
             rows->lanes[from + i] &= passed;
         }
     }
 }
 
+INLINE void test_wanted_tiles(const packet_codes *codes, const uint8_t *leaf, const query_terms *queries,
+                              survivors *rows, lane_set wanted, bool consecutive) {
+    if (wanted >> LANES && wanted << (32 - LANES))
+        test_tiles(codes, leaf, queries, rows, 0, 2, consecutive);
+    else
+        test_tiles(codes, leaf, queries, rows, wanted >> LANES != 0, 1, consecutive);
+}
+
 // The columns run across the lanes here. A last vector may read past the code, where the query has zeros.
-static void test_pairs(const packet_codes *codes, const int32_t *leaf_rows, const vreal *reach,
+static void test_pairs(const packet_codes *codes, const uint8_t *leaf, const query_terms *queries,
                        survivors *rows) {
     int64_t vectors = ceil_div(codes->width, VECTOR_BYTES);
     for (int from = 0; from < rows->count; from++) {
-        const uint8_t *code = code_of(codes, leaf_rows, rows->members[from]);
-        const uint8_t *ahead = code_of(codes, leaf_rows, rows->members[min_i64(from + 3, rows->count - 1)]);
+        const uint8_t *code = code_of(leaf, codes->width, rows->members[from]);
+        const uint8_t *ahead = code_of(leaf, codes->width, rows->members[min_i64(from + 3, rows->count - 1)]);
         lane_set passed = 0;
         for (lane_set lanes = rows->lanes[from]; lanes; lanes &= lanes - 1) {
             int slot = __builtin_ctz(lanes);
@@ -158,8 +178,9 @@ static void test_pairs(const packet_codes *codes, const int32_t *leaf_rows, cons
             }
             for (int distance = LANES / 2; distance; distance /= 2)
                 dots += (vint)v_swap_lanes((vreal)dots, distance);
-            passed |= test_dots(codes, code, slot / LANES, dots - codes->offset_sums[slot / LANES], reach) &
-                      lanes & -lanes;
+            int v = slot / LANES;
+            passed |= test_dots(&queries[v], code + codes->width, dots - codes->offset_sums[v]) << v * LANES &
+                      1u << slot;
         }
         rows->lanes[from] = passed;
     }
@@ -176,27 +197,29 @@ static void drop_unwanted(survivors *rows) {
     rows->count = count, rows->pairs = pairs;
 }
 
-void filter_by_codes(packet_codes *codes, const int32_t *leaf_rows, const vreal *plain_reach, lane_set wanted,
+void filter_by_codes(packet_codes *codes, int64_t leaf_start, const vreal *reach, lane_set wanted,
                      survivors *rows) {
     if (codes->rest-- > 0) return;
-    vreal reach[PACKET_VECTORS];
-    for (int v = 0; v < PACKET_VECTORS; v++) reach[v] = plain_reach[v] + codes->residual[v];
-    bool only_low = wanted >> LANES == 0, only_high = wanted << (32 - LANES) == 0;
+    const uint8_t *leaf = codes->row_codes + leaf_start * code_bytes(codes->width);
+    query_terms queries[PACKET_VECTORS];
+    for (int v = 0; v < PACKET_VECTORS; v++) {
+        vreal widened = reach[v] + codes->residual[v];
+        queries[v] = (query_terms){codes->double_step[v], 2 * widened, codes->square[v] - widened * widened};
+    }
+    bool both_vectors = wanted >> LANES && wanted << (32 - LANES);
     int before = rows->count, pairs_before = rows->pairs;
     // Cycles, roughly.
     int64_t by_pairs = rows->pairs * (codes->width * 3 / (2 * VECTOR_BYTES) + 16);
-    int64_t by_tiles = round_up(before, TILE_CODES) * (codes->width / (only_low || only_high ? 6 : 4) + 8);
+    int64_t by_tiles = round_up(before, TILE_CODES) * (codes->width / (both_vectors ? 4 : 6) + 8);
     if (by_pairs < by_tiles)
-        test_pairs(codes, leaf_rows, reach, rows);
-    else if (only_low)
-        test_tiles(codes, leaf_rows, reach, rows, 0, 1);
-    else if (only_high)
-        test_tiles(codes, leaf_rows, reach, rows, 1, 1);
+        test_pairs(codes, leaf, queries, rows);
+    else if (rows->members[before - 1] == before - 1)
+        test_wanted_tiles(codes, leaf, queries, rows, wanted, true);
     else
-        test_tiles(codes, leaf_rows, reach, rows, 0, 2);
+        test_wanted_tiles(codes, leaf, queries, rows, wanted, false);
     drop_unwanted(rows);
-    // Each time in a row that the codes drop little, they rest about twice as long.
+    // Each time in a row that the codes drop little, they rest about four times as long.
     bool useless = rows->count == before && 2 * rows->pairs > pairs_before;
     codes->rest = useless ? codes->next_rest / 2 : 0;
-    codes->next_rest = useless ? (int)min_i64(2 * codes->next_rest + 1, 2 * LONGEST_REST) : 0;
+    codes->next_rest = useless ? (int)min_i64(4 * codes->next_rest + 2, 2 * LONGEST_REST) : 0;
 }

@@ -131,6 +131,8 @@ INLINE void estimate_tile(const estimator *e, const panel *p, const upcoming *ne
         tile_clear(sums, n_rows * vectors);
         if (manhattan)
             accumulate_differences(sums, n_rows, vectors, depth, rows, columns);
+        else if (depth == ESTIMATE_CHUNK) // a constant, for a loop without a remainder
+            tile_accumulate(sums, n_rows, vectors, ESTIMATE_CHUNK, rows, 1, columns, TILE_COLUMNS);
         else
             tile_accumulate(sums, n_rows, vectors, depth, rows, 1, columns, TILE_COLUMNS);
         if (start) {
@@ -185,6 +187,11 @@ INLINE void estimate_all(estimator *e, const panel *p, estimates *out, int first
 }
 
 static void list_members(const survivors *rows, lane_set lanes, estimates *out) {
+    if (rows->pairs == rows->count * PACKET) {
+        memcpy(out->members, rows->members, FP_SWEEP_LEAF);
+        out->count = rows->count;
+        return;
+    }
     out->count = find_wanted(rows, lanes, out->members);
     for (int i = 0, count = out->count; i < count; i++) out->members[i] = rows->members[out->members[i]];
 }

@@ -21,7 +21,7 @@ typedef struct {
     shortlist list;
 } walk;
 
-// Writes each member's number into the last bits of its bound (32 ulp, within the 2^-15 of sketch.h), so that
+// Writes each member's number into the last bits of its bound (64 ulp, within the 2^-15 of sketch.h), so that
 // a minimum also says whose it is. Lanes past `count` read the next group's values, and are set to infinity.
 INLINE void number_members(vreal *bounds, int vectors, int32_t count) {
     UNROLL

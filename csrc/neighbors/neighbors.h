@@ -42,7 +42,7 @@ typedef struct {
 
 // A code is its width in bytes c + 128 and then these. It stands for the point step * c.
 typedef struct {
-    float step, square, minus_square, residual;
+    float step, square, residual, row_term; // the last is residual^2 - square
 } fp_code_terms;
 
 typedef struct {
@@ -52,12 +52,12 @@ typedef struct {
 } fp_sketch;
 
 // Rows in leaves: leaf i holds the rows order[starts[i]] to order[starts[i + 1] - 1].
-enum { FP_SWEEP_LEAF = 128, FP_TREE_LEAF = 32, FP_TREE_FAN = 16 };
+enum { FP_SWEEP_LEAF = 128, FP_TREE_LEAF = 64, FP_TREE_FAN = 16 };
 typedef struct {
     const int32_t *order, *starts;
     int64_t count;
-    const float *boxes; // (count, 2, n_guides): the lowest and highest guides
-    const uint8_t *codes[FP_CODE_LEVELS];
+    const float *boxes;                   // (count, 2, n_guides): the lowest and highest guides
+    const uint8_t *codes[FP_CODE_LEVELS]; // in the order of `order`
 } fp_leaves;
 
 // What every search reads. Queries are taken in batches, in `query_order` if there is one. When there are too

@@ -64,7 +64,7 @@ static int32_t split(const fp_partition_job *job, range r) {
     const float *values = job->guides + guide;
     int32_t *order = job->order + r.start, *spare = job->spare + r.start;
     // Stable, so that a range keeps reading the guides in the order of memory. The sides are found first, so
-    // that no store's address waits for a load: many virtual machines let no later load pass such a store.
+    // that their cache misses overlap.
     for (int64_t start = 0; start < n; start += 64) {
         int64_t end = min_i64(n, start + 64);
         uint64_t sides = 0;

@@ -123,8 +123,10 @@ static void encode(const float *x, int64_t width, int limit, float known_error, 
         bytes_store(code + j, __builtin_convertvector(whole, vint) + CODE_OFFSET);
     }
     float square = v_sum(squares), miss = sqrtf(v_sum(misses)) + 0x1p-22f * sqrtf(square);
-    float point_square = step * step * square * (1 - rounding);
-    fp_code_terms terms = {step, point_square, -point_square, (step * miss + known_error) * (1 + rounding)};
+    fp_code_terms terms = {.step = step,
+                           .square = step * step * square * (1 - rounding),
+                           .residual = (step * miss + known_error) * (1 + rounding)};
+    terms.row_term = terms.residual * terms.residual - terms.square;
     memcpy(code + width, &terms, sizeof terms);
 }
 

@@ -3,8 +3,11 @@
 // or exact.
 //
 // Skipped: a term below SKIP_SHARE * TOLERANCE / (size of its class) times its class's *anchor*. That is the
-// class's largest term or, if larger, min(floor * max(1, |log floor|), 1 / classes) times the largest of all.
-// Together these change log p by at most SKIP_SHARE of its allowance through S_c, and twice that through S.
+// class's largest term or, if larger, min(F, 1 / classes) times the largest of all. Together these change log
+// p by at most SKIP_SHARE of its allowance through S_c, and twice that through S. With L = |log floor|, F may
+// be floor * max(1, L), and also 10 floor (L - 4): for S_c / S up to 20 floor, the floor itself brings the
+// allowance floor * (L - 4.05), and from there on, the skip and spare shares of the class's own allowance
+// cover it.
 //
 // Estimated: a term whose doubt is at most a * max(1, gap - log n - 3), where a = TRUST_SHARE * TOLERANCE and
 // gap is its energy above the lowest. Terms more than log n + 3 + t below S_c make up under exp(-3 - t) of
@@ -118,7 +121,11 @@ INLINE vreal find_energies(const soft_sweep *s, estimates *some, vreal *doubts, 
 static void add_estimated_terms(estimated_sums *class, const vreal *energies, int count, vreal least) {
     vreal reference = v_select(least < class->reference - REFERENCE_LAG, least, class->reference);
     vreal shrink = v_exp(reference - class->reference), sum = v_splat(0);
-    for (int i = 0; i < count; i++) sum += v_exp(reference - energies[i]);
+#pragma GCC unroll 2
+    for (int i = 0; i < count; i++) {
+        vreal power, mantissa = v_quick_exp(v_exp_clamp(reference - energies[i]), &power);
+        sum = v_fma(mantissa, power, sum);
+    }
     for (int lane = 0; lane < LANES; lane++) class->sums[lane] = class->sums[lane] * shrink[lane] + sum[lane];
     class->reference = reference;
 }
@@ -196,7 +203,8 @@ static void visit(void *state, int64_t leaf, int64_t slot) {
 
 static void start_sums(soft_sweep *s) {
     const fp_soft_job *job = s->job;
-    double floor = fmin(job->floor * fmax(1, -log(job->floor)), 1 / (double)job->n_classes);
+    double digits = -log(job->floor);
+    double floor = fmin(job->floor * fmax(fmax(1, digits), 10 * (digits - 4)), 1 / (double)job->n_classes);
     s->floor_gap = job->floor > 0 ? (real)-log(floor) : INFINITY;
     s->trust_gap = (real)log((double)job->search.rows.n) + 3;
     // As in key_to_radius. The absolute terms may be scaled by the root of the limit, which is above 1.

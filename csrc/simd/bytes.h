@@ -8,15 +8,9 @@ typedef int16_t vsigned_pairs __attribute__((vector_size(VECTOR_BYTES)));
 
 // The four bytes at `from` in every lane.
 INLINE vpairs bytes_splat(const uint8_t *from) {
-    typedef int32_t __attribute__((may_alias, aligned(1))) four_bytes;
-#if defined(__AVX2__) && VECTOR_BYTES == 32
-    // Compilers pick the integer broadcast, which on AMD takes a vector unit beside the load unit.
-    vpairs all;
-    __asm__("vbroadcastss %1, %0" : "=x"(all) : "m"(*(const four_bytes *)from));
-    return all;
-#else
-    return (vpairs)((vint){0} + *(const four_bytes *)from);
-#endif
+    int32_t four;
+    memcpy(&four, from, sizeof four);
+    return (vpairs)((vint){0} + four);
 }
 
 // sums + u0 s0 + u1 s1 modulo 2^16, for each pair of unsigned bytes u and signed bytes s with |s| <= 64.

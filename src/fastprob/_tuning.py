@@ -9,6 +9,7 @@ from scipy.optimize import brentq
 from sklearn.model_selection import PredefinedSplit, check_cv
 
 from fastprob._checks import Doubles, Indices
+from fastprob._native import kernels
 from fastprob._training import TrainingSet, half_a_row
 
 # At 1 all classes would tie, and `predict` would forget the data.
@@ -19,11 +20,17 @@ def smooth(log_probs: Doubles, smoothing: float) -> Doubles:
     """Turn log(p) into log((1 - smoothing) * p + smoothing / K), in place."""
     if smoothing and log_probs.shape[-1] > 1:
         # Whatever underflows here is far below the floor that is added.
-        probs = np.exp(log_probs, out=log_probs)
+        probs = _in_place(kernels.EXP, log_probs)
         probs *= 1 - smoothing
         probs += max(smoothing / probs.shape[-1], math.ulp(0))
-        np.log(probs, out=log_probs)
+        _in_place(kernels.LOG, probs)
     return log_probs
+
+
+def _in_place(function: int, values: Doubles) -> Doubles:
+    assert values.flags.c_contiguous
+    kernels.elementwise(function, values, values)
+    return values
 
 
 def credit_absent_classes(log_probs: Doubles, class_totals: Doubles, pseudo_count: float) -> Doubles:

@@ -8,7 +8,7 @@ from fastprob._native import neighbors as native
 from fastprob._neighbors.records import Frame, KdTree, Leaves, Rows, Search, Sketch
 
 # C reads whole vectors, so this many rows of zeros follow packed points and codes.
-_PADDING = 32
+_PADDING = 64
 _NO_SKETCH = Sketch(np.empty((0, 0), np.float32))
 
 
@@ -72,6 +72,7 @@ def build_sweep(rows: Rows, frame: Frame, labels: np.ndarray | None = None) -> L
         return Layout(frame, Leaves(np.arange(n, dtype=np.int32), starts, None, codes))
     order, cuts = kd_order(guides, native.SWEEP_LEAF, labels)
     starts = _group(cuts, native.SWEEP_LEAF)
+    codes = tuple(None if level is None else _gathered(level, order) for level in codes)
     boxes = _pack(guides, order, starts, frame.n_guides, None) if frame.n_guides else None
     return Layout(frame, Leaves(order, starts, boxes, codes))
 
@@ -87,8 +88,7 @@ def build_tree(rows: Rows, frame: Frame) -> tuple[Rows, Layout, KdTree]:
     boxes = _pack(guides, order, starts, d, points)
     layout = Layout(frame, Leaves(order, starts))
 
-    in_leaf_order = np.empty_like(rows.values)
-    native.gather_rows(rows.values, order, in_leaf_order)
+    in_leaf_order = _gathered(rows.values, order)[: len(order)]
 
     packed_levels: list[np.ndarray] = []
     first_children, n_below = [], 0
@@ -108,6 +108,12 @@ def _padded(n: int, width: int, dtype: type) -> np.ndarray:
     array: np.ndarray = np.empty((n + _PADDING, width), dtype)
     array[n:] = 0
     return array
+
+
+def _gathered(rows: np.ndarray, order: np.ndarray) -> np.ndarray:
+    gathered = _padded(len(order), rows.shape[1], rows.dtype.type)
+    native.gather_rows(rows, order, gathered)
+    return gathered
 
 
 def _group(cuts: np.ndarray, size: int) -> np.ndarray:

@@ -78,7 +78,7 @@ class NearestSearcher:
             (n, d), probes = self.rows.values.shape, queries.sample(24)
             shape = len(probes.values), k
             visits = self._search_tree(probes, np.empty(shape), np.empty(shape, np.int64)) / shape[0]
-            self._tree_wins[k.bit_length()] = visits * (5 * d + 60) < 0.45 * n + 400 * k
+            self._tree_wins[k.bit_length()] = visits * (7 * d + 70) < 0.45 * n + 400 * k
         return self._tree_wins[k.bit_length()]
 
     def _search_tree(self, queries: Rows, keys: np.ndarray, ids: np.ndarray) -> int:
@@ -103,7 +103,7 @@ class NearestSearcher:
         """Cut the work into tasks: by queries where there are enough, and otherwise by rows."""
         m, threads = len(queries.values), runtime.get_num_threads()
         # A batch shares the cost of moving rows for the float tile, so that wants a larger one than codes.
-        widest = 64 if any(layout.frame.code_widths) else 192
+        widest = 128 if any(layout.frame.code_widths) else 256
         batch = min(widest, -(-m // (64 * threads)) * 32, m, max(1, (1 << 19) // (k * threads)))
         n_batches = -(-m // batch)
         worth_splitting = min(self.rows.values.size * batch >> 17, len(self.rows.values) // (16 * k))

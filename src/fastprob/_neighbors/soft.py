@@ -17,7 +17,7 @@ LogSums = tuple[np.ndarray, np.ndarray]
 
 _QUERIES_FOR_GUIDES = 256
 _NEIGHBORS_THAT_MATTER = 8
-_LEAST_TASKS = 8
+_LEAST_TASKS, _WIDEST_BATCH = 8, 256
 
 
 def merge_log_sums(parts: Sequence[LogSums], bandwidth: float) -> LogSums:
@@ -52,7 +52,9 @@ class SoftSummer:
     ) -> LogSums:
         m, d = values.shape
         layout, classes = self._layout(m)
-        batch = min(192, -(-m // (32 * _LEAST_TASKS)) * 32, m, max(16, (1 << 18) // self.n_classes))
+        # A multiple of _LEAST_TASKS batches divides evenly among the usual numbers of threads.
+        n_batches = -(-m // (_WIDEST_BATCH * _LEAST_TASKS)) * _LEAST_TASKS
+        batch = min(-(-m // (32 * n_batches)) * 32, m, max(16, (1 << 18) // self.n_classes))
         n_parts = max(
             1, min(_LEAST_TASKS * batch // m, self.rows.values.size >> 18, (1 << 20) // (m * self.n_classes))
         )
