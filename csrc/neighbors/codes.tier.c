@@ -82,8 +82,8 @@ typedef struct {
 INLINE lane_set test_dots(const query_terms *q, const uint8_t *terms, vint dots) {
     const fp_code_terms *row = (const fp_code_terms *)terms;
     vreal rest = v_fma(q->double_reach, v_splat(row->residual), v_splat(row->row_term));
-    return v_mask_bits(v_fma(__builtin_convertvector(dots, vreal) * row->step, q->double_step, rest) >=
-                       q->bar);
+    vreal score = v_fma(__builtin_convertvector(dots, vreal) * row->step, q->double_step, rest);
+    return v_mask_bits(score >= q->bar);
 }
 
 // The columns `start` to `end` of a segment, for a tile of rows and `vectors` of the packet.
@@ -203,8 +203,11 @@ void filter_by_codes(packet_codes *codes, int64_t leaf_start, const vreal *reach
     const uint8_t *leaf = codes->row_codes + leaf_start * code_bytes(codes->width);
     query_terms queries[PACKET_VECTORS];
     for (int v = 0; v < PACKET_VECTORS; v++) {
+        // An infinite reach passes every row through the bar; as a factor it would meet residuals of 0.
         vreal widened = reach[v] + codes->residual[v];
-        queries[v] = (query_terms){codes->double_step[v], 2 * widened, codes->square[v] - widened * widened};
+        queries[v] =
+            (query_terms){codes->double_step[v], v_min(2 * widened, v_splat(SKETCH_RANGE * SKETCH_RANGE)),
+                          codes->square[v] - widened * widened};
     }
     bool both_vectors = wanted >> LANES && wanted << (32 - LANES);
     int before = rows->count, pairs_before = rows->pairs;

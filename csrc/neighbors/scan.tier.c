@@ -1,7 +1,6 @@
 // Search by computing every key: for too few queries to repay any preparation.
 #include "neighbors/batch.h"
-#include "neighbors/key.h"
-#include "neighbors/shortlist.h"
+#include "neighbors/offer.h"
 #include "runtime/pool.h"
 
 enum { BLOCK_BYTES = 1 << 17 };
@@ -26,7 +25,7 @@ static fp_status scan_batch(const void *context, int64_t task, void *scratch) {
     for (int64_t start = search->rows.n * b.part / search->n_parts; start < end; start += block) {
         for (int64_t slot = 0; slot < b.size; slot++)
             for (int64_t row = start; row < min_i64(start + block, end); row++)
-                shortlist_offer(&lists[slot], key(search, b.first + slot, row), row);
+                offer_pair(search, key, &lists[slot], b.first + slot, row);
         TRY(fp_checkpoint());
     }
     for (int64_t slot = 0; slot < b.size; slot++) shortlist_report(&lists[slot], job, b.part, b.first + slot);

@@ -1,4 +1,5 @@
 // Search in many dimensions: a sweep whose radius is each query's k-th distance so far.
+#include "neighbors/offer.h"
 #include "neighbors/sweep.h"
 
 typedef struct {
@@ -22,7 +23,7 @@ INLINE void offer_row(nearest_sweep *s, int64_t first_slot, lane_set lanes, int6
     for (; lanes; lanes &= lanes - 1) {
         int64_t slot = first_slot + __builtin_ctz(lanes);
         shortlist *list = &s->lists[slot];
-        if (shortlist_offer(list, s->sweep.key(search, query_in(&s->sweep.batch, slot), row), row))
+        if (offer_pair(search, s->sweep.key, list, query_in(&s->sweep.batch, slot), row))
             s->radii[slot] = key_to_radius(search, key_of(list->worst));
     }
 }

@@ -53,6 +53,18 @@ def test_an_axis_that_is_not_the_last(tier, dtype):
 
 
 @both_types
+@pytest.mark.parametrize("width", [17, 31, 128, 130, 1000])
+def test_equal_terms_whose_roundings_all_agree(tier, dtype, width):
+    x = np.repeat(-np.geomspace(1e-3, 80, 3000, dtype=dtype)[:, None], width, axis=1)
+    x[:, 0] = 0
+    term = np.exp(x[:, 1].astype(EXACT))
+    rest = (width - 1) * term
+    assert_within_ulps(fp.softmax(x)[:, 1], term / (1 + rest), 14)
+    assert_within_ulps(fp.log_softmax(x)[:, 0], -np.log1p(rest), 14)
+    assert_within_ulps(fp.cross_entropy_grad(x, [0] * 3000, reduction="sum")[1][:, 0], -rest / (1 + rest), 14)
+
+
+@both_types
 def test_long_sums_do_not_drift(dtype):
     x = np.full(300_000, -1.1, dtype)
     x[12345] = 0
@@ -185,3 +197,15 @@ def test_kernels_load_nothing_but_numpy():
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     ).stdout.split()
     assert not {"scipy", "sklearn", "torch"} & set(loaded)
+
+
+def test_a_large_result_is_reused_only_once_it_is_freed():
+    x = np.zeros((1000, 10_000), np.float32)
+    first, second = fp.softmax(x), fp.log_softmax(x)
+    view, address = first[-1], second.ctypes.data
+    del first, second
+    third = fp.sigmoid(x)
+    assert third.ctypes.data == address
+    assert third.flags.owndata
+    np.testing.assert_array_equal(third, 0.5)
+    np.testing.assert_allclose(view, 1e-4, rtol=1e-6)

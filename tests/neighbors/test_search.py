@@ -200,6 +200,6 @@ def test_a_projected_code_owns_up_to_the_cancellation_in_its_missed_norm(tier):
     images = y @ axes.T
     images[:, -1] = np.linalg.norm(y - images @ axes, axis=1)
     codes = layout.sketch_rows(rows, projected).codes[0][:200]
-    step, _, _, residual = codes[:, 32:].view("f4").T
+    step, _, residual, _ = codes[:, 32:].view("f4").T
     misses = (codes[:, :32] - 128.0) * step[:, None] - images @ hadamard(32) / np.sqrt(32)
     assert (np.linalg.norm(misses, axis=1) <= residual).all()

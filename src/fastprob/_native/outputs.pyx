@@ -1,7 +1,7 @@
 """Arrays for the kernels' results.
 
-The C library hands a block of over 32 MB straight back to the system, so a loop over large batches would spend
-as long on fresh pages as on the kernel. The last such result to be freed is kept for the next of its size,
+The C library hands a block of over 32 MB straight back to the system, so a loop over large batches would
+spend a third of its time on fresh pages. The last such result to be freed is kept for the next of its size,
 marked so that the system may still take its pages when it is short of memory.
 """
 

@@ -9,7 +9,7 @@ from fastprob._neighbors.records import Frame, KdTree, Leaves, Rows, Search, Ske
 
 # C reads whole vectors, so this many rows of zeros follow packed points and codes.
 _PADDING = 64
-_NO_SKETCH = Sketch(np.empty((0, 0), np.float32))
+NO_SKETCH = Sketch(np.empty((0, 0), np.float32))
 
 
 class Layout(NamedTuple):
@@ -34,7 +34,7 @@ def queries_per_chunk(d: int, bytes_per_result: int) -> int:
 
 def sketch_rows(rows: Rows, frame: Frame, *, for_queries: bool = False) -> Sketch:
     if not (frame.n_guides or any(frame.code_widths)):
-        return _NO_SKETCH
+        return NO_SKETCH
     n = len(rows.values)
     codes = tuple(
         _padded(n, width + native.CODE_TERMS_BYTES, np.uint8) if width else None

@@ -8,16 +8,18 @@ import numpy as np
 from fastprob._native import neighbors as native
 from fastprob._native import runtime
 from fastprob._neighbors.frame import FEW_DIMENSIONS, plain_frame, with_codes, with_guides
-from fastprob._neighbors.layout import NO_LAYOUT, Layout, build_sweep, build_tree
+from fastprob._neighbors.layout import NO_LAYOUT, NO_SKETCH, Layout, build_sweep, build_tree
 from fastprob._neighbors.records import Frame, KdTree, Rows, Search
 
 Nearest = tuple[np.ndarray, np.ndarray]
 
-# Each structure is built once the queries so far would have repaid it, so the total cost stays within a small
-# factor of the best choice in hindsight.
-_QUERIES_FOR_CODES = 8
-_QUERIES_FOR_TREE = 96
+# What a call costs beyond its queries, in queries: a pass over the rows serves a few as quickly as one.
+_QUERIES_PER_CALL = 8
 _QUERIES_FOR_GUIDES = 384
+# Below this many rows, sketching a query costs more than it saves.
+_ROWS_FOR_CODES = 768
+_WORK_FOR_A_THREAD = 1 << 18  # Values times queries.
+_NEVER = 1 << 62
 
 
 def merge_nearest(parts: Sequence[Nearest], k: int) -> Nearest:
@@ -33,10 +35,17 @@ def merge_nearest(parts: Sequence[Nearest], k: int) -> Nearest:
 
 
 class NearestSearcher:
-    """Searches fixed rows. Threads may share one: at worst, two of them build the same thing."""
+    """Searches fixed rows. Threads may share one: at worst, two of them build the same thing.
+
+    Each structure is built once the queries so far would have repaid it, so the total cost stays within a small
+    factor of the best choice in hindsight.
+    """
 
     def __init__(self, rows: Rows) -> None:
         self.rows = rows
+        n, d = rows.values.shape
+        self._queries_for_codes = 40 + 800 // d if n >= _ROWS_FOR_CODES else _NEVER
+        self._queries_for_tree = max(64, 2 * d * d) if d <= FEW_DIMENSIONS else _NEVER
         self._n_queries = 0
         self._sweep: Layout | None = None
         self._next_review = 0  # The number of queries at which a better sweep may repay its build.
@@ -44,7 +53,7 @@ class NearestSearcher:
 
     def expect(self, n_queries: int) -> None:
         """Announce queries that will come in several calls to `search`."""
-        self._n_queries += n_queries
+        self._n_queries += n_queries + _QUERIES_PER_CALL
 
     def search(self, values: np.ndarray, keys: np.ndarray, ids: np.ndarray) -> None:
         """Fill (queries, k) keys and ids."""
@@ -52,6 +61,11 @@ class NearestSearcher:
         strategy = self._choose_strategy(queries, k)
         if strategy == "tree":
             self._search_tree(queries, keys, ids)
+            return
+        if strategy == "scan" and self.rows.values.size * len(keys) < _WORK_FOR_A_THREAD:
+            native.scan_nearest(
+                Search(self.rows, queries, *NO_LAYOUT, NO_SKETCH, None, 64, 1), keys[None], ids[None]
+            )
             return
         layout = self._sweep_layout(k) if strategy == "sweep" else NO_LAYOUT
         kernel = native.sweep_nearest if strategy == "sweep" else native.scan_nearest
@@ -65,12 +79,13 @@ class NearestSearcher:
 
     def _choose_strategy(self, queries: Rows, k: int) -> str:
         (n, d), m = self.rows.values.shape, len(queries.values)
-        if 2 * k >= n or m * n * (d + 24) < 1 << 16:
+        seen = self._n_queries
+        # Even the lightest set-up costs as much as scanning this many values, in all calls or in this one.
+        if 4 * k >= n or seen * n * (d + 24) < 1 << 20 or m * n * (d + 24) < 1 << 17:
             return "scan"
-        if d > FEW_DIMENSIONS:
-            return "scan" if m <= 2 and self._n_queries < _QUERIES_FOR_CODES else "sweep"
-        if self._n_queries < _QUERIES_FOR_TREE:
-            return "scan" if m <= 2 else "sweep"
+        if seen < self._queries_for_tree:
+            few = m <= (6 if d > 8 else 2)
+            return "scan" if few and seen < self._queries_for_codes else "sweep"
         return "tree" if m <= 2 or d <= 6 or self._tree_beats_sweep(queries, k) else "sweep"
 
     def _tree_beats_sweep(self, queries: Rows, k: int) -> bool:
@@ -89,13 +104,13 @@ class NearestSearcher:
     def _sweep_layout(self, k: int) -> Layout:
         seen = self._n_queries
         if self._sweep is None or seen >= self._next_review:
-            if seen >= _QUERIES_FOR_GUIDES:
-                frame = with_guides(self._frame, self.rows, seen, k)
-                next_review = 8 * seen if seen < 4096 and frame.axes is not None else 1 << 62
-            elif seen >= _QUERIES_FOR_CODES:
+            if seen < self._queries_for_codes:
+                frame, next_review = self._frame, self._queries_for_codes
+            elif seen < _QUERIES_FOR_GUIDES:
                 frame, next_review = with_codes(self._frame, self.rows), _QUERIES_FOR_GUIDES
             else:
-                frame, next_review = self._frame, _QUERIES_FOR_CODES
+                frame = with_guides(self._frame, self.rows, seen, k)
+                next_review = 8 * seen if seen < 4096 and frame.axes is not None else _NEVER
             self._sweep, self._next_review = build_sweep(self.rows, frame), next_review
         return self._sweep
 
@@ -106,7 +121,9 @@ class NearestSearcher:
         widest = 128 if any(layout.frame.code_widths) else 256
         batch = min(widest, -(-m // (64 * threads)) * 32, m, max(1, (1 << 19) // (k * threads)))
         n_batches = -(-m // batch)
-        worth_splitting = min(self.rows.values.size * batch >> 17, len(self.rows.values) // (16 * k))
+        worth_splitting = min(
+            self.rows.values.size * batch // (_WORK_FOR_A_THREAD // 2), len(self.rows.values) // (16 * k)
+        )
         n_parts = 1 if n_batches >= 2 * threads else max(1, min(threads, worth_splitting))
         return layout.plan(self.rows, queries, batch, n_parts)
 
