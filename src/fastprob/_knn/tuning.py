@@ -88,7 +88,9 @@ class Tuner:
 
     def _ever_wider(self, widest: int, *, tail: bool) -> Iterator[HeldOut]:
         widest = min(widest, self._most_neighbors)
-        width = widest if widest <= _FEW_RECORDS else _FIRST_WIDTH
+        # In many dimensions the nearest rows stand out little, and a narrow search would be repeated.
+        first = 4 * _FIRST_WIDTH if tail and self.n_features >= 256 else _FIRST_WIDTH
+        width = widest if widest <= _FEW_RECORDS else first
         while width < widest:
             yield self._hold_out(width, tail=tail)
             width *= 4
@@ -98,6 +100,8 @@ class Tuner:
         # Beside the search, a held-out row costs the same whatever its length, so long rows afford more.
         share = min(max(self.n_features / 1024, 1 / 16), 1 / 2)
         fewest = _FEWEST_QUERIES if width <= _FIRST_WIDTH else _FEWEST_QUERIES // 2
+        if tail:  # Each row then costs several plain searches.
+            fewest = min(fewest, max(len(self.records) // 6, _FEWEST_QUERIES // 2))
         entries = width * (1 + math.log(len(self.records) / width, THINNING) if tail else 1)
         most = min(_MOST_QUERIES, max(int(_MOST_ENTRIES / entries), _FEWEST_QUERIES // 8))
         n_queries = min(max(int(share * len(self.records)), fewest), most)

@@ -37,8 +37,8 @@ def merge_nearest(parts: Sequence[Nearest], k: int) -> Nearest:
 class NearestSearcher:
     """Searches fixed rows. Threads may share one: at worst, two of them build the same thing.
 
-    Each structure is built once the queries so far would have repaid it, so the total cost stays within a small
-    factor of the best choice in hindsight.
+    Each structure is built once the queries so far would have repaid it, so the total cost stays within a
+    small factor of the best choice in hindsight.
     """
 
     def __init__(self, rows: Rows) -> None:
