@@ -9,15 +9,13 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import NotFittedError
 
-from fastprob._checks import Doubles, check_integer
+from fastprob._checks import FLOAT_TYPES, Doubles, check_integer
 from fastprob._distribution import Distribution, ranked_columns
 from fastprob._features import as_features, check_feature_names, feature_names
 from fastprob._labels import Labels, as_classes
 from fastprob._native.runtime import all_finite
 from fastprob._stored import Stored
 from fastprob._training import TrainingSet, training_set
-
-_FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
 
 class Classifier(Stored, ClassifierMixin, BaseEstimator):
@@ -66,7 +64,7 @@ class Classifier(Stored, ClassifierMixin, BaseEstimator):
         state = self.__dict__
         if (
             type(X) is np.ndarray
-            and (X.dtype is _FLOAT64 or X.dtype is _FLOAT32)
+            and X.dtype in FLOAT_TYPES
             and X.ndim == 2
             and X.shape[1] == state.get("n_features_in_")
             and "feature_names_in_" not in state

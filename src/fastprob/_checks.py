@@ -18,7 +18,7 @@ Floats = NDArray[Any]  # float32 or float64
 Doubles = NDArray[np.float64]
 Indices = NDArray[np.int64]
 
-_FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+FLOAT_TYPES = _FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 _COLUMNS_IN_A_MESSAGE = 30
 _NUMERAL = re.compile(r"\s*[-+]?[\d.]+([eE][-+]?\d+)?\s*")
 _ENCODE_TEXT = (
@@ -74,7 +74,7 @@ def as_floats(value: Any, name: str) -> Floats:
     else:
         array = as_array(_numeric_table(value, name) if hasattr(value, "dtypes") else value, name)
     dtype = array.dtype
-    if (dtype is _FLOAT64 or dtype is _FLOAT32) and array is value and array.flags.aligned:
+    if dtype in FLOAT_TYPES and array is value and array.flags.aligned:
         return array
     if dtype.kind == "c":
         raise ValueError(f"Complex data not supported: {name} must hold real numbers.")
