@@ -12,7 +12,7 @@ from scipy.special import softmax
 import fastprob as fp
 
 K, SMOOTHING = 10, 0.01
-# Rows, columns and classes. Each shape comes again with ten times the rows.
+# Rows, columns, classes and, if not 4,000, queries. Each shape comes again with ten times the rows.
 SHAPES = [(16_000, 16, 26), (160_000, 16, 26), (10_000, 256, 100), (100_000, 256, 100)]
 each_shape = pytest.mark.parametrize("shape", SHAPES, ids=lambda shape: "x".join(map(str, shape)))
 each_kind = pytest.mark.parametrize("kind", [fp.KNNClassifier, fp.SoftKNNClassifier], ids=["knn", "soft"])
@@ -45,7 +45,7 @@ def test_knn(race, library, shape):
     race(f"kNN fit and predict {shape}", call, rounds=3, queries=len(Q))
 
 
-@each_shape
+@pytest.mark.parametrize("shape", [*SHAPES, (30_000, 64, 3000, 1000), (30_000, 16, 10, 5)], ids=str)
 @libraries("fastprob", "pytorch")
 def test_soft_knn(race, library, shape):
     X, y, Q = blobs(*shape)
@@ -56,11 +56,20 @@ def test_soft_knn(race, library, shape):
     def pytorch():
         import torch
 
-        rows, votes = torch.from_numpy(X), torch.eye(shape[2])[y]
+        rows, labels = torch.from_numpy(X), torch.from_numpy(y)
+        torch.set_flush_denormal(True)
         bias = -(rows * rows).sum(1)
+        votes = torch.eye(shape[2])[labels] if shape[2] < 500 else None
+
+        def add_up(weights):
+            if votes is None:
+                return torch.zeros(len(weights), shape[2]).index_add_(1, labels, weights)
+            return weights @ votes
+
         shares = [
-            torch.addmm(bias, part, rows.T, alpha=2).softmax(1) @ votes for part in torch.tensor(Q).split(256)
+            add_up(torch.addmm(bias, part, rows.T, alpha=2).softmax(1)) for part in torch.tensor(Q).split(256)
         ]
+        torch.set_flush_denormal(False)
         return (1 - SMOOTHING) * torch.cat(shares).numpy() + SMOOTHING / shape[2]
 
     probs = race(

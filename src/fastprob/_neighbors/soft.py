@@ -52,12 +52,7 @@ class SoftSummer:
     ) -> LogSums:
         m, d = values.shape
         layout, classes = self._layout(m)
-        # A multiple of _LEAST_TASKS batches divides evenly among the usual numbers of threads.
-        n_batches = -(-m // (_WIDEST_BATCH * _LEAST_TASKS)) * _LEAST_TASKS
-        batch = min(-(-m // (32 * n_batches)) * 32, m, max(16, (1 << 18) // self.n_classes))
-        n_parts = max(
-            1, min(_LEAST_TASKS * batch // m, self.rows.values.size >> 18, (1 << 20) // (m * self.n_classes))
-        )
+        batch, n_parts = self._cut_into_tasks(m)
         log_sums, shifts = np.empty((n_parts, m, self.n_classes)), np.empty((n_parts, m))
         chunk = m if n_parts > 1 else queries_per_chunk(d, 0)
         for start in range(0, m, chunk):
@@ -76,6 +71,18 @@ class SoftSummer:
                 shifts[:, part],
             )
         return merge_log_sums(list(zip(log_sums, shifts, strict=True)), bandwidth)
+
+    def _cut_into_tasks(self, m: int) -> tuple[int, int]:
+        """Return the size of a batch of queries, and the number of parts of the rows."""
+        n, d = self.rows.values.shape
+        # Each query of a batch, and each part, holds sums for every class.
+        widest = min(_WIDEST_BATCH, max(32, (1 << 19) // self.n_classes // 32 * 32))
+        most_parts = min(n * (d + 32) >> 18, (1 << 20) // (m * self.n_classes))
+        if m < _QUERIES_FOR_GUIDES and m <= widest and most_parts > 1:
+            return m, min(_LEAST_TASKS, most_parts // 2 * 2)  # One batch moves each row only once.
+        # A multiple of _LEAST_TASKS batches divides evenly among the usual numbers of threads.
+        n_batches = -(-m // (widest * _LEAST_TASKS)) * _LEAST_TASKS
+        return min(-(-m // (32 * n_batches)) * 32, m), 1
 
     def _layout(self, n_queries: int) -> tuple[Layout, LeafClasses]:
         few_dimensions = self.rows.values.shape[1] <= FEW_DIMENSIONS
