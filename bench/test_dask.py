@@ -1,6 +1,6 @@
 """Two worker processes beside one process on the same cores, and the client's memory as the rows grow.
 
-Each job is sized to take ten seconds or more on two cores. SCALE multiplies their rows.
+Each job takes around ten seconds on two cores. SCALE multiplies their rows.
 """
 
 import os

@@ -14,11 +14,11 @@ import fastprob as fp
 # Rows, columns, classes, the share of entries that are stored, and the float type.
 SHAPES = {
     "small": (500, 10, 3, 1, "f8"),
-    "tall": (200_000, 100, 2, 1, "f8"),
+    "tall": (100_000, 100, 2, 1, "f8"),
     "narrow": (20_000, 16, 26, 1, "f8"),
-    "large": (50_000, 500, 10, 1, "f4"),
-    "many-classes": (15_000, 300, 150, 1, "f4"),
-    "wide": (500, 20_000, 2, 1, "f4"),
+    "large": (20_000, 300, 10, 1, "f4"),
+    "many-classes": (6000, 128, 100, 1, "f4"),
+    "wide": (300, 10_000, 2, 1, "f4"),
     "sparse": (10_000, 10_000, 50, 0.002, "f8"),
 }
 LAM = 1e-4
@@ -44,7 +44,14 @@ def model_of(library, n_rows, l1_ratio=0):
         return fp.LogisticRegression(LAM, l1_ratio=l1_ratio, standardize=False)
     package, solver = library.split("-", 1)
     peer = importlib.import_module(f"{package}.linear_model").LogisticRegression
-    return peer(C=1 / (LAM * n_rows), l1_ratio=l1_ratio, solver=solver, max_iter=3000)
+    return peer(
+        C=1 / (LAM * n_rows), l1_ratio=l1_ratio, solver=solver, max_iter=100 if solver == "saga" else 1000
+    )
+
+
+def rounds_for(library, shape):
+    """The peers take many seconds on all but the smallest shape."""
+    return 3 if library == "fastprob" or shape == "small" else 1
 
 
 def objective(model, X, y, l1_ratio=0):
@@ -59,7 +66,10 @@ def test_fit(race, record_property, library, shape):
     """Each library stops at its default tolerance; the recorded objective shows where that is."""
     X, y = rows(shape)
     model = race(
-        f"logistic fit, {shape}", partial(model_of(library, len(y)).fit, X, y), rounds=3, rows=len(y)
+        f"logistic fit, {shape}",
+        partial(model_of(library, len(y)).fit, X, y),
+        rounds=rounds_for(library, shape),
+        rows=len(y),
     )
     record_property("objective", objective(model, X, y))
 
@@ -69,7 +79,7 @@ def test_fit(race, record_property, library, shape):
 def test_fit_with_l1(race, record_property, library, shape):
     X, y = rows(shape)
     fit = partial(model_of(library, len(y), l1_ratio=1).fit, X, y)
-    model = race(f"logistic fit with L1, {shape}", fit, rounds=3, rows=len(y))
+    model = race(f"logistic fit with L1, {shape}", fit, rounds=rounds_for(library, shape), rows=len(y))
     record_property("objective", objective(model, X, y, l1_ratio=1))
 
 

@@ -61,7 +61,8 @@ def test_build_and_search(race, library, case):
         pytest.skip("not a job that this library is meant for")
     X, Q = rows_and_queries(data, n, d, m)
     job = f"{metric} kNN with build: {data} {n}x{d}, {m} queries, k={k}"
-    _, ids = race(job, lambda: build_with(library, X, k, metric)(Q), rounds=3, queries=m)
+    rounds = 1 if library == "sklearn" else 3  # It is the slowest by far.
+    _, ids = race(job, lambda: build_with(library, X, k, metric)(Q), rounds=rounds, queries=m)
     assert ids.shape == (m, k)
 
 

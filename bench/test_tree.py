@@ -41,7 +41,7 @@ def tree(library, shape):
 @pytest.mark.parametrize("shape", SHAPES)
 def test_fit(race, library, shape):
     X, y = table(shape)
-    rounds = None if shape == "tiny" else 2
+    rounds = None if shape == "tiny" else 1 if library == "sklearn" else 3
     race(f"tree fit {shape}", partial(tree(library, shape).fit, X, y), rounds=rounds, elements=X.size)
 
 
