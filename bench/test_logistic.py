@@ -74,6 +74,7 @@ def test_fit(race, record_property, library, shape):
     record_property("objective", objective(model, X, y))
 
 
+@pytest.mark.filterwarnings("ignore:The max_iter was reached")
 @libraries("fastprob", "sklearn-saga")
 @pytest.mark.parametrize("shape", ["small", "narrow"])
 def test_fit_with_l1(race, record_property, library, shape):
