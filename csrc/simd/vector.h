@@ -105,6 +105,18 @@ INLINE void v_store_first(real *to, vreal x, int64_t n) {
 #endif
 }
 
+// The same for any n >= 1, in a loop whose vectors are mostly whole.
+INLINE vreal v_load_some(const real *from, int64_t n, real fill) {
+    return n >= LANES ? v_load(from) : v_load_first(from, n, fill);
+}
+
+INLINE void v_store_some(real *to, vreal x, int64_t n) {
+    if (n >= LANES)
+        v_store(to, x);
+    else
+        v_store_first(to, x, n);
+}
+
 INLINE vreal v_abs(vreal x) { return v_keep(~(vint)v_splat(-0.0), x); }
 
 // Lane i takes lane i ^ distance. The compiler turns this into one shuffle.
@@ -133,15 +145,32 @@ INLINE void v_transpose_parts(vreal *x) {
     }
 }
 
-#define DEFINE_REDUCTION(name, combine)                                                                      \
-    INLINE real name(vreal x) {                                                                              \
+// `one` reduces a vector's lanes. `each` does so for LANES vectors at once, giving each a lane: every round
+// halves their number, by packing the halved lanes of two into one.
+#define DEFINE_REDUCTIONS(one, each, combine)                                                                \
+    INLINE real one(vreal x) {                                                                               \
         if (LANES > 8) x = combine(x, v_swap_lanes(x, 8 % LANES));                                           \
         if (LANES > 4) x = combine(x, v_swap_lanes(x, 4 % LANES));                                           \
         if (LANES > 2) x = combine(x, v_swap_lanes(x, 2 % LANES));                                           \
         return combine(x, v_swap_lanes(x, 1))[0];                                                            \
+    }                                                                                                        \
+    INLINE vreal each(const vreal *vectors) {                                                                \
+        vreal x[LANES];                                                                                      \
+        UNROLL                                                                                               \
+        for (int i = 0; i < LANES; i++) x[i] = vectors[i];                                                   \
+        UNROLL                                                                                               \
+        for (int round = __builtin_ctz(LANES) - 1; round >= 0; round--) {                                    \
+            int half = 1 << round;                                                                           \
+            vint upper = (v_lane_numbers() & half) != 0;                                                     \
+            UNROLL                                                                                           \
+            for (int i = 0; i < half; i++)                                                                   \
+                x[i] = combine(v_select(upper, x[i + half], x[i]),                                           \
+                               v_swap_lanes(v_select(upper, x[i], x[i + half]), half));                      \
+        }                                                                                                    \
+        return x[0];                                                                                         \
     }
 
 INLINE vreal v_add(vreal a, vreal b) { return a + b; }
-DEFINE_REDUCTION(v_sum, v_add)
-DEFINE_REDUCTION(v_largest, v_max)
-DEFINE_REDUCTION(v_smallest, v_min)
+DEFINE_REDUCTIONS(v_sum, v_sum_each, v_add)
+DEFINE_REDUCTIONS(v_largest, v_largest_each, v_max)
+DEFINE_REDUCTIONS(v_smallest, v_smallest_each, v_min)

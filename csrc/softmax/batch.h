@@ -11,7 +11,7 @@
 enum {
     BATCH_ROWS = 128,
     BATCH_VALUES = 8192 / sizeof(real),
-    FEW_CLASSES = LANES < 4 ? 16 : 4 * LANES, // up to here, rows go into panels
+    FEW_CLASSES = LANES < 4 ? 16 : 6 * LANES - 1, // up to here, rows go into panels
     TASK_VALUES = 16384,
 };
 
@@ -62,7 +62,7 @@ INLINE int64_t rows_per_batch(int64_t width) {
 
 // Whole batches. Work that is too small to repay waking a thread is one task.
 INLINE int64_t rows_per_task(int64_t rows, int64_t width) {
-    if (rows * width <= 2 * TASK_VALUES) return max_i64(1, rows);
+    if (rows * width <= TASK_VALUES) return max_i64(1, rows);
     return round_up(ceil_div(TASK_VALUES, width), rows_per_batch(width));
 }
 

@@ -66,17 +66,6 @@ typedef struct {
     vreal kept, spread, top, log_sum, weight, mass_over_sum;
 } dense_span;
 
-INLINE vreal load_some(const real *from, int64_t count, real fill) {
-    return count >= LANES ? v_load(from) : v_load_first(from, count, fill);
-}
-
-INLINE void store_some(real *to, vreal values, int64_t count) {
-    if (count >= LANES)
-        v_store(to, values);
-    else
-        v_store_first(to, values, count);
-}
-
 // Counts each row's unmasked classes, and sums its soft target.
 static void survey_rows(const batch *b, const batch *targets, per_row unmasked, per_row mass) {
     int64_t length = b->spans.width;
@@ -85,10 +74,10 @@ static void survey_rows(const batch *b, const batch *targets, per_row unmasked, 
         vreal count = {0};
         lane_sum sum = {0};
         for (int64_t i = 0; i < length; i += LANES) {
-            count += v_keep(load_some(x + i, length - i, -INFINITY) != -INFINITY, v_splat(1));
+            count += v_keep(v_load_some(x + i, length - i, -INFINITY) != -INFINITY, v_splat(1));
             if (targets)
                 add_finite(&sum,
-                           load_some(targets->spans.x + span * targets->spans.x_step + i, length - i, 0));
+                           v_load_some(targets->spans.x + span * targets->spans.x_step + i, length - i, 0));
         }
         store_span_sums(b, unmasked, span, count);
         store_span_sums(b, mass, span, sum.value);
@@ -99,13 +88,13 @@ static void survey_rows(const batch *b, const batch *targets, per_row unmasked, 
 static vreal finish_dense_span(dense_span s, int64_t length) {
     lane_sum loss = {0};
     for (int64_t i = 0; i < length; i += LANES) {
-        vreal x = load_some(s.x + i, length - i, -INFINITY), shifted = below_top(x, s.top);
+        vreal x = v_load_some(s.x + i, length - i, -INFINITY), shifted = below_top(x, s.top);
         vreal target = v_keep(x != -INFINITY, s.spread);
-        if (s.targets) target = v_fma(s.kept, load_some(s.targets + i, length - i, 0), target);
+        if (s.targets) target = v_fma(s.kept, v_load_some(s.targets + i, length - i, 0), target);
         add_unbounded(&loss, weigh(target, s.log_sum - shifted));
         if (s.out)
-            store_some(s.out + i, weigh(s.weight, v_fma(v_exp(shifted), s.mass_over_sum, -target)),
-                       length - i);
+            v_store_some(s.out + i, weigh(s.weight, v_fma(v_exp(shifted), s.mass_over_sum, -target)),
+                         length - i);
     }
     return loss.value;
 }
@@ -185,17 +174,18 @@ double cross_entropy_block(const loss_block *block) {
 INLINE void finish_binary_batch(binary_loss_block block, int64_t first, int64_t rows, per_row losses) {
     // The exp has a loop of its own: with the log, the chain would be too long for iterations to overlap.
     for (int64_t i = 0; i < rows; i += LANES)
-        v_store(losses + i, v_exp(-v_abs(load_some(block.logits + first + i, rows - i, 0))));
+        v_store(losses + i, v_exp(-v_abs(v_load_some(block.logits + first + i, rows - i, 0))));
     for (int64_t i = 0; i < rows; i += LANES) {
         int64_t at = first + i, count = min_i64(LANES, rows - i);
-        vreal z = load_some(block.logits + at, count, 0), target = load_some(block.targets + at, count, 0);
-        vreal weight = block.weights ? load_some(block.weights + at, count, 0)
+        vreal z = v_load_some(block.logits + at, count, 0),
+              target = v_load_some(block.targets + at, count, 0);
+        vreal weight = block.weights ? v_load_some(block.weights + at, count, 0)
                                      : v_keep(v_first_lanes(count), v_splat(1));
         vreal e = v_load(losses + i), against = v_select(z < 0, target, 1 - target);
         v_store(losses + i, weigh(weight, v_log1p_in_range(e) + weigh(against, v_abs(z))));
         if (!block.gradient) continue;
         vreal slope = (against - e / (1 + e)) * block.scale;
-        store_some(block.gradient + at, weigh(weight, v_select(z < 0, -slope, slope)), count);
+        v_store_some(block.gradient + at, weigh(weight, v_select(z < 0, -slope, slope)), count);
     }
 }
 

@@ -1,7 +1,6 @@
-#include "softmax/batch.h"
-#include "softmax/sums.h"
+#include "softmax/terms.h"
 
-enum { LINE = CACHE_LINE / sizeof(real), RECENT_VECTORS = 16 };
+enum { RECENT_VECTORS = 16 };
 
 // A span has at least LANES values. Unless it ends on a whole vector, its last vector overlaps the one
 // before.
@@ -18,98 +17,78 @@ INLINE vreal lane_maxima(const real *x, int64_t length) {
     return v_max(even, odd);
 }
 
+INLINE void take_vector(exp_pass *pass, vreal x, real *out, vint repeated) {
+    vreal stored = add_terms(pass, x, repeated);
+    if (pass->form != STORE_NOTHING) v_store(out, stored);
+}
+
+// What the exp pass leaves of each span.
 typedef struct {
-    stored_form form;
-    bool top_is_finite;
-    vreal top;
-    vreal recent; // the latest few terms, before they join the compensated sum
-    lane_sum small_terms;
-    vint ones; // the tops' terms of 1 are counted apart, so that they do not swamp the small ones
-} exp_pass;
+    vreal ones[BATCH_ROWS], small[BATCH_ROWS];
+} span_sums;
 
-// Takes in a vector, but for the `repeated` lanes.
-INLINE void add_terms(exp_pass *pass, const real *x, real *out, vint repeated) {
-    vreal shifted = pass->top_is_finite ? v_load(x) - pass->top : below_top(v_load(x), pass->top), power;
-    if (pass->form == STORE_SHIFTED) v_store(out, shifted);
-    // An integer comparison may use any vector unit. SSE2 has none for 64 bits.
-    vint is_top = LANES > 2 ? (vint)shifted == 0 : shifted == 0;
-    pass->ones -= is_top & ~repeated;
-    vreal mantissa = v_quick_exp(v_exp_clamp(shifted), &power);
-    if (pass->form == STORE_EXP) v_store(out, mantissa * power);
-    pass->recent = v_fma(mantissa, v_drop(is_top | repeated, power), pass->recent);
-}
-
-INLINE void prefetch_line(uintptr_t start, int64_t offset) {
-    __builtin_prefetch((const void *)(start + (uintptr_t)offset * sizeof(real)));
-}
-
-// The lanes of an integer vector as reals. AVX2 cannot convert 64-bit integers.
-INLINE vreal counts_as_reals(vint counts) {
-    return BY_TYPE(__builtin_convertvector(counts, vreal),
-                   (vreal)(counts | (vint)v_splat(ROUNDER)) - ROUNDER);
-}
-
-INLINE void sum_span(const batch *b, int64_t span, exp_pass pass, per_row rest) {
+INLINE void sum_span(const batch *b, int64_t span, exp_pass pass, span_sums *sums) {
     int64_t length = b->spans.width, x_start = span * b->spans.x_step, out_start = span * b->spans.out_step,
             i = 0;
     const real *x = b->spans.x + x_start;
     // Without a stored form, nothing is written through `out`.
     real *out = pass.form == STORE_NOTHING ? (real *)x : b->spans.out + out_start;
-    real last[LANES]; // read first, since out may be x
-    v_store(last, v_load(x + length - LANES));
+    vreal last = v_load(x + length - LANES); // read first, since out may be x
     vint none = {0};
-    while (i + LINE <= length) {
+    for (;; settle_recent(&pass)) {
         for (int64_t end = min_i64(i + RECENT_VECTORS * LANES, length - LINE + 1); i < end; i += LINE) {
             prefetch_line(b->soon_read, x_start + i);
             if (pass.form != STORE_NOTHING) prefetch_line(b->soon_written, out_start + i);
             UNROLL
-            for (int at = 0; at < LINE; at += LANES) add_terms(&pass, x + i + at, out + i + at, none);
+            for (int at = 0; at < LINE; at += LANES)
+                take_vector(&pass, v_load(x + i + at), out + i + at, none);
         }
-        add_finite(&pass.small_terms, pass.recent);
-        pass.recent = v_splat(0);
+        if (i + LINE > length) break;
     }
     prefetch_line(b->soon_read, x_start + i);
-    for (; i + LANES <= length; i += LANES) add_terms(&pass, x + i, out + i, none);
-    if (i < length) add_terms(&pass, last, out + length - LANES, v_first_lanes(LANES - (length - i)));
-
-    vreal ones = counts_as_reals(pass.ones), small = pass.small_terms.value + pass.recent;
-    if (b->in_panels)
-        v_store(rest + span * LANES, (ones - 1) + small);
-    else
-        rest[span] = (v_sum(ones) - 1) + v_sum(small);
+    if (pass.form != STORE_NOTHING) prefetch_line(b->soon_written, out_start + i);
+    for (; i + LANES <= length; i += LANES) take_vector(&pass, v_load(x + i), out + i, none);
+    if (i < length) take_vector(&pass, last, out + length - LANES, v_first_lanes(LANES - (length - i)));
+    sums->ones[span] = counts_as_reals(pass.ones);
+    sums->small[span] = pass.small_terms.value + pass.recent;
 }
 
-INLINE void sum_spans(batch b, stored_form form, bool top_is_finite, const per_row top, per_row rest) {
+INLINE void sum_spans(batch b, const per_row top, span_sums *sums, stored_form form, bool top_is_finite) {
     for (int64_t span = 0; span < b.spans.rows; span++)
-        sum_span(&b, span, (exp_pass){form, top_is_finite, .top = span_values(&b, top, span)}, rest);
+        sum_span(&b, span, (exp_pass){form, top_is_finite, .top = span_values(&b, top, span)}, sums);
+}
+
+// Rows are reduced LANES at a time. This gives those past the last a value.
+INLINE void pad_spans(const batch *b, vreal *spans) {
+    for (int64_t span = b->rows; !b->in_panels && span % LANES; span++) spans[span] = spans[0];
 }
 
 // Returns whether every top is finite.
 static bool find_tops(batch b, per_row top) {
+    vreal maxima[BATCH_ROWS];
     vint infinite = {0};
-    for (int64_t span = 0; span < b.spans.rows; span++) {
-        vreal maxima = lane_maxima(b.spans.x + span * b.spans.x_step, b.spans.width);
-        if (b.in_panels)
-            v_store(top + span * LANES, maxima);
-        else
-            maxima = v_splat(top[span] = v_largest(maxima));
-        infinite |= v_abs(maxima) > REAL_MAX;
+    for (int64_t span = 0; span < b.spans.rows; span++)
+        maxima[span] = lane_maxima(b.spans.x + span * b.spans.x_step, b.spans.width);
+    pad_spans(&b, maxima);
+    for (int64_t row = 0; row < b.rows; row += LANES) {
+        vreal tops = b.in_panels ? maxima[row / LANES] : v_largest_each(maxima + row);
+        v_store(top + row, tops);
+        infinite |= v_abs(tops) > REAL_MAX;
     }
     return !v_any(infinite);
 }
 
 void measure_batch(const batch *b, stored_form form, per_row top, per_row rest) {
-    pad_rows(top, b->rows);
-    pad_rows(rest, b->rows);
-    // The common cases get loops without tests.
-    if (UNLIKELY(!find_tops(*b, top)))
-        sum_spans(*b, form, false, top, rest);
-    else if (form == STORE_NOTHING)
-        sum_spans(*b, STORE_NOTHING, true, top, rest);
-    else if (form == STORE_SHIFTED)
-        sum_spans(*b, STORE_SHIFTED, true, top, rest);
-    else
-        sum_spans(*b, STORE_EXP, true, top, rest);
+    span_sums sums;
+    bool top_is_finite = find_tops(*b, top);
+    WITH_CONSTANT_FORM(form, top_is_finite, sum_spans, *b, top, &sums);
+    pad_spans(b, sums.ones);
+    pad_spans(b, sums.small);
+    for (int64_t row = 0; row < b->rows; row += LANES) {
+        vreal ones = b->in_panels ? sums.ones[row / LANES] : v_sum_each(sums.ones + row);
+        vreal small = b->in_panels ? sums.small[row / LANES] : v_sum_each(sums.small + row);
+        v_store(rest + row, (ones - 1) + small);
+    }
 }
 
 // The two ends are read first and written last, so that the vectors between them can be aligned.

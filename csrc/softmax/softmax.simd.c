@@ -6,17 +6,15 @@
 #include <stdlib.h>
 
 #include "runtime/pool.h"
-#include "softmax/batch.h"
+#include "softmax/columns.h"
 #include "softmax/sums.h"
 
 enum {
     LONG_ROW = 16384,
     ROW_PIECE = 16384 / sizeof(real),
     STRIDED_PIECE = 1024,
-    MIN_STRIP = 128 / sizeof(real), // inner positions taken together: whole cache lines
     SLABS_PER_THREAD = 8,
     SMALL_SLAB = 8 * TASK_VALUES,
-    ROWS_AHEAD = 8,
 };
 
 typedef struct {
@@ -35,6 +33,10 @@ static stored_form form_for(fp_softmax_kind kind) {
     return kind == FP_SOFTMAX ? STORE_EXP : kind == FP_LOG_SOFTMAX ? STORE_SHIFTED : STORE_NOTHING;
 }
 
+static real *stored_at(const plan *p, int64_t start) {
+    return p->kind == FP_LOGSUMEXP ? NULL : p->out + start;
+}
+
 // What each row's stored values are rescaled by: a factor for softmax, otherwise the log of its inverse.
 INLINE vreal normalizer(fp_softmax_kind kind, vreal top, vreal rest) {
     rest = rest_or_nan(top, rest);
@@ -45,100 +47,96 @@ INLINE void store_logsumexp(real *to, vreal top, vreal rest, int64_t count) {
     v_store_first(to, top + v_log1p_in_range(rest), min_i64(LANES, count));
 }
 
-// Leaves the result in the batch, or for logsumexp in the output from `first_row` on.
-static void finish_batch(const plan *p, const batch *b, int64_t first_row) {
-    per_row top, rest, scale, offset;
-    measure_batch(b, form_for(p->kind), top, rest);
+// Turns whole rows' tops into scales and their rests into offsets, and returns whether there is anything to
+// rescale. For logsumexp it writes the output instead, from `first_row` on.
+INLINE bool conclude(const plan *p, int64_t first_row, int64_t rows, real *top, real *rest) {
     if (p->kind == FP_LOGSUMEXP) {
-        for (int64_t i = 0; i < b->rows; i += LANES)
-            store_logsumexp(p->out + first_row + i, v_load(top + i), v_load(rest + i), b->rows - i);
-        return;
+        for (int64_t i = 0; i < rows; i += LANES)
+            store_logsumexp(p->out + first_row + i, v_load(top + i), v_load(rest + i), rows - i);
+        return false;
     }
-    for (int64_t i = 0; i < b->rows; i += LANES) {
+    for (int64_t i = 0; i < rows; i += LANES) {
         vreal norm = normalizer(p->kind, v_load(top + i), v_load(rest + i));
-        v_store(scale + i, p->kind == FP_SOFTMAX ? norm : v_splat(1));
-        v_store(offset + i, p->kind == FP_SOFTMAX ? v_splat(0) : -norm);
+        v_store(top + i, p->kind == FP_SOFTMAX ? norm : v_splat(1));
+        v_store(rest + i, p->kind == FP_SOFTMAX ? v_splat(0) : -norm);
     }
-    rescale_batch(b, scale, offset);
+    return true;
 }
 
 static fp_status finish_short_rows(const void *context, int64_t task, void *panels) {
     const plan *p = context;
-    bool reduces = p->kind == FP_LOGSUMEXP;
     int64_t row = task * p->units_per_task, end = min_i64(p->outer, row + p->units_per_task);
-    row_block block = {p->x, reduces ? NULL : p->out, end, p->width, p->width, p->width};
+    row_block block = {p->x, stored_at(p, 0), end, p->width, p->width, p->width};
     while (row < end) {
         batch b = open_batch(&block, row, panels);
-        finish_batch(p, &b, row);
-        if (!reduces) close_batch(&b, &block, row);
+        per_row top, rest;
+        measure_batch(&b, form_for(p->kind), top, rest);
+        if (conclude(p, row, b.rows, top, rest)) {
+            rescale_batch(&b, top, rest);
+            close_batch(&b, &block, row);
+        }
         row += b.rows;
     }
     return FP_OK;
 }
 
-typedef struct {
-    int64_t start, measures; // offsets into x and into tops
-    int64_t width, rows;
-} unit;
+// Slabs of few columns would leave lanes empty, so a task copies some of them side by side into one strip.
+static fp_status finish_narrow_slabs(const void *context, int64_t task, void *scratch) {
+    const plan *p = context;
+    int64_t first = task * p->units_per_task, n_slabs = min_i64(p->units_per_task, p->outer - first);
+    int64_t width = p->width, inner = p->inner, columns = n_slabs * inner;
+    strip copy = {scratch, scratch, width, columns, round_up(columns, LANES) + LANES};
+    const real *x = p->x + first * width * inner;
+    for (int64_t column = 0; column < columns; column += inner)
+        for (int64_t j = 0; j < width; j++, x += inner)
+            v_store(copy.out + j * copy.step + column, v_load_first(x, inner, 0));
+    per_column top, rest;
+    measure_strip(&copy, form_for(p->kind), top, rest);
+    if (!conclude(p, first * inner, columns, top, rest)) return FP_OK;
+    rescale_strip(&copy, top, rest);
+    real *out = p->out + first * width * inner;
+    for (int64_t column = 0; column < columns; column += inner)
+        for (int64_t j = 0; j < width; j++, out += inner)
+            v_store_first(out, v_load(copy.out + j * copy.step + column), inner);
+    return FP_OK;
+}
 
-static unit find_unit(const plan *p, int64_t number) {
+// Also gives the offset of the unit's measures.
+static strip find_unit(const plan *p, int64_t number, int64_t *measures) {
     int64_t slab = number / p->strips, column = number % p->strips * p->strip;
     int64_t outer = slab / p->pieces, piece = slab % p->pieces;
     // Pieces differ in length by at most one, so that none is too short for a vector.
     int64_t length = p->width / p->pieces, longer = p->width % p->pieces;
-    int64_t first = piece * length + min_i64(piece, longer);
-    return (unit){(outer * p->width + first) * p->inner + column, slab * p->inner + column,
-                  length + (piece < longer), min_i64(p->strip, p->inner - column)};
+    int64_t start = (outer * p->width + piece * length + min_i64(piece, longer)) * p->inner + column;
+    *measures = slab * p->inner + column;
+    return (strip){p->x + start, stored_at(p, start), length + (piece < longer),
+                   min_i64(p->strip, p->inner - column), p->inner};
 }
 
-// Rows that lie side by side are panels already, but for the distance between their vectors.
-static batch open_unit(const plan *p, unit u, real *panels) {
-    const real *x = p->x + u.start;
-    if (p->inner == 1) {
-        row_block piece = {x,      p->kind == FP_LOGSUMEXP ? NULL : p->out + u.start, 1, u.width, u.width,
-                           u.width};
-        return open_batch(&piece, 0, panels);
-    }
-    int64_t whole = u.rows - u.rows % LANES, inner = p->inner;
-    for (int64_t j = 0; j < u.width; j++, x += inner) {
-        for (int64_t i = 0; i < whole; i += LANES) {
-            if (j + ROWS_AHEAD < u.width) __builtin_prefetch(x + ROWS_AHEAD * inner + i);
-            v_store(panels + i * u.width + j * LANES, v_load(x + i));
-        }
-        if (whole < u.rows)
-            v_store(panels + whole * u.width + j * LANES, v_load_first(x + whole, u.rows - whole, 0));
-    }
-    return panel_batch(panels, u.rows, u.width);
+// A strip of step 1 is a piece of one contiguous row.
+static batch as_batch(strip unit) {
+    return open_batch(&(row_block){unit.x, unit.out, 1, unit.depth, unit.depth, unit.depth}, 0, NULL);
 }
 
-static void close_unit(const plan *p, unit u, const real *panels) {
-    if (p->inner == 1 || p->kind == FP_LOGSUMEXP) return;
-    int64_t whole = u.rows - u.rows % LANES, inner = p->inner;
-    real *out = p->out + u.start;
-    for (int64_t j = 0; j < u.width; j++, out += inner) {
-        for (int64_t i = 0; i < whole; i += LANES) {
-            if (j + ROWS_AHEAD < u.width) __builtin_prefetch(out + ROWS_AHEAD * inner + i, 1);
-            v_store(out + i, v_load(panels + i * u.width + j * LANES));
-        }
-        if (whole < u.rows)
-            v_store_first(out + whole, v_load(panels + whole * u.width + j * LANES), u.rows - whole);
-    }
-}
-
-static fp_status measure_units(const void *context, int64_t task, void *panels) {
+static fp_status measure_units(const void *context, int64_t task, void *scratch) {
+    (void)scratch;
     const plan *p = context;
     for (int64_t i = task * p->units_per_task; i < min_i64(p->units, (task + 1) * p->units_per_task); i++) {
-        unit u = find_unit(p, i);
-        batch b = open_unit(p, u, panels);
-        if (p->pieces == 1) {
-            finish_batch(p, &b, u.measures);
+        int64_t measures;
+        strip unit = find_unit(p, i, &measures);
+        per_column top, rest;
+        if (p->inner == 1) {
+            batch piece = as_batch(unit);
+            measure_batch(&piece, form_for(p->kind), top, rest);
         } else {
-            per_row top, rest;
-            measure_batch(&b, form_for(p->kind), top, rest);
-            memcpy(p->tops + u.measures, top, (size_t)u.rows * sizeof(real));
-            memcpy(p->rests + u.measures, rest, (size_t)u.rows * sizeof(real));
+            measure_strip(&unit, form_for(p->kind), top, rest);
         }
-        close_unit(p, u, panels);
+        if (p->pieces > 1) {
+            memcpy(p->tops + measures, top, (size_t)unit.columns * sizeof(real));
+            memcpy(p->rests + measures, rest, (size_t)unit.columns * sizeof(real));
+        } else if (conclude(p, measures, unit.columns, top, rest)) {
+            rescale_strip(&unit, top, rest);
+        }
     }
     return FP_OK;
 }
@@ -171,52 +169,40 @@ static void merge_pieces(const plan *p, int64_t column) {
     }
 }
 
-static void rescale_unit(const plan *p, unit u) {
-    const real *scale = p->tops + u.measures, *offset = p->rests + u.measures;
-    real *out = p->out + u.start;
-    if (p->inner == 1) {
-        per_row times, plus;
-        times[0] = *scale, plus[0] = *offset;
-        rescale_batch(&(batch){{out, out, 1, u.width, 0, 0}, .rows = 1}, times, plus);
-        return;
-    }
-    for (int64_t j = 0; j < u.width; j++, out += p->inner) {
-        if (j + ROWS_AHEAD < u.width) __builtin_prefetch(out + ROWS_AHEAD * p->inner, 1);
-        // One of the two steps is exact, so this rounds as a fused multiply-add does.
-        for (int64_t i = 0; i < u.rows; i++) out[i] = out[i] * scale[i] + offset[i];
-    }
-}
-
 static fp_status rescale_units(const void *context, int64_t task, void *scratch) {
     (void)scratch;
     const plan *p = context;
-    for (int64_t i = task * p->units_per_task; i < min_i64(p->units, (task + 1) * p->units_per_task); i++)
-        rescale_unit(p, find_unit(p, i));
+    for (int64_t i = task * p->units_per_task; i < min_i64(p->units, (task + 1) * p->units_per_task); i++) {
+        int64_t measures;
+        strip unit = find_unit(p, i, &measures);
+        per_column scale, offset;
+        pad_rows(scale, unit.columns);
+        pad_rows(offset, unit.columns);
+        memcpy(scale, p->tops + measures, (size_t)unit.columns * sizeof(real));
+        memcpy(offset, p->rests + measures, (size_t)unit.columns * sizeof(real));
+        if (p->inner == 1) {
+            batch piece = as_batch(unit);
+            rescale_batch(&piece, scale, offset);
+        } else {
+            rescale_strip(&unit, scale, offset);
+        }
+    }
     return FP_OK;
 }
 
-// Returns the number of tasks.
-static int64_t cut_into_units(plan *p, int64_t strip) {
-    p->strip = min_i64(strip, p->inner);
+static fp_status for_all_units(plan *p, fp_task run) {
+    p->strip = round_up(ceil_div(p->inner, ceil_div(p->inner, STRIP_COLUMNS)), LANES);
     p->strips = ceil_div(p->inner, p->strip);
     p->units = p->outer * p->pieces * p->strips;
-    p->units_per_task = rows_per_task(p->units, p->strip * ceil_div(p->width, p->pieces));
-    return ceil_div(p->units, p->units_per_task);
-}
-
-static fp_status measure_all(plan *p) {
-    int64_t piece = ceil_div(p->width, p->pieces);
-    int64_t tasks = cut_into_units(p, max_i64(MIN_STRIP, rows_per_batch(piece) / MIN_STRIP * MIN_STRIP));
-    size_t panel_bytes = p->inner == 1 ? 0 : (size_t)(round_up(p->strip, LANES) * piece) * sizeof(real);
-    return fp_parallel_for(tasks, panel_bytes, measure_units, p);
+    int64_t values = (p->inner == 1 ? 1 : p->strip) * ceil_div(p->width, p->pieces);
+    p->units_per_task = rows_per_task(p->units, values);
+    return fp_parallel_for(ceil_div(p->units, p->units_per_task), 0, run, p);
 }
 
 static fp_status finish_pieces(plan *p) {
-    TRY(measure_all(p));
+    TRY(for_all_units(p, measure_units));
     for (int64_t column = 0; column < p->inner; column += LANES) merge_pieces(p, column);
-    if (p->kind == FP_LOGSUMEXP) return FP_OK;
-    // This sweep needs no panels, so it takes long strips, which stream better.
-    return fp_parallel_for(cut_into_units(p, 8 * MIN_STRIP), 0, rescale_units, p);
+    return p->kind == FP_LOGSUMEXP ? FP_OK : for_all_units(p, rescale_units);
 }
 
 static size_t measure_bytes(const plan *p) { return 2 * (size_t)(p->pieces * p->inner) * sizeof(real); }
@@ -253,5 +239,11 @@ fp_status FP_VARIANT(fp_softmax)(const fp_softmax_job *job) {
         return fp_parallel_for(tasks, BATCH_VALUES * sizeof(real), finish_short_rows, &p);
     }
     p.pieces = ceil_div(p.width, p.inner == 1 ? ROW_PIECE : STRIDED_PIECE);
-    return p.pieces == 1 ? measure_all(&p) : finish_long_rows(&p);
+    if (p.pieces == 1 && p.outer > 1 && p.inner <= LANES) {
+        int64_t columns = min_i64(STRIP_COLUMNS, round_up(BATCH_VALUES / p.width, 2 * LANES));
+        p.units_per_task = columns / p.inner;
+        size_t bytes = (size_t)((columns + LANES) * p.width) * sizeof(real);
+        return fp_parallel_for(ceil_div(p.outer, p.units_per_task), bytes, finish_narrow_slabs, &p);
+    }
+    return p.pieces == 1 ? for_all_units(&p, measure_units) : finish_long_rows(&p);
 }

@@ -46,8 +46,27 @@ def test_every_width(tier, dtype):
 
 
 @both_types
+@pytest.mark.parametrize(("outer", "width", "inner"), [(700, 3, 2), (90, 100, 3), (70, 9, 8), (9, 1000, 4)])
+def test_many_narrow_slabs(tier, dtype, outer, width, inner):
+    x = mixed_logits(width, dtype, outer * inner).reshape(outer, inner, width)
+    x = np.ascontiguousarray(x.transpose(0, 2, 1))
+    check(x, 1)
+    assert_array_equal(fp.softmax(x, 1), fp.softmax(x, 1, out=x))
+
+
+@both_types
 def test_an_axis_that_is_not_the_last(tier, dtype):
-    for width, inner in [(1, 5), (2, 300), (7, 2), (40, 33), (300, 70), (1024, 9), (1025, 35), (4100, 6)]:
+    for width, inner in [
+        (1, 5),
+        (2, 300),
+        (7, 2),
+        (40, 33),
+        (300, 70),
+        (1024, 9),
+        (1025, 35),
+        (4100, 6),
+        (9, 1100),
+    ]:
         x = mixed_logits(width, dtype, 2 * inner).reshape(2, inner, width)
         check(x.transpose(0, 2, 1).copy(), 1)
 

@@ -1,0 +1,50 @@
+// The exp pass, one vector at a time.
+#pragma once
+
+#include "softmax/batch.h"
+#include "softmax/sums.h"
+
+enum { LINE = CACHE_LINE / sizeof(real) };
+
+typedef struct {
+    stored_form form;
+    bool top_is_finite;
+    vreal top;
+    vreal recent; // the latest few terms, before they join the compensated sum
+    lane_sum small_terms;
+    vint ones; // the tops' terms of 1 are counted apart, so that they do not swamp the small ones
+} exp_pass;
+
+// Takes in a vector, but for the `repeated` lanes. Returns its stored form.
+INLINE vreal add_terms(exp_pass *pass, vreal x, vint repeated) {
+    vreal shifted = pass->top_is_finite ? x - pass->top : below_top(x, pass->top), power;
+    // An integer comparison may use any vector unit. SSE2 has none for 64 bits.
+    vint is_top = LANES > 2 ? (vint)shifted == 0 : shifted == 0;
+    pass->ones -= is_top & ~repeated;
+    vreal mantissa = v_quick_exp(v_exp_clamp(shifted), &power);
+    pass->recent = v_fma(mantissa, v_drop(is_top | repeated, power), pass->recent);
+    return pass->form == STORE_EXP ? mantissa * power : shifted;
+}
+
+INLINE void settle_recent(exp_pass *pass) {
+    add_finite(&pass->small_terms, pass->recent);
+    pass->recent = v_splat(0);
+}
+
+// The lanes of an integer vector as reals. AVX2 cannot convert 64-bit integers.
+INLINE vreal counts_as_reals(vint counts) {
+    return BY_TYPE(__builtin_convertvector(counts, vreal),
+                   (vreal)(counts | (vint)v_splat(ROUNDER)) - ROUNDER);
+}
+
+INLINE void prefetch_line(uintptr_t start, int64_t offset) {
+    __builtin_prefetch((const void *)(start + (uintptr_t)offset * sizeof(real)));
+}
+
+// Calls an inline `function(..., form, top_is_finite)` with constants for the common cases, whose loops then
+// have no tests.
+#define WITH_CONSTANT_FORM(form, top_is_finite, function, ...)                                               \
+    (UNLIKELY(!(top_is_finite)) ? function(__VA_ARGS__, form, false)                                         \
+     : (form) == STORE_NOTHING  ? function(__VA_ARGS__, STORE_NOTHING, true)                                 \
+     : (form) == STORE_SHIFTED  ? function(__VA_ARGS__, STORE_SHIFTED, true)                                 \
+                                : function(__VA_ARGS__, STORE_EXP, true))
