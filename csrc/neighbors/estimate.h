@@ -1,14 +1,15 @@
 // The float tile: estimates of keys, each with a proven error, for a few rows against a packet of queries.
 //
 // Rows and queries are first moved to y = (x - mean of the batch's queries) * scale, so that an offset that
-// they share costs no digits. The estimate is |q|^2 + |x|^2 - 2 q.x, or sum |q - x| for manhattan.
+// they share costs no digits. The estimate is |q|^2 + |x|^2 - 2 q.x. For manhattan it has the same form:
+// sum q + sum x - 2 sum min(q, x).
 //
 // The error. Columns are summed in chunks, and then the chunks, so column j passes through m_j roundings: the
 // rest of its chunk and the rest of the chunks. With 2 |q_j x_j| <= q_j^2 + x_j^2, the dot product is off by
 // at most u sum m_j (q_j^2 + x_j^2). Rounding y, the products, the norms and the last sums add under 8 to
 // each m_j. So the error splits into a `doubt` for the query and one for the row; the same holds for
-// manhattan with |y_j| for y_j^2. Where that argument fails (overflow, a zero row under cosine) the doubt is
-// NaN, which no test rejects.
+// manhattan with 2 |y_j| for y_j^2. Where that argument fails (overflow, a zero row under cosine) the doubt
+// is NaN, which no test rejects.
 #pragma once
 
 #include "neighbors/bounds.h"

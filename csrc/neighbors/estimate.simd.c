@@ -55,7 +55,7 @@ INLINE point_terms move_as(const estimator *e, const fp_rows *rows, int64_t i, r
         vwide value =
             (wide_load(x, dtype, j) * by.first * by.second - wide_load(origin, FP_FLOAT64, j)) * scale;
         vwide size = metric == FP_MANHATTAN ? wide_abs(value) : value * value;
-        sums += size;
+        sums += metric == FP_MANHATTAN ? value : size;
         doubts += size * wide_load(weights, FP_FLOAT64, j);
         wide_store(y + j, value);
     }
@@ -63,14 +63,16 @@ INLINE point_terms move_as(const estimator *e, const fp_rows *rows, int64_t i, r
     for (int left = WIDE_LANES - 1; left > 0 && j < d; left--, j++) {
         double value = (wide_at(x, dtype, j) * by.first * by.second - origin[j]) * scale;
         double size = metric == FP_MANHATTAN ? fabs(value) : value * value;
-        sum += size;
+        sum += metric == FP_MANHATTAN ? value : size;
         doubt += size * weights[j];
         y[j] = (real)value;
     }
     // Normalising moves each row by under 2^-46, and a chord is at most 2.
     if (metric == FP_COSINE) doubt += by.second > 0 ? 0x1p-44 * scale * scale : NAN;
-    double square = metric == FP_MANHATTAN ? sum * sum : sum;
-    return (point_terms){(real)sum, square < BY_TYPE(0x1p100, 0x1p900) ? (real)doubt : NAN};
+    // The doubt is at least a unit of roundoff of the sizes, so this keeps every energy under 2^100 or 2^900.
+    if (metric == FP_MANHATTAN)
+        return (point_terms){(real)sum, doubt < BY_TYPE(0x1p26, 0x1p397) ? (real)(2 * doubt) : NAN};
+    return (point_terms){(real)sum, sum < BY_TYPE(0x1p100, 0x1p900) ? (real)doubt : NAN};
 }
 
 static point_terms move(const estimator *e, const fp_rows *rows, int64_t i, real *y) {
@@ -94,12 +96,16 @@ static const panel *panel_of(estimator *e, int64_t index) {
     return p;
 }
 
-INLINE void accumulate_differences(vreal *sums, int n_rows, int vectors, int64_t depth,
-                                   const real *const *rows, const real *columns) {
+// With FMA this is twice the sum: as an FMA, the addition leaves the adders to the minimum.
+INLINE void accumulate_minima(vreal *sums, int n_rows, int vectors, int64_t depth, const real *const *rows,
+                              const real *columns) {
     for (int64_t j = 0; j < depth; j++) {
         UNROLL
-        for (int i = 0; i < n_rows * vectors; i++)
-            sums[i] += v_abs(rows[i / vectors][j] - v_load(columns + j * TILE_COLUMNS + i % vectors * LANES));
+        for (int i = 0; i < n_rows * vectors; i++) {
+            vreal least = v_min(v_splat(rows[i / vectors][j]),
+                                v_load(columns + j * TILE_COLUMNS + i % vectors * LANES));
+            sums[i] = HAS_FMA ? v_fma(least, v_splat(2), sums[i]) : sums[i] + least;
+        }
     }
 }
 
@@ -130,7 +136,7 @@ INLINE void estimate_tile(const estimator *e, const panel *p, const upcoming *ne
         fetch_chunk(next, start);
         tile_clear(sums, n_rows * vectors);
         if (manhattan)
-            accumulate_differences(sums, n_rows, vectors, depth, rows, columns);
+            accumulate_minima(sums, n_rows, vectors, depth, rows, columns);
         else if (depth == ESTIMATE_CHUNK) // a constant, for a loop without a remainder
             tile_accumulate(sums, n_rows, vectors, ESTIMATE_CHUNK, rows, 1, columns, TILE_COLUMNS);
         else
@@ -139,12 +145,12 @@ INLINE void estimate_tile(const estimator *e, const panel *p, const upcoming *ne
             UNROLL
             for (int i = 0; i < n_rows * vectors; i++) sums[i] += out[i % vectors].values[at + i / vectors];
         }
-        if (start + depth == d && !manhattan) {
+        if (start + depth == d) {
             UNROLL
             for (int i = 0; i < n_rows * vectors; i++) {
                 vreal squares =
                     p->square[first + i % vectors] + e->row_terms[out->members[at + i / vectors]].square;
-                sums[i] = v_fma(sums[i], v_splat(-2), squares);
+                sums[i] = v_fma(sums[i], v_splat(manhattan && HAS_FMA ? -1 : -2), squares);
             }
         }
         UNROLL
@@ -171,7 +177,8 @@ static void move_rows(estimator *e, const uint8_t *members, int count, int n_nex
     }
 }
 
-INLINE void estimate_all(estimator *e, const panel *p, estimates *out, int first, int n_rows, int vectors) {
+INLINE void estimate_all(estimator *e, const panel *p, estimates *out, int first, int n_rows, int vectors,
+                         bool manhattan) {
     const fp_rows *rows = &e->batch->search->rows;
     upcoming next = {.item_size = rows->dtype == FP_FLOAT32 ? 4 : 8};
     memset(out->members + out->count, out->members[0], MOST_TILE_ROWS);
@@ -179,10 +186,7 @@ INLINE void estimate_all(estimator *e, const panel *p, estimates *out, int first
         next.count = 0;
         if (e->n_moved < e->leaf_size)
             move_rows(e, out->members + at, n_rows, (int)min_i64(n_rows, out->count - at - n_rows), &next);
-        if (rows->metric == FP_MANHATTAN)
-            estimate_tile(e, p, &next, out, at, first, n_rows, vectors, true);
-        else
-            estimate_tile(e, p, &next, out, at, first, n_rows, vectors, false);
+        estimate_tile(e, p, &next, out, at, first, n_rows, vectors, manhattan);
     }
 }
 
@@ -199,6 +203,7 @@ static void list_members(const survivors *rows, lane_set lanes, estimates *out) 
 void estimate_survivors(estimator *e, int64_t slot, const survivors *rows, void (*use)(void *, estimates *),
                         void *state) {
     const lane_set one_vector = (1u << LANES) - 1;
+    const bool manhattan = e->batch->search->rows.metric == FP_MANHATTAN;
     estimates out[TILE_VECTORS];
     for (int at = 0; at < PACKET; at += TILE_COLUMNS) {
         for (int v = 0; v < TILE_VECTORS; v++) list_members(rows, one_vector << (at + v * LANES), &out[v]);
@@ -209,11 +214,16 @@ void estimate_survivors(estimator *e, int64_t slot, const survivors *rows, void 
         if (together) {
             for (int v = 0; v < TILE_VECTORS; v++)
                 memcpy(out[v].members, rows->members, FP_SWEEP_LEAF), out[v].count = rows->count;
-            estimate_all(e, p, out, 0, 6, TILE_VECTORS);
+            // Manhattan needs two registers more.
+            if (manhattan)
+                estimate_all(e, p, out, 0, 5, TILE_VECTORS, true);
+            else
+                estimate_all(e, p, out, 0, 6, TILE_VECTORS, false);
         }
         for (int v = 0; v < TILE_VECTORS; v++) {
             if (!out[v].count) continue;
-            if (!together) estimate_all(e, p, &out[v], v, MOST_TILE_ROWS, 1);
+            if (!together && manhattan) estimate_all(e, p, &out[v], v, MOST_TILE_ROWS, 1, true);
+            if (!together && !manhattan) estimate_all(e, p, &out[v], v, MOST_TILE_ROWS, 1, false);
             out[v].slot = slot + at + v * LANES;
             out[v].query_doubts = p->doubt[v];
             use(state, &out[v]);

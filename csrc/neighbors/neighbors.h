@@ -2,7 +2,8 @@
 //
 // Only the *key* of a pair (key.h) decides a result. All else is a lower bound that spares computing keys:
 //
-//     boxes around leaves (bounds.h)  ->  byte codes (codes.h)  ->  float tile (estimate.h)  ->  key
+//     boxes around leaves (bounds.h)  ->  byte codes (codes.h)  ->  float tile (estimate.h)
+//     or rough key (rough.h)  ->  key
 //
 // The first two work on a *sketch* of each row, in the coordinates of a *frame*.
 #pragma once
@@ -88,9 +89,10 @@ typedef struct {
     int64_t k;
     double *keys;
     int64_t *ids;
+    const double *limits; // if any, a sweep finds only the rows whose key is at most their query's limit
     _Atomic int64_t *groups_visited;
 } fp_nearest_job;
-FP_TIER_KERNEL(fp_scan_nearest, fp_nearest_job)  // every key
+FP_KERNEL(fp_scan_nearest, fp_nearest_job)       // every pair, in the dtype of the queries
 FP_TIER_KERNEL(fp_sweep_nearest, fp_nearest_job) // batches of queries over the leaves
 FP_TIER_KERNEL(fp_tree_nearest, fp_nearest_job)  // one query at a time down the tree
 

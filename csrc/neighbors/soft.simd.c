@@ -103,7 +103,7 @@ INLINE vreal find_energies(const soft_sweep *s, estimates *some, vreal *doubts, 
     vreal lowest = v_splat(INFINITY), largest = v_splat(0), all = v_splat(0);
     for (int i = 0, count = some->count; i < count; i++) {
         vreal energy = some->values[i], doubt = doubts_of(e, some, i);
-        if (manhattan) doubt *= 2 * energy + doubt, energy *= energy;
+        if (manhattan) doubt *= 2 * v_abs(energy) + doubt, energy *= energy;
         if (costs) {
             real cost = (real)costs[e->leaf_rows[some->members[i]]];
             energy += cost, doubt += 4 * UNIT_ROUNDOFF * cost;

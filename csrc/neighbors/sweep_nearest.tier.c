@@ -1,12 +1,12 @@
 // Search in many dimensions: a sweep whose radius is each query's k-th distance so far.
-#include "neighbors/offer.h"
+#include "neighbors/rough.h"
 #include "neighbors/sweep.h"
 
 typedef struct {
     sweep sweep;
     shortlist *lists;
     neighbor *entries;
-    float *radii;
+    float *radii, *rough_bars;
     const fp_nearest_job *job;
 } nearest_sweep;
 
@@ -15,16 +15,27 @@ static void carve(nearest_sweep *s, arena *from, const fp_nearest_job *job) {
     s->lists = arena_take(from, job->search.batch, sizeof(shortlist));
     s->entries = arena_take(from, job->search.batch * shortlist_capacity(job->k), sizeof(neighbor));
     s->radii = arena_take(from, count_slots(&job->search), sizeof(float));
+    s->rough_bars = arena_take(from, job->search.batch, sizeof(float));
     s->job = job;
 }
 
-INLINE void offer_row(nearest_sweep *s, int64_t first_slot, lane_set lanes, int64_t row) {
+INLINE void follow_worst(nearest_sweep *s, int64_t slot) {
+    double key = key_of(s->lists[slot].worst);
+    s->radii[slot] = key_to_radius(&s->job->search, key);
+    s->rough_bars[slot] = rough_bar(&s->job->search, query_in(&s->sweep.batch, slot), key);
+}
+
+// The rough key is tried first, but not in the `likely` lanes.
+INLINE void offer_row(nearest_sweep *s, int64_t first_slot, lane_set lanes, lane_set likely, int64_t row) {
     const fp_search *search = &s->job->search;
+    if (search->queries.dtype != FP_FLOAT32 || search->rows.d < 2 * LANES) likely = lanes;
     for (; lanes; lanes &= lanes - 1) {
-        int64_t slot = first_slot + __builtin_ctz(lanes);
-        shortlist *list = &s->lists[slot];
-        if (offer_pair(search, s->sweep.key, list, query_in(&s->sweep.batch, slot), row))
-            s->radii[slot] = key_to_radius(search, key_of(list->worst));
+        int64_t lane = __builtin_ctz(lanes), slot = first_slot + lane,
+                query = query_in(&s->sweep.batch, slot);
+        if (!(likely >> lane & 1) &&
+            WITH_CONSTANT_METRIC(search->rows.metric, rough_key, search, query, row) > s->rough_bars[slot])
+            continue;
+        if (shortlist_offer(&s->lists[slot], s->sweep.key(search, query, row), row)) follow_worst(s, slot);
     }
 }
 
@@ -62,9 +73,10 @@ static void offer_estimated(void *state, estimates *some) {
     vreal bar = bar_at(s, some->slot);
     if (s->lists[some->slot].count == 0) bar = lower_bar(s, some, bar);
     for (int i = 0; i < some->count; i++) {
-        lane_set lanes = present & ~v_mask_bits(some->values[i] - doubts_of(e, some, i) > bar);
+        vreal doubts = doubts_of(e, some, i);
+        lane_set lanes = present & ~v_mask_bits(some->values[i] - doubts > bar);
         if (!lanes) continue;
-        offer_row(s, some->slot, lanes, e->leaf_rows[some->members[i]]);
+        offer_row(s, some->slot, lanes, v_mask_bits(16 * doubts <= bar), e->leaf_rows[some->members[i]]);
         bar = v_min(bar, bar_at(s, some->slot));
     }
 }
@@ -83,7 +95,7 @@ static void visit(void *state, int64_t leaf, int64_t slot) {
     for (int i = 0; i < min_i64(2, rows.count); i++) prefetch_row(&search->rows, leaf_rows[rows.members[i]]);
     for (int i = 0; i < rows.count; i++) {
         if (i + 2 < rows.count) prefetch_row(&search->rows, leaf_rows[rows.members[i + 2]]);
-        offer_row(s, slot, rows.lanes[i], leaf_rows[rows.members[i]]);
+        offer_row(s, slot, rows.lanes[i], 0, leaf_rows[rows.members[i]]);
     }
 }
 
@@ -94,8 +106,11 @@ static fp_status sweep_batch(const void *context, int64_t task, void *scratch) {
     start_sweep(&s.sweep, &job->search, task, job->search.frame.scale);
     const batch *b = &s.sweep.batch;
     for (int64_t slot = 0; slot < count_slots(&job->search); slot++) s.radii[slot] = INFINITY;
-    for (int64_t slot = 0; slot < b->size; slot++)
+    for (int64_t slot = 0; slot < b->size; slot++) {
         s.lists[slot] = empty_shortlist(s.entries + slot * shortlist_capacity(job->k), job->k);
+        if (job->limits) s.lists[slot].worst = make_neighbor(job->limits[query_in(b, slot)], INT64_MAX);
+        follow_worst(&s, slot);
+    }
     TRY(run_sweep(&s.sweep, visit, &s));
     for (int64_t slot = 0; slot < b->size; slot++)
         shortlist_report(&s.lists[slot], job, b->part, query_in(b, slot));

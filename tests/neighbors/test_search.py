@@ -10,6 +10,7 @@ from scipy.linalg import hadamard
 
 import fastprob as fp
 from fastprob._neighbors import METRICS, frame, layout
+from fastprob._neighbors.nearest import NearestSearcher
 from fastprob._neighbors.records import EUCLIDEAN, Frame, Rows
 
 STRATEGIES = ["scan", "tree", *FRAMES]
@@ -17,7 +18,7 @@ STRATEGIES = ["scan", "tree", *FRAMES]
 
 def forced(strategy, X, metric):
     index = fp.NeighborIndex(X, metric=metric)
-    searcher = index._segments[0].nearest
+    searcher = index._segments.parts[0].nearest
     searcher._choose_strategy = lambda queries, k: "sweep" if strategy in FRAMES else strategy
     if strategy in FRAMES:
         sweep = layout.build_sweep(searcher.rows, force_frame(strategy, searcher.rows))
@@ -118,14 +119,14 @@ def test_added_rows_are_found_and_never_narrowed(metric):
     index = fp.NeighborIndex(X[:1100].astype("f4"), metric=metric)
     for part in np.array_split(X[1100:], 50):
         index.add(part)
-    assert 1 < len(index._segments) < 5
+    assert 1 < len(index._segments.parts) < 5
     for restored in index, pickle.loads(pickle.dumps(index)):
         assert_same(restored.search(Q, 60), plain_scan(X, Q, 60, metric))
     assert_array_equal(index.search(None, 1)[1][-9:, 0], plain_scan(X, X[-9:], 2, metric)[1][:, 1])
 
 
 def test_many_queries_go_in_chunks(monkeypatch):
-    monkeypatch.setattr("fastprob._neighbors.index.queries_per_chunk", lambda d, result: 7)
+    monkeypatch.setattr("fastprob._neighbors.segments.queries_per_chunk", lambda d, result: 7)
     monkeypatch.setattr("fastprob._neighbors.segments._MAX_ROWS", 64)
     X, Q = hostile("ties", 0, 200, 30, 4, "f4")
     assert_same(fp.NeighborIndex(X).search(Q, 70), plain_scan(X, Q, 70))
@@ -144,7 +145,7 @@ def test_the_index_keeps_its_own_copy_unless_told_to_borrow():
     X = np.array([[0.0], [1.0]])
     own, borrowed = fp.NeighborIndex(X), fp.NeighborIndex(X, copy=False)
     borrowed.add(X)
-    assert np.shares_memory(borrowed._segments[0].values, X)
+    assert np.shares_memory(borrowed._segments.parts[0].values, X)
     X[0] = 9
     assert own.search([[0.0]], 1)[1] == 0
 
@@ -176,7 +177,7 @@ def test_rows_too_wide_for_a_32_bit_dot_product():
     X = np.zeros((4, 4_600_000), "f4")
     X[0], X[1], X[3] = 0.9, -2, 1.1
     index = fp.NeighborIndex(X, copy=False)
-    searcher = index._segments[0].nearest
+    searcher = index._segments.parts[0].nearest
     whole = frame.with_codes(Frame(np.zeros(X.shape[1])), searcher.rows)
     # One row a leaf, so that the last meets a finite radius.
     leaves = layout.build_sweep(searcher.rows, whole).leaves._replace(starts=np.arange(5, dtype=np.int32))
@@ -203,3 +204,26 @@ def test_a_projected_code_owns_up_to_the_cancellation_in_its_missed_norm(tier):
     step, _, residual, _ = codes[:, 32:].view("f4").T
     misses = (codes[:, :32] - 128.0) * step[:, None] - images @ hadamard(32) / np.sqrt(32)
     assert (np.linalg.norm(misses, axis=1) <= residual).all()
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("kind", ["gaussian", "ties", "constant", "outliers"])
+def test_many_neighbors_start_from_a_guess(threads, kind, metric):
+    X, Q = hostile(kind, 0, 2500, 40, 30, "f4")
+    assert_same(fp.NeighborIndex(X, metric=metric).search(Q, 100), plain_scan(X, Q, 100, metric))
+
+
+def test_a_guess_that_is_too_low_costs_no_neighbor():
+    X, Q = hostile("gaussian", 0, 2500, 40, 30, "f4")
+    index = fp.NeighborIndex(X)
+    searcher = index._segments.parts[0].nearest
+    searcher._sample = NearestSearcher(Rows.of(np.repeat(Q[::2], 20, axis=0), EUCLIDEAN))
+    assert not searcher._guess_last_keys(Rows.of(Q, EUCLIDEAN), 50)[::2].any()
+    assert_same(index.search(Q, 50), plain_scan(X, Q, 50))
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("scale", [1e-44, 1e-23, 1e-19, 1e-10, 1e10, 1e18, 1e19, 1e36])
+def test_the_ends_of_float32(tier, scale, metric):
+    X, Q = hostile("gaussian", 0, 200, 20, 21, "f8")
+    assert_every_strategy_agrees((X * scale).astype("f4"), (Q * scale / 4).astype("f4"), 4, metric)

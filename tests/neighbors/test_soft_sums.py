@@ -22,7 +22,7 @@ def assert_within_the_bound(index, squares, Q, bandwidth, labels, log_weights, f
     nearest = squares.min(axis=1, keepdims=True)
     logits = (nearest - squares) / bandwidth**2 + (0 if log_weights is None else log_weights)
     wanted = smoothed(np.stack([logsumexp(logits[:, labels == c], axis=1) for c in range(4)], axis=1), floor)
-    log_sums, _ = index._class_log_sums(
+    log_sums, _ = index._segments.class_log_sums(
         Q, bandwidth, labels=labels, n_classes=4, log_weights=log_weights, floor=floor
     )
     allowed = tolerance * np.maximum(1, -wanted) + 1e-14 * nearest / bandwidth**2
@@ -62,7 +62,7 @@ def test_parts_and_segments_add_up_whatever_the_threads(m, dtype):
     results = []
     for n_threads in 1, 3:
         fp.set_num_threads(n_threads)
-        results.append(index._class_log_sums(Q, 2.0, labels=labels, n_classes=4)[0])
+        results.append(index._segments.class_log_sums(Q, 2.0, labels=labels, n_classes=4)[0])
     assert_array_equal(*results)
 
 
@@ -94,7 +94,7 @@ def test_many_small_exact_terms_count_beside_a_far_heavier_row():
     labels, log_weights = np.zeros(n + 3, np.int32), np.zeros(n + 3)
     labels[0], log_weights[-1] = 1, 600
     # The second query draws the estimates' origin away, so that every term is exact.
-    log_sums, _ = fp.NeighborIndex(X)._class_log_sums(
+    log_sums, _ = fp.NeighborIndex(X)._segments.class_log_sums(
         np.array([[0.0], [1e9]]), 1.0, labels=labels, n_classes=2, log_weights=log_weights
     )
     assert log_sums[0, 0] - log_sums[0, 1] == pytest.approx(n * np.exp(-30.6), abs=1e-10)

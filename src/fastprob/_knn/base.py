@@ -23,7 +23,7 @@ from fastprob._features import feature_names
 from fastprob._knn.records import Records
 from fastprob._knn.tuning import Trial, Tuner
 from fastprob._labels import Labels, as_classes, columns_of, quote
-from fastprob._neighbors import NeighborIndex
+from fastprob._neighbors import NeighborIndex, segments_of
 from fastprob._progress import progress
 from fastprob._stored import require, stored_array
 from fastprob._training import half_a_row
@@ -165,7 +165,9 @@ class RecordClassifier(ProbabilisticClassifier):
         coding = self._learn_classes(batch.tally, expected)
         rows = batch.encode(coding)
         if rows.kept is not None:
-            index = NeighborIndex(index._rows(np.flatnonzero(rows.kept)), metric=self.metric, copy=False)
+            index = NeighborIndex(
+                segments_of(index).take(np.flatnonzero(rows.kept)), metric=self.metric, copy=False
+            )
         labels = rows.codes.astype(np.int32)
         self._records = Records(self.metric, index, labels, coding.class_factors, rows.sample_weights)
         self._gaps = rows.gaps()

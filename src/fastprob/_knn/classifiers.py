@@ -213,7 +213,7 @@ class SoftKNNClassifier(RecordClassifier):
         return tuner.soft_vote(settings["bandwidth"])
 
     def _rule(self) -> SoftVote:
-        return SoftVote(*self._shared_rule_fields(), self.bandwidth_)
+        return SoftVote(*self._shared_rule_fields(), check_bandwidth(self.bandwidth_))
 
     def _restore_fitted(self) -> None:
         super()._restore_fitted()

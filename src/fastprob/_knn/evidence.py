@@ -8,11 +8,9 @@ from numpy.typing import NDArray
 
 from fastprob._checks import Doubles, Indices
 from fastprob._neighbors.keys import distances_of, squares_of
+from fastprob._neighbors.nearest import NO_ROW
 
 Codes = NDArray[np.int32]  # Positions in `classes_`.
-
-# The id of a filler. With a key of infinity it sorts after every record.
-NO_RECORD = np.iinfo(np.int64).max
 
 
 @dataclass(frozen=True)
@@ -29,7 +27,7 @@ class Neighbors:
     def fillers(cls, metric: str, n_queries: int, width: int) -> "Neighbors":
         """Return entries that stand for no record: infinitely far, and without weight."""
         shape = n_queries, width
-        keys, ids = np.full(shape, np.inf), np.full(shape, NO_RECORD)
+        keys, ids = np.full(shape, np.inf), np.full(shape, NO_ROW)
         return cls(metric, keys, ids, np.zeros(shape, np.int32), np.zeros(shape))
 
     @property
@@ -82,7 +80,7 @@ class Neighbors:
         """Return where each class first appears, or the width if it does not: (queries, classes)."""
         positions = np.full((len(self.keys), n_classes), self.width)
         cells = self.labels + n_classes * np.arange(len(self.keys))[:, None]
-        columns = np.where(self.ids == NO_RECORD, self.width, np.arange(self.width))
+        columns = np.where(self.ids == NO_ROW, self.width, np.arange(self.width))
         np.minimum.at(positions.ravel(), cells.ravel(), columns.ravel())
         return positions
 

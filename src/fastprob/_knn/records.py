@@ -9,8 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from fastprob._checks import Doubles, Floats, Indices
-from fastprob._knn.evidence import NO_RECORD, Codes, Neighbors, join, merge_nearest
-from fastprob._neighbors import NeighborIndex
+from fastprob._knn.evidence import Codes, Neighbors, join, merge_nearest
+from fastprob._neighbors import NeighborIndex, segments_of
+from fastprob._neighbors.nearest import NO_ROW
+from fastprob._neighbors.segments import Segments
 from fastprob._neighbors.soft import LogSums
 from fastprob._stored import Stored, require, stored_array
 
@@ -59,7 +61,7 @@ class Records(Stored):
         """Return each query's `k` nearest records, or all if there are fewer."""
         if not len(self):
             return Neighbors.fillers(self.metric, len(Q), 0)
-        keys, rows = self._own_index()._search_keys(Q, min(k, len(self)))
+        keys, rows = self._segments().nearest(Q, min(k, len(self)))
         ids = rows if self.ids is None else self.ids.take(rows)
         weights = None if self.weights is None else self.weights.take(rows)
         return Neighbors(self.metric, keys, ids, self.labels.take(rows), weights)
@@ -72,7 +74,7 @@ class Records(Stored):
         # Ever wider searches, for as long as they cost less than an index for each class.
         while count and len(pending) and (width <= 32 * count or len(pending) * width <= len(self)):
             leaders = self.nearest(Q[pending], width).leaders(count, self.n_classes)
-            done = leaders.ids[:, -1] != NO_RECORD
+            done = leaders.ids[:, -1] != NO_ROW
             found.append((pending[done], leaders.of_queries(done)))
             pending, width = pending[~done], 4 * width
         nearest = Neighbors.fillers(self.metric, len(pending), count)
@@ -84,7 +86,7 @@ class Records(Stored):
 
     def class_sums(self, Q: Floats, bandwidth: float, floor: float) -> LogSums:
         """Return each class's soft weight. Terms that vanish beside `floor` of the total may be skipped."""
-        return self._own_index()._class_log_sums(
+        return self._segments().class_log_sums(
             Q,
             bandwidth,
             labels=self.labels,
@@ -97,7 +99,7 @@ class Records(Stored):
         """Return a copy of the chosen records."""
         chosen = self._chosen(choose)
         weights = np.ones(len(chosen)) if self.weights is None else self.weights[chosen]
-        return Rows(self._own_index()._rows(chosen), self.labels[chosen], weights, self._ids_of(chosen))
+        return Rows(self._segments().take(chosen), self.labels[chosen], weights, self._ids_of(chosen))
 
     def where(self, choose: Choice) -> "Records":
         """Return the chosen records, in an index of their own."""
@@ -116,12 +118,12 @@ class Records(Stored):
         chosen = self._chosen(choose)
         return len(chosen) if self.weights is None else float(self.weights[chosen].sum())
 
-    def _own_index(self) -> NeighborIndex:
+    def _segments(self) -> Segments:
         if len(self.index) != len(self):
             raise ValueError(
                 "This model shares its rows with a shallow copy that has added more. Fit it again."
             )
-        return self.index
+        return segments_of(self.index)
 
     def _chosen(self, choose: Choice) -> Indices:
         ids = np.arange(len(self)) if self.ids is None else self.ids
@@ -131,7 +133,7 @@ class Records(Stored):
         return rows if self.ids is None else self.ids[rows]
 
     def _subset(self, rows: Indices) -> "Records":
-        index = NeighborIndex(self.index._rows(rows), metric=self.metric, copy=False)
+        index = NeighborIndex(segments_of(self.index).take(rows), metric=self.metric, copy=False)
         weights = None if self.sample_weights is None else self.sample_weights[rows]
         return Records(self.metric, index, self.labels[rows], self.class_factors, weights, self._ids_of(rows))
 

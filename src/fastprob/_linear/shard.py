@@ -12,9 +12,8 @@ from numpy.typing import DTypeLike
 from fastprob._checks import Floats, Indices
 from fastprob._linear.rows import Census, Frame, Moments
 from fastprob._native import linear
+from fastprob._sampling import even_fractions
 from fastprob._training import TrainingSet
-
-_GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 
 
 def padded_length(length: int) -> int:
@@ -60,10 +59,8 @@ class Shard:
         return part
 
     def thinned(self, step: int) -> Self:
-        # An irregular offset within each run of rows, lest the step meet a period in the data.
-        runs = np.arange(len(self) // step)
-        turns = runs * _GOLDEN_RATIO
-        return self.take(runs * step + ((turns - np.floor(turns)) * step).astype(np.int64))
+        n_runs = len(self) // step
+        return self.take(np.arange(n_runs) * step + (even_fractions(n_runs) * step).astype(np.int64))
 
     def split(self, fold: int, n_folds: int) -> tuple[Self, Self]:
         shuffled = np.random.default_rng(0).permutation(len(self))

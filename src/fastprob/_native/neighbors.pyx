@@ -66,18 +66,20 @@ cdef c.fp_search to_search(search):
 
 cdef c.fp_nearest_job to_nearest_job(search, cnp.ndarray keys, cnp.ndarray ids):
     cdef c.fp_kdtree no_tree = c.fp_kdtree(NULL, NULL, NULL, 0)
-    return c.fp_nearest_job(to_search(search), no_tree, extent(keys, 2), data(keys), data(ids), NULL)
+    cdef int64_t k = extent(keys, cnp.PyArray_NDIM(keys) - 1)
+    return c.fp_nearest_job(to_search(search), no_tree, k, data(keys), data(ids), NULL, NULL)
 
 
 def scan_nearest(search, keys, ids):
     cdef c.fp_nearest_job job = to_nearest_job(search, keys, ids)
     with nogil:
-        status = c.fp_scan_nearest(&job)
+        status = c.fp_scan_nearest(job.search.queries.dtype, &job)
     check(status)
 
 
-def sweep_nearest(search, keys, ids):
+def sweep_nearest(search, keys, ids, limits=None):
     cdef c.fp_nearest_job job = to_nearest_job(search, keys, ids)
+    job.limits = data(limits)
     with nogil:
         status = c.fp_sweep_nearest(&job)
     check(status)

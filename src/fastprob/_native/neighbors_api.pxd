@@ -60,6 +60,7 @@ cdef extern from "neighbors/neighbors.h" nogil:
         int64_t k
         void *keys
         void *ids
+        void *limits
         void *groups_visited
 
     ctypedef struct fp_soft_job:
@@ -118,7 +119,7 @@ cdef extern from "neighbors/neighbors.h" nogil:
         void *c
         int64_t rows, columns, depth, a_row_step, a_depth_step
 
-    fp_status fp_scan_nearest(const fp_nearest_job *job)
+    fp_status fp_scan_nearest(fp_dtype dtype, const fp_nearest_job *job)
     fp_status fp_sweep_nearest(const fp_nearest_job *job)
     fp_status fp_tree_nearest(const fp_nearest_job *job)
     fp_status fp_soft_sums(fp_dtype dtype, const fp_soft_job *job)

@@ -19,7 +19,7 @@ class Layout(NamedTuple):
     def plan(self, rows: Rows, queries: Rows, batch: int, n_parts: int = 1) -> Search:
         """Sketch the queries, and put them in kd order so that those of a batch want the same leaves."""
         sketch = sketch_rows(queries, self.frame, for_queries=True)
-        worth_ordering = self.frame.n_guides and len(queries.values) > 32
+        worth_ordering = self.frame.n_guides and len(queries.values) > 32 and len(self.leaves.starts) > 3
         order = kd_order(sketch.guides, 16)[0] if worth_ordering else None
         return Search(rows, queries, self.frame, self.leaves, sketch, order, batch, n_parts)
 

@@ -1,7 +1,8 @@
 """The k nearest among one block of rows: which strategy, and when to build what it needs."""
 
-from collections.abc import Sequence
-from functools import cached_property
+import math
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -20,6 +21,9 @@ _QUERIES_FOR_GUIDES = 384
 _ROWS_FOR_CODES = 768
 _WORK_FOR_A_THREAD = 1 << 18  # Values times queries.
 _NEVER = 1 << 62
+# From this k on, one row in _SAMPLE_STEP is searched first, for a guess at each query's k-th key.
+_NEIGHBORS_FOR_A_GUESS, _SAMPLE_STEP = 20, 32
+NO_ROW = np.iinfo(np.int64).max  # With a key of infinity, it ends a list that has too few rows.
 
 
 def merge_nearest(parts: Sequence[Nearest], k: int) -> Nearest:
@@ -45,7 +49,7 @@ class NearestSearcher:
         self.rows = rows
         n, d = rows.values.shape
         self._queries_for_codes = 40 + 800 // d if n >= _ROWS_FOR_CODES else _NEVER
-        self._queries_for_tree = max(64, 2 * d * d) if d <= FEW_DIMENSIONS else _NEVER
+        self._queries_for_tree = max(128, 2 * d * d) if d <= FEW_DIMENSIONS else _NEVER
         self._n_queries = 0
         self._sweep: Layout | None = None
         self._next_review = 0  # The number of queries at which a better sweep may repay its build.
@@ -61,30 +65,56 @@ class NearestSearcher:
         strategy = self._choose_strategy(queries, k)
         if strategy == "tree":
             self._search_tree(queries, keys, ids)
-            return
-        if strategy == "scan" and self.rows.values.size * len(keys) < _WORK_FOR_A_THREAD:
-            native.scan_nearest(
-                Search(self.rows, queries, *NO_LAYOUT, NO_SKETCH, None, 64, 1), keys[None], ids[None]
-            )
-            return
-        layout = self._sweep_layout(k) if strategy == "sweep" else NO_LAYOUT
-        kernel = native.sweep_nearest if strategy == "sweep" else native.scan_nearest
-        search = self._share_out(layout, queries, k)
-        if search.n_parts == 1:
-            kernel(search, keys[None], ids[None])
+        elif strategy == "sweep":
+            self._search_sweep(queries, keys, ids)
+        elif (self.rows.values.size + 64 * k) * len(keys) >= _WORK_FOR_A_THREAD:
+            self._run(native.scan_nearest, NO_LAYOUT, queries, keys, ids)
         else:
-            part_keys, part_ids = (np.empty((search.n_parts, *keys.shape), out.dtype) for out in (keys, ids))
-            kernel(search, part_keys, part_ids)
-            keys[:], ids[:] = merge_nearest(list(zip(part_keys, part_ids, strict=True)), k)
+            search = Search(self.rows, queries, *NO_LAYOUT, NO_SKETCH, None, len(keys), 1)
+            native.scan_nearest(search, keys, ids)
+
+    def _search_sweep(self, queries: Rows, keys: np.ndarray, ids: np.ndarray) -> None:
+        k = keys.shape[1]
+        layout, limits = self._sweep_layout(k), self._guess_last_keys(queries, k)
+        self._run(partial(native.sweep_nearest, limits=limits), layout, queries, keys, ids)
+        if limits is not None and len(short := np.flatnonzero(ids[:, -1] == NO_ROW)):
+            found = keys[short], ids[short]
+            self._run(native.sweep_nearest, layout, queries.take(short), *found)
+            keys[short], ids[short] = found
+
+    def _guess_last_keys(self, queries: Rows, k: int) -> np.ndarray | None:
+        """Return keys that are rarely below the k-th.
+
+        A sweep from an infinite radius computes about k log(n / k) keys, and from these about k.
+        """
+        m, expected = len(queries.values), k / _SAMPLE_STEP
+        if k < _NEIGHBORS_FOR_A_GUESS or m < 32 or len(self.rows.values) < max(8 * k, 64 * _SAMPLE_STEP):
+            return None
+        shape = m, math.ceil(expected + 3 * expected**0.5) + 1
+        keys, ids = np.empty(shape), np.empty(shape, np.int64)
+        self._sample.expect(m)
+        self._sample.search(queries.values, keys, ids)
+        return keys[:, -1].copy()
+
+    def _run(
+        self, kernel: Callable[..., None], layout: Layout, queries: Rows, keys: np.ndarray, ids: np.ndarray
+    ) -> None:
+        search = self._share_out(layout, queries, keys.shape[1])
+        if search.n_parts == 1:
+            kernel(search, keys, ids)
+            return
+        part_keys, part_ids = (np.empty((search.n_parts, *keys.shape), out.dtype) for out in (keys, ids))
+        kernel(search, part_keys, part_ids)
+        keys[:], ids[:] = merge_nearest(list(zip(part_keys, part_ids, strict=True)), keys.shape[1])
 
     def _choose_strategy(self, queries: Rows, k: int) -> str:
         (n, d), m = self.rows.values.shape, len(queries.values)
         seen = self._n_queries
         # Even the lightest set-up costs as much as scanning this many values, in all calls or in this one.
-        if 4 * k >= n or seen * n * (d + 24) < 1 << 20 or m * n * (d + 24) < 1 << 17:
+        if 4 * k >= n or seen * n * (d + 24) < 1 << 22 or m * n * (d + 24) < 1 << 19:
             return "scan"
         if seen < self._queries_for_tree:
-            few = m <= (6 if d > 8 else 2)
+            few = m <= (24 if d > 8 else 12)
             return "scan" if few and seen < self._queries_for_codes else "sweep"
         return "tree" if m <= 2 or d <= 6 or self._tree_beats_sweep(queries, k) else "sweep"
 
@@ -99,7 +129,7 @@ class NearestSearcher:
     def _search_tree(self, queries: Rows, keys: np.ndarray, ids: np.ndarray) -> int:
         rows, layout, tree = self._tree
         batch = min(256, max(8, len(keys) // (8 * runtime.get_num_threads())))
-        return native.tree_nearest(layout.plan(rows, queries, batch), tree, keys[None], ids[None])
+        return native.tree_nearest(layout.plan(rows, queries, batch), tree, keys, ids)
 
     def _sweep_layout(self, k: int) -> Layout:
         seen = self._n_queries
@@ -130,6 +160,10 @@ class NearestSearcher:
     @cached_property
     def _frame(self) -> Frame:
         return plain_frame(self.rows)
+
+    @cached_property
+    def _sample(self) -> "NearestSearcher":
+        return NearestSearcher(self.rows.sample(len(self.rows.values) // _SAMPLE_STEP))
 
     @cached_property
     def _tree(self) -> tuple[Rows, Layout, KdTree]:

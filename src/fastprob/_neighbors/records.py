@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from fastprob._native import neighbors as native
+from fastprob._sampling import even_fractions
 
 METRICS = ("euclidean", "cosine", "manhattan")
 EUCLIDEAN, COSINE, MANHATTAN = range(3)
@@ -30,11 +31,13 @@ class Rows(NamedTuple):
         )
 
     def sample(self, size: int) -> "Rows":
-        """Return up to `size` rows, spread by the golden ratio so that no period in the data is favoured."""
+        """Return up to `size` rows."""
         n = len(self.values)
         if n <= size:
             return self
-        chosen = (np.arange(size) * 0.6180339887498949 % 1 * n).astype(np.intp)
+        return self.take((even_fractions(size) * n).astype(np.intp))
+
+    def take(self, chosen: np.ndarray) -> "Rows":
         return Rows(self.values[chosen], self.metric, None if self.lengths is None else self.lengths[chosen])
 
 

@@ -1,11 +1,14 @@
 """An index's rows in a few blocks, so that adding some leaves the large blocks' structures alone."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
-from fastprob._checks import Floats
-from fastprob._neighbors.nearest import Nearest, NearestSearcher
+from fastprob._checks import Doubles, Floats, Indices
+from fastprob._neighbors.layout import queries_per_chunk
+from fastprob._neighbors.nearest import Nearest, NearestSearcher, merge_nearest
 from fastprob._neighbors.records import Rows
-from fastprob._neighbors.soft import SoftSummer
+from fastprob._neighbors.soft import LogSums, SoftSummer, merge_log_sums
 
 _MAX_ROWS = 1 << 30  # C numbers a segment's rows in 32 bits.
 _SMALL_SIZE = 1 << 15  # Values. Copying these costs about as much as searching one more segment.
@@ -34,20 +37,108 @@ class Segment:
         return summer
 
 
-Segments = tuple[Segment, ...]
+@dataclass(frozen=True)
+class Segments:
+    """All the rows of an index, and the searches over them. Arguments are checked already."""
 
+    metric: int
+    parts: tuple[Segment, ...] = ()
 
-def appended(segments: Segments, values: Floats, metric: int, *, borrowed: bool = False) -> Segments:
-    first = segments[-1].end if segments else 0
-    starts = range(0, max(len(values), 1), _MAX_ROWS)
-    return (*segments, *(Segment(values[i : i + _MAX_ROWS], first + i, metric, borrowed) for i in starts))
+    def __len__(self) -> int:
+        return self.parts[-1].end if self.parts else 0
 
+    @property
+    def n_features(self) -> int:
+        return self.parts[0].values.shape[1]
 
-def merged_in(segments: Segments, values: Floats, metric: int) -> Segments:
-    """Append rows so that sizes fall geometrically: O(log n) segments, and as many copies of any row."""
-    kept = [segment for segment in segments if len(segment.values)]
-    parts, size = [values], values.size
-    while kept and not kept[-1].borrowed and kept[-1].values.size <= max(2 * size, _SMALL_SIZE):
-        parts.insert(0, kept.pop().values)
-        size += parts[0].size
-    return appended(tuple(kept), np.concatenate(parts) if len(parts) > 1 else values, metric)
+    def appended(self, values: Floats, *, borrowed: bool = False) -> "Segments":
+        starts = range(0, max(len(values), 1), _MAX_ROWS)
+        added = (Segment(values[i : i + _MAX_ROWS], len(self) + i, self.metric, borrowed) for i in starts)
+        return Segments(self.metric, (*self.parts, *added))
+
+    def merged_in(self, values: Floats) -> "Segments":
+        """Append rows so that sizes fall geometrically: O(log n) segments, and as many copies of any row."""
+        kept = [part for part in self.parts if len(part.values)]
+        merged, size = [values], values.size
+        while kept and not kept[-1].borrowed and kept[-1].values.size <= max(2 * size, _SMALL_SIZE):
+            merged.insert(0, kept.pop().values)
+            size += merged[0].size
+        return Segments(self.metric, tuple(kept)).appended(
+            np.concatenate(merged) if len(merged) > 1 else values
+        )
+
+    def take(self, ids: Indices) -> Floats:
+        if len(self.parts) == 1:
+            return self.parts[0].values[ids]
+        rows = np.empty((len(ids), self.n_features), np.result_type(*(part.values for part in self.parts)))
+        for part in self.parts:
+            inside = (ids >= part.first) & (ids < part.end)
+            rows[inside] = part.values[ids[inside] - part.first]
+        return rows
+
+    def nearest(self, queries: Floats, k: int) -> Nearest:
+        """Return the keys and ids of the k nearest."""
+        parts, (m, d) = self.parts, queries.shape
+        keys, ids = np.empty((m, k)), np.empty((m, k), np.int64)
+        for part in parts:
+            part.nearest.expect(m)
+        chunk = queries_per_chunk(d, 2 * k if len(parts) == 1 else 32 * k * (len(parts) + 1))
+        if len(parts) == 1 and 0 < m <= chunk:  # Spares a small search the slicing.
+            parts[0].nearest.search(queries, keys, ids)
+            return keys, ids
+        for start in range(0, m, chunk):
+            some = slice(start, start + chunk)
+            if len(parts) == 1:
+                parts[0].nearest.search(queries[some], keys[some], ids[some])
+            else:
+                keys[some], ids[some] = merge_nearest([part.search(queries[some], k) for part in parts], k)
+        return keys, ids
+
+    def nearest_others(self, k: int) -> Nearest:
+        """Search for each stored row's k + 1 nearest, and drop the row itself, or else the last."""
+        keys, ids = np.empty((len(self), k)), np.empty((len(self), k), np.int64)
+        chunk = 1 + queries_per_chunk(self.n_features, 64 * k)
+        for part in self.parts:
+            for start in range(part.first, part.end, chunk):
+                own = np.arange(start, min(start + chunk, part.end))
+                some = slice(start, start + len(own))
+                found_keys, found_ids = self.nearest(part.values[start - part.first :][: len(own)], k + 1)
+                others = found_ids != own[:, None]
+                others[others.all(axis=1), k] = False
+                keys[some], ids[some] = found_keys[others].reshape(-1, k), found_ids[others].reshape(-1, k)
+        return keys, ids
+
+    def class_log_sums(
+        self,
+        queries: Floats,
+        bandwidth: float,
+        *,
+        labels: np.ndarray | None = None,
+        n_classes: int = 1,
+        log_weights: Doubles | None = None,
+        floor: float = 0.0,
+        first_own: int | None = None,
+    ) -> LogSums:
+        """Return (log_sums, shift), such that for each query and class
+
+            log_sums - shift / bandwidth**2 = log sum(weight * exp(-d**2 / bandwidth**2)).
+
+        `floor` is the share of the total that the caller will add to every class. With `first_own`, the
+        queries are the stored rows from that one on, and each leaves itself out.
+        """
+        if not len(queries):
+            return np.empty((0, n_classes)), np.empty(0)
+        double_precision = queries.itemsize == 8 or any(part.values.itemsize == 8 for part in self.parts)
+        heaviest = 0.0 if log_weights is None else log_weights.max()
+        found = []
+        for part in self.parts:
+            costs = None if log_weights is None else heaviest - log_weights[part.first : part.end]
+            own = None if first_own is None else first_own - part.first
+            summer = part.summer(labels, n_classes)
+            found.append(summer.log_sums(queries, bandwidth, costs, floor, double_precision, own))
+        log_sums, shift = merge_log_sums(found, bandwidth)
+        if heaviest:
+            log_sums += heaviest
+        if (log_sums[log_sums[:, 0] == -np.inf] == -np.inf).all(axis=1).any():
+            raise ValueError("A query's squared distances all overflow float64. Scale the features down.")
+        return log_sums, shift

@@ -13,7 +13,7 @@ from fastprob._batches import Encoded
 from fastprob._checks import Doubles, Floats, Indices
 from fastprob._knn.evidence import Neighbors, join, merge_leaders, merge_nearest
 from fastprob._knn.records import Choice, Records, Rows
-from fastprob._neighbors import NeighborIndex, merge_log_sums
+from fastprob._neighbors import NeighborIndex, merge_log_sums, segments_of
 from fastprob.dask._tasks import combined, fetch, fetch_each, keep, task
 
 # Dask runs a task where most of its input's bytes are. So small batches of queries go to the shards, and
@@ -67,7 +67,7 @@ class ShardedRecords:
     def gathered(self) -> Records:
         """Bring all the rows to the client."""
         parts: list[Records] = fetch(self.shards)
-        X = np.concatenate([part.index._rows(np.arange(len(part))) for part in parts])
+        X = np.concatenate([segments_of(part.index).take(np.arange(len(part))) for part in parts])
         weights = None
         if any(part.sample_weights is not None for part in parts):
             weights = np.concatenate([part.explicit_sample_weights() for part in parts])
@@ -99,7 +99,7 @@ def _search(method: Callable[..., Any], settings: tuple[Any, ...], shard: Record
 
 @sizeof.register(Records)
 def _bytes_of_records(records: Records) -> int:
-    itemsize = records.index._rows(np.arange(0)).itemsize
+    itemsize = segments_of(records.index).take(np.arange(0)).itemsize
     return len(records) * records.index.n_features * itemsize + sizeof(vars(records))
 
 

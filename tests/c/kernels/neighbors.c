@@ -42,6 +42,10 @@ static fp_search random_search(int64_t d, bool with_codes) {
     return search;
 }
 
+static fp_status scan_nearest(const fp_nearest_job *job) {
+    return fp_scan_nearest(job->search.queries.dtype, job);
+}
+
 static void compare_nearest(fp_status (*find)(const fp_nearest_job *), fp_search search) {
     double keys[QUERIES * K];
     int64_t ids[QUERIES * K];
@@ -81,7 +85,7 @@ static void compare_soft_sums(fp_search search) {
 
 void test_neighbors(void) {
     for (int64_t d = 3; d < 40; d += 17) {
-        compare_nearest(fp_scan_nearest, random_search(d, false));
+        compare_nearest(scan_nearest, random_search(d, false));
         compare_nearest(fp_sweep_nearest, random_search(d, false));
         compare_nearest(fp_sweep_nearest, random_search(d, true));
         compare_soft_sums(random_search(d, false));
