@@ -1,8 +1,9 @@
-// The float tile: estimates of keys, each with a proven error, for a few rows against a packet of queries.
+// Estimates of keys, each with a proven error, for a few rows against a packet of queries: from a float tile,
+// or from rough keys where most of its lanes would be wasted.
 //
-// Rows and queries are first moved to y = (x - mean of the batch's queries) * scale, so that an offset that
-// they share costs no digits. The estimate is |q|^2 + |x|^2 - 2 q.x. For manhattan it has the same form:
-// sum q + sum x - 2 sum min(q, x).
+// For the tile, rows and queries are first moved to y = (x - mean of the batch's queries) * scale, so that an
+// offset that they share costs no digits. The estimate is |q|^2 + |x|^2 - 2 q.x. For manhattan it has the
+// same form: sum q + sum x - 2 sum min(q, x).
 //
 // The error. Columns are summed in chunks, and then the chunks, so column j passes through m_j roundings: the
 // rest of its chunk and the rest of the chunks. With 2 |q_j x_j| <= q_j^2 + x_j^2, the dot product is off by
@@ -33,7 +34,7 @@ typedef struct {
     double scale;
     double *origin, *error_weights;
     char *panels;
-    bool *has_panel, has_origin;
+    bool *has_panel, has_origin, has_rough_keys;
     real *rows;
     const int32_t *leaf_rows;
     int leaf_size, n_moved;
@@ -65,18 +66,18 @@ INLINE void enter_leaf(estimator *e, int64_t leaf) {
     memset(e->has_row, 0, sizeof e->has_row);
 }
 
-// One vector of queries against some members of the leaf. A pair's doubt is the query's plus the row's.
+// One vector of queries against some members of the leaf. A value is finite unless its doubt is NaN, but a
+// pair that was not asked for may have infinity, and no doubt.
 typedef struct {
     int64_t slot; // of the first query
-    vreal query_doubts;
     int count;
     uint8_t members[FP_SWEEP_LEAF + MOST_TILE_ROWS];
-    vreal values[FP_SWEEP_LEAF + MOST_TILE_ROWS];
+    vreal values[FP_SWEEP_LEAF + MOST_TILE_ROWS], doubts[FP_SWEEP_LEAF];
 } estimates;
 
-INLINE vreal doubts_of(const estimator *e, const estimates *some, int i) {
-    return some->query_doubts + e->row_terms[some->members[i]].doubt;
-}
+// Fills `out` from rough keys, for the vector that starts at lane `first` of the packet.
+#define estimate_pairs FP_VARIANT(fp_estimate_pairs)
+void estimate_pairs(const estimator *e, const survivors *rows, int first, estimates *out);
 
 // Estimates at least the pairs that `rows` lists for the packet at `slot`, and hands them to `use`.
 #define estimate_survivors FP_VARIANT(fp_estimate_survivors)

@@ -18,6 +18,9 @@ void start_estimates(estimator *e, const batch *b, double scale) {
     e->batch = b;
     e->scale = scale;
     e->has_origin = false;
+    const double widest = BY_TYPE(0x1p30, 0x1p300);
+    e->has_rough_keys = b->search->rows.dtype == REAL_DTYPE && b->search->queries.dtype == REAL_DTYPE &&
+                        scale < widest && scale > 1 / widest;
     memset(e->has_panel, 0, (size_t)count_panels(b->search));
 }
 
@@ -200,6 +203,13 @@ static void list_members(const survivors *rows, lane_set lanes, estimates *out) 
     for (int i = 0, count = out->count; i < count; i++) out->members[i] = rows->members[out->members[i]];
 }
 
+// Cycles for a row, roughly. The vectors of a batch share the moving of rows, as far as they want the same.
+static bool pairs_beat_tiles(const estimator *e, int64_t pairs, int64_t n_rows) {
+    int64_t d = e->batch->search->rows.d, sharers = min_i64(8, ceil_div(e->batch->size, LANES));
+    int64_t by_tiles = (n_rows + MOST_TILE_ROWS / 2) * (d * 9 / 16 + 8 + (d + 40) / sharers);
+    return e->has_rough_keys && (n_rows + pairs) * (d * 3 / (4 * LANES) + 20) < by_tiles;
+}
+
 void estimate_survivors(estimator *e, int64_t slot, const survivors *rows, void (*use)(void *, estimates *),
                         void *state) {
     const lane_set one_vector = (1u << LANES) - 1;
@@ -208,6 +218,15 @@ void estimate_survivors(estimator *e, int64_t slot, const survivors *rows, void 
     for (int at = 0; at < PACKET; at += TILE_COLUMNS) {
         for (int v = 0; v < TILE_VECTORS; v++) list_members(rows, one_vector << (at + v * LANES), &out[v]);
         if (!out[0].count && !out[1].count) continue;
+        for (int v = 0; v < TILE_VECTORS; v++) out[v].slot = slot + at + v * LANES;
+        if (pairs_beat_tiles(e, rows->pairs / PANELS_PER_PACKET, out[0].count + out[1].count)) {
+            for (int v = 0; v < TILE_VECTORS; v++) {
+                if (!out[v].count) continue;
+                estimate_pairs(e, rows, at + v * LANES, &out[v]);
+                use(state, &out[v]);
+            }
+            continue;
+        }
         const panel *p = panel_of(e, (slot + at) / TILE_COLUMNS);
         // A tile of two vectors is a little quicker than two of one, if nearly every row is wanted by both.
         bool together = 8 * (out[0].count + out[1].count) > 14 * rows->count;
@@ -224,8 +243,8 @@ void estimate_survivors(estimator *e, int64_t slot, const survivors *rows, void 
             if (!out[v].count) continue;
             if (!together && manhattan) estimate_all(e, p, &out[v], v, MOST_TILE_ROWS, 1, true);
             if (!together && !manhattan) estimate_all(e, p, &out[v], v, MOST_TILE_ROWS, 1, false);
-            out[v].slot = slot + at + v * LANES;
-            out[v].query_doubts = p->doubt[v];
+            for (int i = 0; i < out[v].count; i++)
+                out[v].doubts[i] = p->doubt[v] + e->row_terms[out[v].members[i]].doubt;
             use(state, &out[v]);
         }
     }

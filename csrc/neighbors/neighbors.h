@@ -97,12 +97,13 @@ FP_TIER_KERNEL(fp_sweep_nearest, fp_nearest_job) // batches of queries over the 
 FP_TIER_KERNEL(fp_tree_nearest, fp_nearest_job)  // one query at a time down the tree
 
 // log_sums[part, q, c] - shifts[part, q] / bandwidth^2 = log of the sum over class c of exp(-energy), where a
-// row's energy is d^2 / bandwidth^2 + cost. The dtype is the precision. Each leaf holds one class.
+// row's energy is d^2 / bandwidth^2 + cost. The dtype is the precision. A leaf holds
+// rows of one class, or whole classes one after another.
 typedef struct {
     fp_search search;
-    const int32_t *leaf_labels;
-    const int64_t *class_sizes;
-    const double *costs; // minus the log weights, at least 0; or none
+    const int32_t *labels;
+    const int64_t *class_sizes; // for each leaf, at least that of its largest class
+    const double *costs;        // minus the log weights, at least 0; or none
     int64_t n_classes;
     int64_t first_own;       // query q leaves out row first_own + q, if there is such a row
     double bandwidth, floor; // floor * (sum over all classes) will be added to each class

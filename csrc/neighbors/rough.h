@@ -27,21 +27,42 @@ INLINE real rough_bar(const fp_search *search, int64_t query, double key) {
     return (real)(key * (1 + error) + BY_TYPE(0x1p-110, 0x1p-1000)); // for terms that underflow
 }
 
-// For a query and a row that are both stored as `real`.
-INLINE real rough_key(const fp_search *search, int64_t query, int64_t row, fp_metric metric) {
-    enum { VECTORS = 4 };
+enum { ROUGH_CHUNK = 8, MOST_ROUGH_QUERIES = 4 };
+
+// How many roundings a term of `rough_keys` passes through, with 6 for its making and its final scaling.
+INLINE int64_t count_roundings(int64_t d) {
+    return ROUGH_CHUNK + d / (ROUGH_CHUNK * LANES) + __builtin_ctz(LANES) + 6;
+}
+
+// For one row and a constant count of queries, all stored as `real`. It fetches the row `ahead` meanwhile.
+INLINE void rough_keys(const fp_search *search, const int64_t *queries, int count, int64_t row, int64_t ahead,
+                       real *keys, fp_metric metric) {
     int64_t d = search->rows.d, j = 0;
-    const real *q = (const real *)search->queries.values + query * d,
-               *x = (const real *)search->rows.values + row * d;
-    vreal sums[VECTORS] = {0};
-    for (; j + VECTORS * LANES <= d; j += VECTORS * LANES) {
+    const real *x = (const real *)search->rows.values + row * d, *q[MOST_ROUGH_QUERIES];
+    vreal totals[MOST_ROUGH_QUERIES] = {0}, rest[MOST_ROUGH_QUERIES] = {0};
+    UNROLL
+    for (int i = 0; i < count; i++) q[i] = (const real *)search->queries.values + queries[i] * d;
+    for (; j + ROUGH_CHUNK * LANES <= d; j += ROUGH_CHUNK * LANES) {
+        vreal sums[MOST_ROUGH_QUERIES] = {0};
         UNROLL
-        for (int v = 0; v < VECTORS; v++)
-            sums[v] = add_rough_terms(sums[v], v_load(q + j + v * LANES), v_load(x + j + v * LANES), metric);
+        for (int at = 0; at < ROUGH_CHUNK * LANES; at += LANES) {
+            vreal values = v_load(x + j + at);
+            if (at * sizeof(real) % CACHE_LINE == 0) __builtin_prefetch(x + (ahead - row) * d + j + at, 0, 2);
+            UNROLL
+            for (int i = 0; i < count; i++)
+                sums[i] = add_rough_terms(sums[i], v_load(q[i] + j + at), values, metric);
+        }
+        UNROLL
+        for (int i = 0; i < count; i++) totals[i] += sums[i];
     }
-    for (; j < d; j += LANES)
-        sums[0] =
-            add_rough_terms(sums[0], v_load_some(q + j, d - j, 0), v_load_some(x + j, d - j, 0), metric);
-    real sum = v_sum((sums[0] + sums[1]) + (sums[2] + sums[3]));
-    return metric == FP_COSINE ? -sum / rough_norm(&search->rows, row) : sum;
+    for (; j < d; j += LANES) {
+        vreal values = v_load_some(x + j, d - j, 0);
+        __builtin_prefetch(x + (ahead - row) * d + j, 0, 2);
+        UNROLL
+        for (int i = 0; i < count; i++)
+            rest[i] = add_rough_terms(rest[i], v_load_some(q[i] + j, d - j, 0), values, metric);
+    }
+    real factor = metric == FP_COSINE ? -1 / rough_norm(&search->rows, row) : 1;
+    UNROLL
+    for (int i = 0; i < count; i++) keys[i] = v_sum(totals[i] + rest[i]) * factor;
 }

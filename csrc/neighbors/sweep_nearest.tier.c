@@ -1,12 +1,11 @@
 // Search in many dimensions: a sweep whose radius is each query's k-th distance so far.
-#include "neighbors/rough.h"
 #include "neighbors/sweep.h"
 
 typedef struct {
     sweep sweep;
     shortlist *lists;
     neighbor *entries;
-    float *radii, *rough_bars;
+    float *radii;
     const fp_nearest_job *job;
 } nearest_sweep;
 
@@ -15,28 +14,16 @@ static void carve(nearest_sweep *s, arena *from, const fp_nearest_job *job) {
     s->lists = arena_take(from, job->search.batch, sizeof(shortlist));
     s->entries = arena_take(from, job->search.batch * shortlist_capacity(job->k), sizeof(neighbor));
     s->radii = arena_take(from, count_slots(&job->search), sizeof(float));
-    s->rough_bars = arena_take(from, job->search.batch, sizeof(float));
     s->job = job;
 }
 
 INLINE void follow_worst(nearest_sweep *s, int64_t slot) {
-    double key = key_of(s->lists[slot].worst);
-    s->radii[slot] = key_to_radius(&s->job->search, key);
-    s->rough_bars[slot] = rough_bar(&s->job->search, query_in(&s->sweep.batch, slot), key);
+    s->radii[slot] = key_to_radius(&s->job->search, key_of(s->lists[slot].worst));
 }
 
-// The rough key is tried first, but not in the `likely` lanes.
-INLINE void offer_row(nearest_sweep *s, int64_t first_slot, lane_set lanes, lane_set likely, int64_t row) {
-    const fp_search *search = &s->job->search;
-    if (search->queries.dtype != FP_FLOAT32 || search->rows.d < 2 * LANES) likely = lanes;
-    for (; lanes; lanes &= lanes - 1) {
-        int64_t lane = __builtin_ctz(lanes), slot = first_slot + lane,
-                query = query_in(&s->sweep.batch, slot);
-        if (!(likely >> lane & 1) &&
-            WITH_CONSTANT_METRIC(search->rows.metric, rough_key, search, query, row) > s->rough_bars[slot])
-            continue;
-        if (shortlist_offer(&s->lists[slot], s->sweep.key(search, query, row), row)) follow_worst(s, slot);
-    }
+INLINE void offer_pair(nearest_sweep *s, int64_t slot, int64_t row) {
+    double key = s->sweep.key(&s->job->search, query_in(&s->sweep.batch, slot), row);
+    if (shortlist_offer(&s->lists[slot], key, row)) follow_worst(s, slot);
 }
 
 // The k-th smallest upper bound among the rows, if below `bar`: k rows are surely within it. So a query's
@@ -50,7 +37,7 @@ static vreal lower_bar(const nearest_sweep *s, const estimates *some, vreal bar)
     vreal smallest[SORTED_LIST_LIMIT];
     for (int64_t j = 0; j < SORTED_LIST_LIMIT; j++) smallest[j] = bar;
     for (int i = 0; i < some->count; i++) {
-        vreal upper = v_min(some->values[i] + doubts_of(&s->sweep.estimator, some, i), bar);
+        vreal upper = v_min(some->values[i] + some->doubts[i], bar);
         for (int64_t j = 0; j < k; j++) {
             vreal larger = v_max(upper, smallest[j]);
             smallest[j] = v_min(upper, smallest[j]);
@@ -73,29 +60,31 @@ static void offer_estimated(void *state, estimates *some) {
     vreal bar = bar_at(s, some->slot);
     if (s->lists[some->slot].count == 0) bar = lower_bar(s, some, bar);
     for (int i = 0; i < some->count; i++) {
-        vreal doubts = doubts_of(e, some, i);
-        lane_set lanes = present & ~v_mask_bits(some->values[i] - doubts > bar);
+        lane_set lanes = present & ~v_mask_bits(some->values[i] - some->doubts[i] > bar);
         if (!lanes) continue;
-        offer_row(s, some->slot, lanes, v_mask_bits(16 * doubts <= bar), e->leaf_rows[some->members[i]]);
+        for (; lanes; lanes &= lanes - 1)
+            offer_pair(s, some->slot + __builtin_ctz(lanes), e->leaf_rows[some->members[i]]);
         bar = v_min(bar, bar_at(s, some->slot));
     }
 }
 
 static void visit(void *state, int64_t leaf, int64_t slot) {
     nearest_sweep *s = state;
-    const fp_search *search = &s->job->search;
-    const int32_t *leaf_rows = s->sweep.estimator.leaf_rows;
+    estimator *e = &s->sweep.estimator;
+    const fp_rows *stored = &s->job->search.rows;
     survivors rows;
     filter_leaf(bounds_at(&s->sweep, slot), leaf, s->radii + slot, &rows);
-    // A row of the float tile costs about as much as three keys.
-    if (rows.pairs > 3 * (rows.count + MOST_TILE_ROWS / 2)) {
-        estimate_survivors(&s->sweep.estimator, slot, &rows, offer_estimated, s);
+    if (!rows.count) return;
+    // A row of the float tile costs about as much as three keys. A rough key pays only if the row is long.
+    if (rows.pairs > 3 * (rows.count + MOST_TILE_ROWS / 2) || (e->has_rough_keys && stored->d > 4 * LANES)) {
+        estimate_survivors(e, slot, &rows, offer_estimated, s);
         return;
     }
-    for (int i = 0; i < min_i64(2, rows.count); i++) prefetch_row(&search->rows, leaf_rows[rows.members[i]]);
+    for (int i = 0; i < min_i64(2, rows.count); i++) prefetch_row(stored, e->leaf_rows[rows.members[i]]);
     for (int i = 0; i < rows.count; i++) {
-        if (i + 2 < rows.count) prefetch_row(&search->rows, leaf_rows[rows.members[i + 2]]);
-        offer_row(s, slot, rows.lanes[i], 0, leaf_rows[rows.members[i]]);
+        if (i + 2 < rows.count) prefetch_row(stored, e->leaf_rows[rows.members[i + 2]]);
+        for (lane_set lanes = rows.lanes[i]; lanes; lanes &= lanes - 1)
+            offer_pair(s, slot + __builtin_ctz(lanes), e->leaf_rows[rows.members[i]]);
     }
 }
 

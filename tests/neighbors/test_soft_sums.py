@@ -21,9 +21,10 @@ def smoothed(log_sums, floor):
 def assert_within_the_bound(index, squares, Q, bandwidth, labels, log_weights, floor, tolerance):
     nearest = squares.min(axis=1, keepdims=True)
     logits = (nearest - squares) / bandwidth**2 + (0 if log_weights is None else log_weights)
-    wanted = smoothed(np.stack([logsumexp(logits[:, labels == c], axis=1) for c in range(4)], axis=1), floor)
+    classes = range(max(4, labels.max() + 1))
+    wanted = smoothed(np.stack([logsumexp(logits[:, labels == c], axis=1) for c in classes], axis=1), floor)
     log_sums, _ = index._segments.class_log_sums(
-        Q, bandwidth, labels=labels, n_classes=4, log_weights=log_weights, floor=floor
+        Q, bandwidth, labels=labels, n_classes=len(classes), log_weights=log_weights, floor=floor
     )
     allowed = tolerance * np.maximum(1, -wanted) + 1e-14 * nearest / bandwidth**2
     assert (np.abs(smoothed(log_sums, floor) - wanted) <= allowed).all()
@@ -49,6 +50,34 @@ def test_every_frame_on_hostile_data(tier, kind, metric, monkeypatch):
             assert_within_the_bound(
                 index, squares, Q, share * typical, labels, log_weights, floor, TOLERANCE[dtype]
             )
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_few_queries_take_rough_keys(tier, kind, metric, dtype):
+    labels = (np.arange(300) % 4).astype(np.int32)
+    X, Q = hostile(kind, 0, 300, 3, 203, dtype)
+    index, squares = fp.NeighborIndex(X, metric=metric), squares_of(X, Q, metric)
+    typical = np.sqrt(np.median(np.sort(squares)[:, 20])) or 1.0
+    for share in 1e-3, 0.1, 0.3, 5:
+        assert_within_the_bound(index, squares, Q, share * typical, labels, None, 0, TOLERANCE[dtype])
+
+
+@pytest.mark.parametrize("m", [1, 20, 300])
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_small_classes_share_leaves(tier, m, dtype):
+    rng = np.random.default_rng(0)
+    sizes = rng.choice([0, 1, 2, 7, 24, 25, 200], 150, p=[0.1, 0.3, 0.2, 0.2, 0.12, 0.05, 0.03])
+    labels = rng.permutation(np.repeat(np.arange(150, dtype=np.int32), sizes))
+    X, Q = hostile("low rank", 0, len(labels), m, 40, dtype)
+    index, squares = fp.NeighborIndex(X), squares_of(X, Q, "euclidean")
+    for bandwidth, log_weights, floor in (
+        (0.01, None, 1e-9),
+        (1, None, 1e-6),
+        (3, rng.normal(0, 3, len(X)), 1e-30),
+    ):
+        assert_within_the_bound(index, squares, Q, bandwidth, labels, log_weights, floor, TOLERANCE[dtype])
 
 
 @pytest.mark.parametrize("m", [1, 2, 40, 300])
@@ -93,20 +122,21 @@ def test_many_small_exact_terms_count_beside_a_far_heavier_row():
     X[2:-1], X[-1] = np.sqrt(30.6), 1e3
     labels, log_weights = np.zeros(n + 3, np.int32), np.zeros(n + 3)
     labels[0], log_weights[-1] = 1, 600
-    # The second query draws the estimates' origin away, so that every term is exact.
+    # Every second query draws the estimates' origin away, so that every term is exact.
     log_sums, _ = fp.NeighborIndex(X)._segments.class_log_sums(
-        np.array([[0.0], [1e9]]), 1.0, labels=labels, n_classes=2, log_weights=log_weights
+        np.array([[0.0], [1e9]] * 8), 1.0, labels=labels, n_classes=2, log_weights=log_weights
     )
     assert log_sums[0, 0] - log_sums[0, 1] == pytest.approx(n * np.exp(-30.6), abs=1e-10)
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 @pytest.mark.parametrize("gap", [0.5, 7.0])
-def test_estimates_that_all_round_the_same_way(tier, dtype, gap):
+@pytest.mark.parametrize("n_queries", [2, 16], ids=["rough keys", "tiles"])
+def test_estimates_that_all_round_the_same_way(tier, dtype, gap, n_queries):
     """Each class is one point many times over, so errors cannot average out. They grow with the offset."""
     rng, labels = np.random.default_rng(0), np.repeat(np.arange(4, dtype=np.int32), [1, 400, 400, 400])
     for offset in np.geomspace(3, 300, 30) * (1 if dtype == "f4" else 100):
         points = offset + np.sqrt([[0], [gap], [gap], [gap]]) * rng.uniform(0.95, 1.05, (4, 1))
-        X, Q = points[labels].astype(dtype), (offset * np.array([[1], [-1]])).astype(dtype)
+        X, Q = points[labels].astype(dtype), (offset * np.resize([1, -1], (n_queries, 1))).astype(dtype)
         squares = squares_of(X, Q, "euclidean")
         assert_within_the_bound(fp.NeighborIndex(X), squares, Q, 1.0, labels, None, 0, TOLERANCE[dtype])

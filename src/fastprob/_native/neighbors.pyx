@@ -99,13 +99,13 @@ def tree_nearest(search, tree, keys, ids):
 
 def soft_sums(search, bint double_precision, classes, costs, first_own, bandwidth, floor, log_sums, shifts):
     cdef fp_dtype dtype = FP_FLOAT64 if double_precision else FP_FLOAT32
-    leaf_labels, sizes = classes
+    labels, sizes = classes
     cdef c.fp_soft_job job = c.fp_soft_job(
         to_search(search),
-        data(leaf_labels),
+        data(labels),
         data(sizes),
         data(costs),
-        extent(sizes, 0),
+        extent(log_sums, 2),
         first_own,
         bandwidth,
         floor,

@@ -65,7 +65,7 @@ cdef extern from "neighbors/neighbors.h" nogil:
 
     ctypedef struct fp_soft_job:
         fp_search search
-        void *leaf_labels
+        void *labels
         void *class_sizes
         void *costs
         int64_t n_classes, first_own

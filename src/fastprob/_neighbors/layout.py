@@ -9,6 +9,7 @@ from fastprob._neighbors.records import Frame, KdTree, Leaves, Rows, Search, Ske
 
 # C reads whole vectors, so this many rows of zeros follow packed points and codes.
 _PADDING = 64
+SMALL_CLASS = 24  # Classes of up to this many rows share leaves.
 NO_SKETCH = Sketch(np.empty((0, 0), np.float32))
 
 
@@ -56,12 +57,20 @@ def kd_order(
         sizes = np.bincount(labels)
         # NumPy sorts 16-bit integers by radix.
         order = np.argsort(labels.astype(np.min_scalar_type(len(sizes))), kind="stable").astype(np.int32)
-        range_starts = np.append(0, np.cumsum(sizes[sizes > 0])).astype(np.int32)
+        range_starts = _class_ranges(sizes[sizes > 0])
     cuts = np.zeros(n, np.uint8)
     cuts[range_starts[:-1]] = 1
     if guides.size:
         native.partition(guides, leaf_size, range_starts, order, np.empty_like(order), cuts)
     return order, cuts
+
+
+def _class_ranges(sizes: np.ndarray) -> np.ndarray:
+    """Return where each class starts, and then the end. Small neighbours are joined, to at most a leaf."""
+    starts, small = np.cumsum(sizes) - sizes, sizes <= SMALL_CLASS
+    stretches = starts // (native.SWEEP_LEAF - SMALL_CLASS)
+    joined = np.append(False, small[1:] & small[:-1] & (stretches[1:] == stretches[:-1]))
+    return np.append(starts[~joined], sizes.sum()).astype(np.int32)
 
 
 def build_sweep(rows: Rows, frame: Frame, labels: np.ndarray | None = None) -> Layout:

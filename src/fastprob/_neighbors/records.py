@@ -70,7 +70,7 @@ class KdTree(NamedTuple):
 
 
 class LeafClasses(NamedTuple):
-    leaf_labels: np.ndarray
+    labels: np.ndarray
     sizes: np.ndarray
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from fastprob._native import neighbors as native
 from fastprob._neighbors.frame import FEW_DIMENSIONS, plain_frame, with_guides
-from fastprob._neighbors.layout import Layout, build_sweep, queries_per_chunk
+from fastprob._neighbors.layout import SMALL_CLASS, Layout, build_sweep, queries_per_chunk
 from fastprob._neighbors.records import LeafClasses, Rows
 
 LogSums = tuple[np.ndarray, np.ndarray]
@@ -94,9 +94,8 @@ class SoftSummer:
             if planned:
                 frame = with_guides(frame, self.rows, planned, _NEIGHBORS_THAT_MATTER)
             layout = build_sweep(self.rows, frame, self.labels)
-            leaf_labels = self.labels[layout.leaves.order[layout.leaves.starts[:-1]]]
-            self._layouts[planned] = (
-                layout,
-                LeafClasses(leaf_labels, np.bincount(self.labels, minlength=self.n_classes)),
-            )
+            order, starts = layout.leaves[:2]
+            sizes = np.bincount(self.labels)[self.labels[order[starts[:-1]]]]
+            sizes = np.where(np.diff(starts) > sizes, np.maximum(sizes, SMALL_CLASS), sizes)
+            self._layouts[planned] = layout, LeafClasses(self.labels, sizes)
         return self._layouts[planned]

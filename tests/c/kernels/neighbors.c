@@ -64,8 +64,10 @@ static void compare_nearest(fp_status (*find)(const fp_nearest_job *), fp_search
 // Each leaf is a class.
 static void compare_soft_sums(fp_search search) {
     double log_sums[QUERIES * LEAVES], shifts[QUERIES];
+    int32_t labels[ROWS];
+    for (int row = 0; row < ROWS; row++) labels[row] = row / FP_SWEEP_LEAF;
     fp_soft_job job = {.search = search,
-                       .leaf_labels = (int32_t[]){0, 1, 2},
+                       .labels = labels,
                        .class_sizes = (int64_t[]){FP_SWEEP_LEAF, FP_SWEEP_LEAF, ROWS - 2 * FP_SWEEP_LEAF},
                        .n_classes = LEAVES,
                        .first_own = ROWS,
