@@ -6,7 +6,7 @@
 #include "simd/exp_log.h"
 
 typedef struct {
-    const fp_rows *X;
+    const fp_features *X;
     int64_t n_scores;
     int64_t capacity;      // in rows
     int64_t first, n_rows; // the rows that it holds
@@ -20,7 +20,7 @@ typedef struct {
 
 // Lays out an empty block in `memory`.
 #define carve_block FP_VARIANT(fp_carve_block)
-row_block carve_block(const fp_rows *X, int64_t n_scores, arena *memory);
+row_block carve_block(const fp_features *X, int64_t n_scores, arena *memory);
 
 // Takes the next rows from `first`, and starts to fetch those that follow, up to `end`.
 #define load_block FP_VARIANT(fp_load_block)

@@ -6,7 +6,7 @@
 // A block of BLOCK_BYTES and the rows fetched for the next one share the L2 cache.
 enum { BLOCK_BYTES = 200 << 10, MOST_ROWS = 64, LEAST_ROWS = 32, STRIP_DEPTH = 256, CACHED_BYTES = 2 << 20 };
 
-row_block carve_block(const fp_rows *X, int64_t n_scores, arena *memory) {
+row_block carve_block(const fp_features *X, int64_t n_scores, arena *memory) {
     // An odd number of cache lines from row to row spreads a column over all sets of the cache.
     int64_t line = CACHE_LINE / sizeof(real), z_step = (ceil_div(X->n_columns + 1, line) | 1) * line;
     bool roomy = X->starts || MOST_ROWS * z_step * (int64_t)sizeof(real) <= BLOCK_BYTES;
@@ -22,13 +22,12 @@ row_block carve_block(const fp_rows *X, int64_t n_scores, arena *memory) {
 }
 
 void load_block(row_block *block, int64_t first, int64_t end) {
-    const fp_rows X = *block->X;
+    const fp_features X = *block->X;
     block->first = first;
     block->n_rows = min_i64(block->capacity, end - first);
     if (X.starts) return;
     int64_t next = first + block->n_rows;
-    block->ahead =
-        (lookahead){block->X, next, block->lines_per_row ? min_i64(end, next + block->capacity) : 0, 0, 0};
+    block->ahead = look_at_rows(&X, next, block->lines_per_row ? min_i64(end, next + block->capacity) : 0);
     for (int64_t i = 0; i < block->n_rows; i++) {
         unpack_row(&X, first + i, block->z + i * block->z_step);
         fetch_ahead(&block->ahead, block->lines_per_row / 3);

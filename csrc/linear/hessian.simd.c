@@ -94,10 +94,12 @@ static void spread_over_classes(const fp_shard *shard, int64_t row, real *z) {
 // Packs rows into panels of DEPTH x PANEL, which the products then read in order.
 static void pack_draws(const sampling *s, const draw *draws, int64_t count, real *z, real *panels) {
     const fp_shard *shard = &s->job->shard;
-    const fp_rows X = shard->rows;
+    const fp_features X = shard->rows;
     for (int64_t i = 0; i < count; i++) {
-        if (!X.starts && i + 2 < count)
-            fetch_ahead(&(lookahead){.X = &X, .row = draws[i + 2].row, .end = draws[i + 2].row + 1}, 16);
+        if (!X.starts && i + 2 < count) {
+            lookahead ahead = look_at_rows(&X, draws[i + 2].row, draws[i + 2].row + 1);
+            fetch_ahead(&ahead, 16);
+        }
         unpack_row(&X, draws[i].row, z);
         if (s->job->coupled) spread_over_classes(shard, draws[i].row, z);
         for (int64_t j = 0; j < s->order; j += LANES)

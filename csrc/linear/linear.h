@@ -22,12 +22,12 @@ typedef struct {
     // Sparse rows are not centred.
     const void *center, *scale;
     double bias;
-} fp_rows;
+} fp_features;
 
 // Arrays over the rows have the padded length `stride`. Those with a value for each score are
 // n_scores x stride, so that a vector holds one score of several rows.
 typedef struct {
-    fp_rows rows;
+    fp_features rows;
     int64_t n_scores, stride; // one score: two classes
     const void *weights;      // 0 in the padding
     const void *labels;       // class numbers as floats, or NULL
@@ -48,8 +48,8 @@ typedef struct {
     void *gradient;  // NULL: only the loss
     void *residuals; // stored rows x n_scores, without the factor
     void *moments;   // for dense rows, or NULL: of z and z^2, (n_columns + 1) x 2. Also writes the leverage.
-} fp_loss_job;
-FP_KERNEL(fp_linear_loss, fp_loss_job)
+} fp_linear_loss_job;
+FP_KERNEL(fp_linear_loss, fp_linear_loss_job)
 
 // Sums of z and z^2 under each score's curvature: (n_columns + 1) x 2 x n_scores. Sparse rows give only the
 // n_scores sums of the bias, and their curvatures as `residuals` above.
@@ -74,7 +74,7 @@ FP_KERNEL(fp_sampled_hessian, fp_hessian_job)
 
 // out = factor * Z table for sparse rows without the bias, or with each entry of Z squared.
 typedef struct {
-    fp_rows rows;
+    fp_features rows;
     bool transposed; // `rows` holds the columns of X, so `scale` has an entry for each of its rows
     bool squared;
     const void *table;
@@ -84,9 +84,28 @@ typedef struct {
 } fp_sparse_job;
 FP_KERNEL(fp_sparse_product, fp_sparse_job)
 
+// These two take all the stored rows, dense and without the bias, and a float64 center and scale.
+
+// Adds Z Z' to the upper triangle of `gram`, which is size x size and padded.
+typedef struct {
+    fp_features rows;
+    void *gram;
+    int64_t size;
+} fp_gram_job;
+FP_KERNEL(fp_row_gram, fp_gram_job)
+
+// out = factors Z, for count x n_rows factors.
+typedef struct {
+    fp_features rows;
+    const void *factors;
+    int64_t count;
+    void *out;
+} fp_mix_job;
+FP_KERNEL(fp_mix_rows, fp_mix_job)
+
 // The scores of the rows as stored, or their log-probabilities: n_rows x n_outputs.
 typedef struct {
-    fp_rows rows;
+    fp_features rows;
     const void *coefficients, *intercepts; // n_columns x n_scores, and n_scores
     int64_t n_scores, n_outputs;           // one score may give the log-probabilities of two classes
     bool normalize;

@@ -12,7 +12,7 @@ typedef double block_visitor(const pass *, row_block *block, real *sums);
 // Each part of the rows adds into `n_sums` rows of its own, each of `width` values, `step` apart.
 struct pass {
     const fp_shard *shard;
-    const fp_loss_job *job;
+    const fp_linear_loss_job *job;
     block_visitor *visit;
     real label_share;
     int64_t n_parts, n_sums, width, step;
@@ -54,7 +54,7 @@ INLINE vreal softmax_loss(const pass *p, row_block *block, real *scores, int64_t
 
 static double block_loss(const pass *shared, row_block *block) {
     // Local copies, which the stores cannot alias.
-    const fp_loss_job job = *shared->job;
+    const fp_linear_loss_job job = *shared->job;
     const pass p = {.shard = &job.shard, .job = &job, .label_share = shared->label_share};
     vreal total = v_splat(0);
     for (int64_t i = 0; i < block->n_rows; i += LANES) {
@@ -161,7 +161,7 @@ static fp_status run_part(const void *context, int64_t part, void *scratch) {
 
 // On success the caller frees p->sums.
 static fp_status run_pass(pass *p) {
-    const fp_rows *X = &p->shard->rows;
+    const fp_features *X = &p->shard->rows;
     arena needed = {0};
     row_block layout = carve_block(X, p->shard->n_scores, &needed);
     p->width = X->starts ? 1 : X->n_columns + 1;
@@ -193,8 +193,8 @@ static void gather_sums(const pass *p, int64_t first, int64_t count, double fact
     }
 }
 
-fp_status FP_VARIANT(fp_linear_loss)(const fp_loss_job *job) {
-    const fp_rows *X = &job->shard.rows;
+fp_status FP_VARIANT(fp_linear_loss)(const fp_linear_loss_job *job) {
+    const fp_features *X = &job->shard.rows;
     int64_t K = job->shard.n_scores;
     double label_share = 1, loss = 0;
     for (int64_t k = 0; job->prior && k < max_i64(K, 2); k++) label_share -= ((const real *)job->prior)[k];

@@ -2,22 +2,23 @@
 #pragma once
 
 #include "linear/linear.h"
+#include "runtime/lookahead.h"
 #include "simd/vector.h"
 
-INLINE int64_t stored_row(const fp_rows *X, int64_t row) { return X->selected ? X->selected[row] : row; }
-INLINE int64_t value_bytes(const fp_rows *X) { return X->dtype == FP_FLOAT32 ? 4 : 8; }
-INLINE bool has_narrow_frame(const fp_rows *X) { return FP_BITS == 32 && X->dtype == FP_FLOAT32; }
+INLINE int64_t stored_row(const fp_features *X, int64_t row) { return X->selected ? X->selected[row] : row; }
+INLINE int64_t value_bytes(const fp_features *X) { return X->dtype == FP_FLOAT32 ? 4 : 8; }
+INLINE bool has_narrow_frame(const fp_features *X) { return FP_BITS == 32 && X->dtype == FP_FLOAT32; }
 
 INLINE double number_at(const void *numbers, bool narrow, int64_t i) {
     return narrow ? ((const float *)numbers)[i] : ((const double *)numbers)[i];
 }
 
-INLINE int64_t index_at(const fp_rows *X, const void *indices, int64_t i) {
+INLINE int64_t index_at(const fp_features *X, const void *indices, int64_t i) {
     return X->wide_indices ? ((const int64_t *)indices)[i] : ((const int32_t *)indices)[i];
 }
 
 // A sparse entry times the scale of `feature`.
-INLINE real sparse_entry(const fp_rows *X, int64_t entry, int64_t feature) {
+INLINE real sparse_entry(const fp_features *X, int64_t entry, int64_t feature) {
     double value = number_at(X->values, X->dtype == FP_FLOAT32, entry);
     return (real)(X->scale ? value * number_at(X->scale, has_narrow_frame(X), feature) : value);
 }
@@ -25,7 +26,7 @@ INLINE real sparse_entry(const fp_rows *X, int64_t entry, int64_t feature) {
 // These loops are left to the compiler, since their vectors change width. A row is centred before it is
 // narrowed, so a column far from 0 loses nothing.
 #define DEFINE_UNPACK(name, stored_type, frame_type)                                                         \
-    INLINE void name(const fp_rows *X, int64_t stored, real *restrict z) {                                   \
+    INLINE void name(const fp_features *X, int64_t stored, real *restrict z) {                               \
         const stored_type *restrict x = (const stored_type *)X->values + stored * X->n_columns;              \
         const frame_type *restrict center = X->center, *restrict scale = X->scale;                           \
         if (center)                                                                                          \
@@ -36,7 +37,7 @@ INLINE real sparse_entry(const fp_rows *X, int64_t entry, int64_t feature) {
 DEFINE_UNPACK(unpack_floats, float, real)
 DEFINE_UNPACK(unpack_doubles, double, double)
 
-INLINE void unpack_sparse(const fp_rows *X, int64_t stored, real *z) {
+INLINE void unpack_sparse(const fp_features *X, int64_t stored, real *z) {
     memset(z, 0, (size_t)X->n_columns * sizeof(real));
     for (int64_t i = index_at(X, X->starts, stored); i < index_at(X, X->starts, stored + 1); i++) {
         int64_t column = index_at(X, X->columns, i);
@@ -45,7 +46,7 @@ INLINE void unpack_sparse(const fp_rows *X, int64_t stored, real *z) {
 }
 
 // Writes z, its bias, and zeros up to a whole vector.
-INLINE void unpack_row(const fp_rows *X, int64_t row, real *z) {
+INLINE void unpack_row(const fp_features *X, int64_t row, real *z) {
     v_store(z + (X->n_columns & -LANES), v_splat(0));
     if (X->starts)
         unpack_sparse(X, stored_row(X, row), z);
@@ -56,27 +57,8 @@ INLINE void unpack_row(const fp_rows *X, int64_t row, real *z) {
     z[X->n_columns] = (real)X->bias;
 }
 
-// Walks through dense rows that will soon be read. A few lines asked for between two pieces of arithmetic
-// let the memory work meanwhile; all at once they would stall.
-typedef struct {
-    const fp_rows *X;
-    int64_t row, end;
-    uintptr_t line, row_end;
-} lookahead;
-
-INLINE void fetch_ahead(lookahead *ahead, int64_t n_lines) {
-    while (n_lines > 0) {
-        if (ahead->line >= ahead->row_end) {
-            if (ahead->row >= ahead->end) return;
-            uintptr_t bytes = (uintptr_t)(ahead->X->n_columns * value_bytes(ahead->X));
-            ahead->line = (uintptr_t)ahead->X->values + (uintptr_t)stored_row(ahead->X, ahead->row++) * bytes;
-            ahead->row_end = ahead->line + bytes;
-        }
-        uintptr_t line = ahead->line, end = ahead->row_end;
-        for (; n_lines > 0 && line < end; n_lines--, line += CACHE_LINE)
-            __builtin_prefetch((void *)line, 0, 2);
-        ahead->line = line;
-    }
+INLINE lookahead look_at_rows(const fp_features *X, int64_t first, int64_t end) {
+    return (lookahead){X->values, X->n_columns * value_bytes(X), X->selected, first, .end = end};
 }
 
 // The share that class k has in the labels of the vector of rows from `row`.

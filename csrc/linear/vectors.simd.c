@@ -3,7 +3,7 @@
 #include "linear/algebra.h"
 #include "runtime/float_mode.h"
 #include "runtime/pool.h"
-#include "simd/vector.h"
+#include "simd/dot.h"
 
 // A task covers CHUNK values, in pieces that stay in the L1 cache and keep sums in `real` short.
 enum { CHUNK = 1 << 14, PIECE = 1024, UNROLLED = 4 };
@@ -24,21 +24,6 @@ static fp_status sum_tasks(const void *job, int64_t n_tasks, fp_task run, int64_
         for (int64_t i = 0; i < n_sums; i++) totals[i] += work.sums[task * n_sums + i];
     free(work.sums);
     return status;
-}
-
-INLINE real dot(const real *a, const real *b, int64_t length) {
-    vreal sums[UNROLLED] = {{0}};
-    int64_t i = 0;
-    for (; i + UNROLLED * LANES <= length; i += UNROLLED * LANES) {
-        UNROLL
-        for (int j = 0; j < UNROLLED; j++)
-            sums[j] = v_fma(v_load(a + i + j * LANES), v_load(b + i + j * LANES), sums[j]);
-    }
-    for (; i < length; i += LANES) {
-        int64_t lanes = min_i64(LANES, length - i);
-        sums[0] = v_fma(v_load_first(a + i, lanes, 0), v_load_first(b + i, lanes, 0), sums[0]);
-    }
-    return v_sum((sums[0] + sums[1]) + (sums[2] + sums[3]));
 }
 
 static fp_status dot_chunk(const void *context, int64_t chunk, void *scratch) {

@@ -2,24 +2,8 @@
 // Skipping a zero changes no bit of a sum, so each function is free to choose.
 #pragma once
 
+#include "runtime/lookahead.h"
 #include "simd/product.h"
-
-// Walks the cache lines of some rows that will be needed next, and are far apart in memory.
-typedef struct {
-    const char *values;
-    const int64_t *row, *end;
-    int64_t row_bytes, offset;
-} lookahead;
-
-INLINE void fetch_lines(lookahead *ahead, int n_lines) {
-    if (ahead->row == ahead->end) return;
-    const char *row = ahead->values + *ahead->row * ahead->row_bytes;
-    for (int i = 0; i < n_lines; i++, ahead->offset += CACHE_LINE)
-        __builtin_prefetch(row + min_i64(ahead->offset, ahead->row_bytes - 1), 0, 1);
-    if (ahead->offset < ahead->row_bytes + CACHE_LINE) return;
-    ahead->offset = 0;
-    ahead->row++;
-}
 
 // Skipping pays once a row of C fills enough registers to keep the FMA units busy.
 enum { LEAST_SKIPPING_COLUMNS = 6 * LANES };

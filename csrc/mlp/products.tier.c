@@ -33,7 +33,7 @@ INLINE void multiply_masked_strip(product p, int vectors, const uint64_t *masks,
         vreal sums[STRIP_VECTORS];
         UNROLL
         for (int v = 0; v < vectors; v++) sums[v] = p.accumulate ? v_load(p.c + v * LANES) : v_splat(0);
-        if (ahead) fetch_lines(ahead, 3);
+        if (ahead) fetch_ahead(ahead, 3);
         for (uint64_t mask = masks[i]; mask; mask &= mask - 1) {
             int64_t step = __builtin_ctzll(mask);
             const float *b = p.b + step * p.b_step;

@@ -25,9 +25,9 @@ static lookahead plan_lookahead(const training *state, block part) {
     const fp_inputs *inputs = &state->job->inputs;
     const int64_t *next = state->rows + state->n_rows;
     int64_t n_in = state->layers->n_in, n_rows = part.layer || part.first_out ? 0 : state->n_next_rows;
-    return (lookahead){inputs->values, next + n_rows * part.first_in / (n_in + 1),
-                       next + n_rows * (part.first_in + part.n_in) / (n_in + 1),
-                       .row_bytes = n_in * (inputs->dtype == FP_FLOAT32 ? 4 : 8)};
+    return (lookahead){inputs->values, n_in * (inputs->dtype == FP_FLOAT32 ? 4 : 8), next,
+                       n_rows * part.first_in / (n_in + 1),
+                       .end = n_rows * (part.first_in + part.n_in) / (n_in + 1)};
 }
 
 // One row of a layer's weights, from `offset` among the parameters. The gradient's values are `step` apart.
@@ -76,7 +76,8 @@ static void update_skipping_idle_units(const update *self, block part, float *gr
 static void update_by_product(const update *self, block part, float *gradient) {
     const training *state = self->state;
     const layer *at = &state->layers[part.layer];
-    for (lookahead ahead = plan_lookahead(state, part); ahead.row < ahead.end;) fetch_lines(&ahead, 1);
+    lookahead ahead = plan_lookahead(state, part);
+    fetch_ahead(&ahead, INT64_MAX);
     multiply_deep((product){part.n_in, round_up(part.n_out, LANES), state->n_rows, at->in + part.first_in, 1,
                             at->in_step, state->errors[part.layer] + part.first_out, at->out_step, gradient,
                             BLOCK_OUT, .accumulate = false});

@@ -1,19 +1,6 @@
 #include "neighbors/neighbors.h"
 #include "runtime/pool.h"
-#include "simd/vector.h"
-
-static real dot(const real *a, const real *b, int64_t d) {
-    vreal sums[4] = {0};
-    int64_t j = 0;
-    for (; j + 4 * LANES <= d; j += 4 * LANES) {
-        UNROLL
-        for (int i = 0; i < 4; i++)
-            sums[i] = v_fma(v_load(a + j + i * LANES), v_load(b + j + i * LANES), sums[i]);
-    }
-    real sum = v_sum((sums[0] + sums[1]) + (sums[2] + sums[3]));
-    for (; j < d; j++) sum += a[j] * b[j];
-    return sum;
-}
+#include "simd/dot.h"
 
 // Gram-Schmidt. A pass that keeps half of a row's square leaves it orthogonal to within rounding, and a row
 // that two passes both shrink by more lies in the span of the others (Kahan and Parlett's "twice is enough").

@@ -36,7 +36,7 @@ def violation(model, X, y, lam, l1_ratio):
     residuals = np.exp(log_proba(X @ W.T + model.intercept_)) - np.eye(y.max() + 1)[y]
     gradient = (X.T @ residuals[:, -len(W) :]).T / len(y) + lam * (1 - l1_ratio) * W
     excess = np.where(W == 0, abs(gradient) - lam * l1_ratio, abs(gradient + lam * l1_ratio * np.sign(W)))
-    return max(excess.max(), abs(residuals.mean(0)).max())
+    return max(excess.max(), abs(residuals.mean(0)).max() * model.fit_intercept)
 
 
 @pytest.mark.parametrize("layout", ["f4", "f8", "csr-f4", "csr-f8"])
@@ -67,15 +67,52 @@ SHAPES = {
 
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("l1_ratio", [0, 0.5, 1])
-def test_the_default_tolerance_bounds_the_gap(shape, l1_ratio):
+@pytest.mark.parametrize("fit_intercept", [True, False])
+def test_the_default_tolerance_bounds_the_gap(shape, l1_ratio, fit_intercept):
     sizes, layout, lam = SHAPES[shape]
     X, y = make_rows(**sizes)
     X = as_layout(X, layout)
-    model = fit(X, y, lam, l1_ratio=l1_ratio, warm_start=True)
+    model = fit(X, y, lam, l1_ratio=l1_ratio, fit_intercept=fit_intercept, warm_start=True)
     value = objective(model, X, y, lam, l1_ratio)
+    assert fit_intercept or not model.intercept_.any()
     model.set_params(tol=1e-10, max_iter=5000).fit(X, y)
     assert violation(model, X.astype("f8"), y, lam, l1_ratio) < 2e-5
     assert value / objective(model, X, y, lam, l1_ratio) - 1 < 1e-4
+
+
+@pytest.mark.parametrize(
+    ("n", "d", "n_classes", "noise", "lam", "l1_ratio"),
+    [
+        (2000, 800, 2, 0.01, 1e-3, 0),
+        (2000, 800, 2, 0.01, 1e-3, 0.5),
+        (2000, 800, 2, 0.001, 1e-7, 0),
+        (1500, 300, 4, 0.001, 1e-5, 0),
+    ],
+)
+def test_a_few_strong_factors_do_not_hide_the_rest(n, d, n_classes, noise, lam, l1_ratio):
+    """The first steps settle the factors, and then gain next to nothing for a while."""
+    rng = np.random.default_rng(0)
+    factors, y = make_rows(n, 5, n_classes, signal=3)
+    X = (factors @ rng.standard_normal((5, d)) + noise * rng.standard_normal((n, d))).astype("f4")
+    model = fit(X, y, lam, l1_ratio=l1_ratio, warm_start=True)
+    value = objective(model, X, y, lam, l1_ratio)
+    model.set_params(tol=1e-10).fit(X, y)
+    assert violation(model, X.astype("f8"), y, lam, l1_ratio) < 1e-6
+    assert value / objective(model, X, y, lam, l1_ratio) - 1 < 1e-4
+
+
+@pytest.mark.parametrize(("n", "d", "n_classes", "lam"), [(300, 800, 2, 1e-7), (1500, 300, 4, 1e-5)])
+def test_rare_groups_of_near_copies(n, d, n_classes, lam):
+    """Their curvature fades as the fit goes on, so an early Hessian promises too little."""
+    rng = np.random.default_rng(0)
+    X = 0.1 * rng.standard_normal((n, d), "f4") + np.repeat(
+        rng.standard_normal((n, d // 20), "f4"), 20, axis=1
+    )
+    X *= np.repeat(rng.random((n, d // 20)) < 0.05, 20, axis=1)
+    scores = X @ rng.standard_normal((d, n_classes), "f4")
+    y = (3 * scores / scores.std() + rng.gumbel(size=scores.shape)).argmax(axis=1)
+    y[:n_classes], X = np.arange(n_classes), as_layout(X, "csr-f4")
+    assert objective(fit(X, y, lam), X, y, lam) / objective(tight_peer(X, y, lam), X, y, lam) - 1 < 1e-4
 
 
 @pytest.mark.parametrize("load", [load_breast_cancer, load_wine, load_iris])

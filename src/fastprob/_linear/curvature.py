@@ -73,6 +73,14 @@ class Cholesky:
         linear.solve_blocks(self._factors, self._order, vector, solution)
         return solution
 
+    def lower_triangle(self) -> Floats:
+        """Return the L of the first block, which is L L'."""
+        order = self._order
+        lower = self._factors[0, :order, :order].T.copy()
+        lower *= np.tri(order, dtype=bool)
+        np.fill_diagonal(lower, 1 / lower.diagonal())
+        return lower
+
 
 class Blocks:
     """The Hessian from a sample of rows: whole if `coupled`, else without its terms across scores."""
@@ -102,7 +110,8 @@ class Diagonal:
         theta = point.theta
         first, second = objective.rows.curvature_sums(theta)
         mass, tiny = second[-1], np.finfo(theta.dtype).tiny ** 0.5
-        self._means = first / np.maximum(mass, tiny)
+        # Centring moves the intercept. Without one, its mass is 0.
+        self._means = first / np.where(mass > tiny, mass, np.inf)
         self._means[-1] = 0
         variance = self._means * first
         np.subtract(second, variance, out=variance)

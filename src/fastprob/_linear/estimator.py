@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from functools import cache, partial
 from typing import Any, Self
 
 import numpy as np
@@ -14,12 +15,17 @@ from fastprob._features import as_features
 from fastprob._linear.fitting import Fitter, Settings
 from fastprob._linear.rows import Rows
 from fastprob._linear.shard import Shard
+from fastprob._linear.solver import Outcome
+from fastprob._linear.span import MOST_ERROR, RowSpan, span_if_quicker
 from fastprob._linear.tuning import default_splits, tune
 from fastprob._native import linear
 from fastprob._progress import progress
 from fastprob._stored import stored_array
 from fastprob._training import TrainingSet
 from fastprob._tuning import cv_splits
+
+_Model = tuple[Doubles, Doubles]  # Coefficients and intercepts.
+_Splitter = Callable[[Any], list[tuple[Rows, Rows]]]
 
 _WARNINGS = {
     "separable": "A hyperplane separates the classes, or some of them, so with lam=0 the best "
@@ -143,37 +149,57 @@ class LogisticRegression(ProbabilisticClassifier):
         unchecked = self.__dict__.pop("_unchecked", None)
         if unchecked is not None and data.kept is not None:  # The fit would not read the weightless rows.
             as_features(unchecked, allow_sparse=False, allow_nan=False)
-        shard = Shard(data)
+        splits = cache(partial(cv_splits, self.cv, data))
 
-        def own_splits() -> list[tuple[Rows, Rows]]:
-            return [(shard.resample(train), shard.resample(test)) for train, test in cv_splits(self.cv, data)]
+        def own_splits(shard: Shard) -> list[tuple[Rows, Rows]]:
+            return [(shard.resample(train), shard.resample(test)) for train, test in splits()]
 
         try:
-            self._fit_rows(shard, None if self.cv is None else own_splits)
+            self._fit_rows(Shard(data), None if self.cv is None else own_splits, data)
         except FloatingPointError:
             as_features(data.X, allow_sparse=True, allow_nan=False)
             raise ValueError("X has values so large that their squares overflow. Rescale them.") from None
 
-    def _fit_rows(self, rows: Rows, splits: Callable[[], list[tuple[Rows, Rows]]] | None) -> None:
-        """Set the fitted attributes. `splits` replaces the default ones, and is called only to tune."""
+    def _fit_rows(self, rows: Rows, splitter: _Splitter | None, data: TrainingSet | None = None) -> None:
+        """Set the fitted attributes. `splitter` is called only to tune. `data` is the rows, if in memory."""
         settings, start = self._settings(), self.__dict__.pop("_start", None)
         if len(self.classes_) == 1:
             self._fit_one_class(rows, settings)
             return
         with progress(self.verbose, "LogisticRegression") as advance:
-            fitter = Fitter(rows, settings, advance)
-            if settings.lam is None:
-                self.lam_, theta, self.tuning_curve_ = tune(
-                    fitter, splits() if splits else default_splits(fitter)
-                )
-            else:
-                self.lam_, theta = settings.lam, None if start is None else fitter.from_user_units(*start)
-            theta, self.n_iter_, outcome = fitter.fit(self.lam_, theta)
+            fitter, fitted = Fitter(rows, settings, advance), None
+            if data is not None and start is None and (span := span_if_quicker(data, fitter, advance)):
+                fitted = self._fit_in_span(span, fitter, splitter)
+            (coefficients, self.intercept_), outcome = fitted or self._solve(fitter, fitter, splitter, start)
         if outcome != "converged":
             warnings.warn(_WARNINGS[outcome].format(max_iter=self.max_iter), ConvergenceWarning, stacklevel=4)
-        coefficients, self.intercept_ = fitter.to_user_units(theta)
         self.coef_ = coefficients.T
         self._mean, self._deviation = fitter.moments.mean, fitter.moments.deviation
+
+    def _solve(
+        self, fitter: Fitter, original: Fitter, splitter: _Splitter | None, start: _Model | None
+    ) -> tuple[_Model, Outcome]:
+        if fitter.settings.lam is None:
+            splits = splitter(fitter.rows) if splitter else default_splits(fitter)
+            self.lam_, theta, self.tuning_curve_ = tune(fitter, splits, original)
+        else:
+            self.lam_, theta = fitter.settings.lam, None if start is None else fitter.from_user_units(*start)
+        theta, self.n_iter_, outcome = fitter.fit(self.lam_, theta)
+        return fitter.to_user_units(theta), outcome
+
+    def _fit_in_span(
+        self, span: RowSpan, wide: Fitter, splitter: _Splitter | None
+    ) -> tuple[_Model, Outcome] | None:
+        """Return None if rounding has left too little of the rows in their span."""
+        model, outcome = self._solve(span.fitter, wide, splitter, None)
+        if span.error(self.lam_) > MOST_ERROR:
+            return None
+        model = span.widened(*model)
+        if span.error(self.lam_) <= wide.settings.tol / 2 or outcome == "out of iterations":
+            return model, outcome
+        theta, n_more, outcome = wide.fit(self.lam_, wide.from_user_units(*model))
+        self.n_iter_ += n_more
+        return wide.to_user_units(theta), outcome
 
     def _fit_one_class(self, rows: Rows, settings: Settings) -> None:
         moments = rows.moments()

@@ -31,10 +31,13 @@ class Settings:
 class Fitter:
     """Fits the rows, or subsets of them, in one frame. Raises FloatingPointError if they are not finite."""
 
-    def __init__(self, rows: Rows, settings: Settings, advance: Callable[..., None]) -> None:
+    def __init__(
+        self, rows: Rows, settings: Settings, advance: Callable[..., None], *, correlated: bool = False
+    ) -> None:
+        """`correlated` says that the columns are known to be, which slows the diagonal method."""
         self.rows, self.settings, self.census = rows, settings, rows.census()
         self.exact = is_small(self.census)
-        self._solver = Solver(advance)
+        self._solver = Solver(advance, correlated=correlated)
         # Where the penalty outweighs a column, the frame need not magnify that column.
         floor = 0 if settings.standardize else (10 * (settings.lam or 0) * (1 - settings.l1_ratio)) ** 0.5
         self._measure(needs_every_column=not floor)
@@ -117,7 +120,7 @@ class Fitter:
         return objective, point
 
     def _objective(self, rows: Rows, census: Census, lam: float) -> Objective:
-        l1_ratio, units = self.settings.l1_ratio, np.append(self._scale * self._penalty_units(), 0)
+        l1_ratio, units = self.settings.l1_ratio, np.append(self._scale * self.penalty_units(), 0)
         most = np.finfo(self._dtype).max ** 0.75
         with np.errstate(over="ignore"):
             ridge = np.minimum(np.square((lam * (1 - l1_ratio)) ** 0.5 * units), most).astype(self._dtype)
@@ -129,7 +132,7 @@ class Fitter:
             rows, census, ridge, lasso if lam * l1_ratio else None, lam > 0, spiky, bulk_variance
         )
 
-    def _penalty_units(self) -> Doubles | float:
+    def penalty_units(self) -> Doubles | float:
         deviation = self.moments.deviation
         return np.where(deviation > 0, deviation, 1) if self.settings.standardize else 1.0
 

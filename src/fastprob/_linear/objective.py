@@ -80,7 +80,15 @@ class Objective:
         return float((slopes**2 / (self.bulk_variance / 4 + self.ridge[self.spiky])).max()) / 2
 
     def gap_bound(self, point: Point) -> float:
-        """Bound how far the value is above the optimum for these intercepts, by strong convexity."""
+        """Bound how far the value is above the optimum for these intercepts.
+
+        Under L2, that is what strong convexity allows. Under L1, it is the slopes times the distance to the
+        optimum, whose own penalty is no more than the value.
+        """
         slopes = self.steepest(point)[:-1]
         squares = np.einsum("jk,jk->j", slopes, slopes).astype(np.float64)
-        return float((squares / np.maximum(self.ridge[:-1], 1e-200, dtype=np.float64)).sum()) / 2
+        by_ridge = float((squares / np.maximum(self.ridge[:-1], 1e-200, dtype=np.float64)).sum()) / 2
+        if self.lasso is None:
+            return by_ridge
+        steepest = (np.abs(slopes) / np.maximum(self.lasso[:-1], 1e-200, dtype=np.float64)).max()
+        return min(by_ridge, dot(slopes, point.theta[:-1]) + float(steepest) * point.value)

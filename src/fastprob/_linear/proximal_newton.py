@@ -98,7 +98,7 @@ class ProximalNewton:
         support = np.flatnonzero((x != 0) | (self._lasso == 0))
         count, direction = len(support), np.zeros_like(x)
         block = np.zeros((1, padded_length(count), padded_length(count)))
-        block[0, :count, :count] = self._hessian[support][:, support]
+        block[0, :count, :count] = self._blocks[0].take(support, axis=0).take(support, axis=1)
         pull = (slope + self._lasso * np.sign(x))[support]
         direction[support] = -Cholesky(block, 1e-12 * block[0].diagonal()[:count]).solve(pull)
         crossing = (x * (x + direction) < 0) & (self._lasso > 0)

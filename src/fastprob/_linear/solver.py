@@ -22,6 +22,7 @@ _FEW_DOUBTS, _MOST_DOUBTS = 4, 40
 _ENOUGH = 0.1  # Of the promised fall. Less lets steps overshoot to where a class has no curvature left.
 _NOISE = {np.float32: 1e-8, np.float64: 1e-15}  # In the objective, as a share of it.
 _SAFETY = 3  # On the estimate of the gap. More for a long descent, which is an uneven one.
+_STALE = 1.05  # A Hessian from where the objective was this much higher is not trusted to end a fit.
 _SHORT_STEP = 0.03  # In standard units. The last step is taken on trust if no parameter moves further.
 
 
@@ -71,9 +72,9 @@ class _Method:
 class Solver:
     """Minimises objectives on one set of features, and remembers how well the diagonal served them."""
 
-    def __init__(self, advance: Callable[..., None]) -> None:
+    def __init__(self, advance: Callable[..., None], *, correlated: bool) -> None:
         self._advance = advance
-        self._diagonal_rate = 0.0  # The share of the gap that an iteration leaves.
+        self._diagonal_rate = 0.95 if correlated else 0.0  # The share of the gap that an iteration leaves.
 
     def minimize(
         self, objective: Objective, point: Point, tol: float, max_iter: int, *, exact: bool
@@ -89,6 +90,9 @@ class Solver:
                 return Solution(point.theta, len(gains), "too narrow")
             allowed = tol * point.value
             if _is_last(objective, point, [*gains, step.gain], method.sees, allowed):
+                if method.value_then > _STALE * point.value and not _is_proven(objective, point, allowed):
+                    method.age = 0
+                    continue
                 if n_doubts == _MOST_DOUBTS or objective.gain_behind_outliers(point) <= allowed:
                     theta, outcome = _finish(objective, point, step, exact)
                     return Solution(theta, len(gains) + 1, outcome)
@@ -103,7 +107,9 @@ class Solver:
             if (new := _search_line(objective, point, step)) is None:
                 if method.restart():
                     continue
-                return Solution(point.theta, len(gains), _why_stuck(objective, point, step, allowed))
+                return Solution(
+                    point.theta, len(gains), _why_stuck(objective, point, step, method.sees, allowed)
+                )
             gains.append(point.value - new.value)
             self._advance(objective=new.value)
             if _separates(objective, new):
@@ -144,7 +150,7 @@ class Solver:
             return True
         rate = min(max(self._diagonal_rate, 0.01), 0.99)
         forecast = math.log(max(distance, 1)) / -math.log(rate)
-        return forecast > 3 * plan.passes + 15 if smooth else max(forecast, n_ahead) > plan.passes + 15
+        return max(forecast, n_ahead) > (3 if smooth else 1) * plan.passes + 15
 
 
 def _newton(objective: Objective, share: float) -> _Method:
@@ -176,11 +182,15 @@ def _is_last(objective: Objective, point: Point, gains: list[float], sees: Sight
     gap = caution * gains[-1]
     if len(gains) >= n_needed:
         window, safety = min(max(len(gains) // 4, 1), 10), _SAFETY * max(1, len(gains) / 20)
-        gap = safety * _rate(gains, window)[1]
-    if sees == "diagonal" and allowed / 10 < gap <= allowed:
-        # It may have overlooked a direction of little curvature. The penalty limits what that can hide.
-        return objective.gap_bound(point) <= 30 * allowed
-    return gap <= allowed
+        # A long window is steadier, but one that reaches back to a steep fall flatters the pace.
+        gap = safety * max(_rate(gains, length)[1] for length in (window, (window + 1) // 2))
+    # The diagonal can be blind to directions of little curvature.
+    return gap <= allowed and (sees != "diagonal" or _is_proven(objective, point, allowed))
+
+
+def _is_proven(objective: Objective, point: Point, allowed: float) -> bool:
+    """Whether the penalty alone shows that little is left to gain. The last step is still to come."""
+    return objective.gap_bound(point) <= 2 * allowed
 
 
 def _search_line(objective: Objective, point: Point, step: Step) -> Point | None:
@@ -206,11 +216,14 @@ def _finish(objective: Objective, point: Point, step: Step, exact: bool) -> tupl
     return (_search_line(objective, point, step) or point).theta, "separable" if endless else "converged"
 
 
-def _why_stuck(objective: Objective, point: Point, step: Step, allowed: float) -> Outcome:
+def _why_stuck(objective: Objective, point: Point, step: Step, sees: Sight, allowed: float) -> Outcome:
     left = abs(step.gain)
     if point.theta.dtype == np.float32:
+        near = max(100 * left, objective.gain_behind_outliers(point)) <= allowed
         return (
-            "converged" if max(100 * left, objective.gain_behind_outliers(point)) <= allowed else "too narrow"
+            "converged"
+            if near and (sees != "diagonal" or _is_proven(objective, point, allowed))
+            else "too narrow"
         )
     return "converged" if left <= max(allowed, 1e-10 * point.value) else "stalled"
 

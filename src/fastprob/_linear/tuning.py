@@ -33,15 +33,18 @@ def default_splits(fitter: Fitter) -> list[tuple[Rows, Rows]]:
     return [fitter.rows.split(0, 5)] if n_rows >= _FEW_ROWS else [fitter.rows.split(i, 4) for i in range(2)]
 
 
-def tune(fitter: Fitter, splits: Sequence[tuple[Rows, Rows]]) -> Tuned:
-    """Walk downhill from a guess, and end at the vertex of the parabola around the best value."""
-    guess = _guess(fitter, np.median)
+def tune(fitter: Fitter, splits: Sequence[tuple[Rows, Rows]], original: Fitter) -> Tuned:
+    """Walk downhill from a guess, and end at the vertex of the parabola around the best value.
+
+    The guess comes from the user's own columns, which `original` has.
+    """
+    guess = _guess(original, np.median)
     if not splits:
         return Tuned(guess, None, tuning_curve([], lam=[]))
     path = _Path(fitter, splits, guess)
     path.visit(0, start=None)
     # Until here, the penalty silences the narrowest column, and a level path may only be a plateau.
-    audible = math.floor(math.log(_guess(fitter, np.min), _FACTOR) - math.log(guess, _FACTOR) + 0.5)
+    audible = math.floor(math.log(_guess(original, np.min), _FACTOR) - math.log(guess, _FACTOR) + 0.5)
     for direction in (-1, 1):
         for position in range(direction, _MOST_STEPS if direction > 0 else audible - _MOST_STEPS, direction):
             path.visit(position, start=position - direction)

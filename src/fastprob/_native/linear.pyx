@@ -10,7 +10,7 @@ cnp.import_array()
 
 cdef extern from "linear/linear.h" nogil:
     enum: FP_LINEAR_PADDING
-    ctypedef struct fp_rows:
+    ctypedef struct fp_features:
         int64_t n_rows, n_columns
         const void *values
         int64_t n_values
@@ -23,14 +23,14 @@ cdef extern from "linear/linear.h" nogil:
         const void *scale
         double bias
     ctypedef struct fp_shard:
-        fp_rows rows
+        fp_features rows
         int64_t n_scores, stride
         const void *weights
         const void *labels
         const void *soft_labels
         void *probabilities
         void *leverage
-    ctypedef struct fp_loss_job:
+    ctypedef struct fp_linear_loss_job:
         fp_shard shard
         const void *parameters
         const void *prior
@@ -52,23 +52,34 @@ cdef extern from "linear/linear.h" nogil:
         void *blocks
         int64_t size
     ctypedef struct fp_sparse_job:
-        fp_rows rows
+        fp_features rows
         bint transposed, squared
         const void *table
         int64_t width
         double factor
         void *out
+    ctypedef struct fp_gram_job:
+        fp_features rows
+        void *gram
+        int64_t size
+    ctypedef struct fp_mix_job:
+        fp_features rows
+        const void *factors
+        int64_t count
+        void *out
     ctypedef struct fp_predict_job:
-        fp_rows rows
+        fp_features rows
         const void *coefficients
         const void *intercepts
         int64_t n_scores, n_outputs
         bint normalize
         void *out
-    fp_status fp_linear_loss(fp_dtype dtype, const fp_loss_job *job)
+    fp_status fp_linear_loss(fp_dtype dtype, const fp_linear_loss_job *job)
     fp_status fp_curvature_sums(fp_dtype dtype, const fp_curvature_job *job)
     fp_status fp_sampled_hessian(fp_dtype dtype, const fp_hessian_job *job)
     fp_status fp_sparse_product(fp_dtype dtype, const fp_sparse_job *job)
+    fp_status fp_row_gram(fp_dtype dtype, const fp_gram_job *job)
+    fp_status fp_mix_rows(fp_dtype dtype, const fp_mix_job *job)
     fp_status fp_linear_predict(fp_dtype dtype, const fp_predict_job *job)
 
 cdef extern from "linear/algebra.h" nogil:
@@ -127,13 +138,13 @@ cdef enum:
 PADDING = FP_LINEAR_PADDING
 
 
-cdef fp_rows stored_rows(X) except *:
+cdef fp_features stored_rows(X) except *:
     """Describe a C-contiguous matrix or a CSR array."""
     cdef bint dense = cnp.PyArray_Check(X)
     cdef cnp.ndarray values = X if dense else X.data
     cdef cnp.ndarray columns = None if dense else X.indices
     cdef cnp.ndarray starts = None if dense else X.indptr
-    return fp_rows(
+    return fp_features(
         n_rows=values.shape[0] if dense else X.shape[0],
         n_columns=values.shape[1] if dense else X.shape[1],
         values=data(values),
@@ -181,7 +192,7 @@ cdef class Rows:
 
     def loss(self, parameters, prior, double factor, gradient=None, residuals=None, moments=None):
         cdef double loss = 0
-        cdef fp_loss_job job = fp_loss_job(
+        cdef fp_linear_loss_job job = fp_linear_loss_job(
             self.shard, data(parameters), data(prior), factor, &loss, data(gradient), data(residuals),
             data(moments),
         )
@@ -216,11 +227,27 @@ def sparse_product(X, scale, cnp.ndarray table, double factor, out, bint transpo
     check(status)
 
 
+def row_gram(X, center, scale, cnp.ndarray gram):
+    cdef fp_gram_job job = fp_gram_job(stored_rows(X), data(gram), gram.shape[1])
+    job.rows.center, job.rows.scale = data(center), data(scale)
+    with nogil:
+        status = fp_row_gram(FP_FLOAT64, &job)
+    check(status)
+
+
+def mix_rows(X, center, scale, factors, out):
+    cdef fp_mix_job job = fp_mix_job(stored_rows(X), data(factors), len(factors), data(out))
+    job.rows.center, job.rows.scale = data(center), data(scale)
+    with nogil:
+        status = fp_mix_rows(FP_FLOAT64, &job)
+    check(status)
+
+
 def predict(X, coef, intercept, int64_t n_outputs, bint normalize):
     """Users may assign to the model's `coef` and `intercept`, so those are converted and checked here."""
     cdef cnp.ndarray weights = cnp.PyArray_FROMANY(coef, cnp.NPY_FLOAT64, 2, 2, cnp.NPY_ARRAY_FARRAY_RO)
     cdef cnp.ndarray offsets = cnp.PyArray_FROMANY(intercept, cnp.NPY_FLOAT64, 1, 1, cnp.NPY_ARRAY_CARRAY_RO)
-    cdef fp_rows rows = stored_rows(X)
+    cdef fp_features rows = stored_rows(X)
     cdef int64_t n_scores = 1 if n_outputs == 2 else n_outputs
     if weights.shape[0] != n_scores or weights.shape[1] != rows.n_columns or offsets.shape[0] != n_scores:
         raise ValueError(f"coef_ must have shape {(n_scores, rows.n_columns)}, and intercept_ {(n_scores,)}.")

@@ -61,7 +61,7 @@ class LogisticRegression(LazyClassifier, local.LogisticRegression):
     def _fit_chunks(self, chunks: TrainingChunks, coding: Coding) -> None:
         rows = ShardedRows(*chunks.build(coding, partial(make_chunk, coding), allow_sparse=True))
 
-        def own_splits() -> list[Any]:
+        def own_splits(rows: ShardedRows) -> list[Any]:
             splits = splits_of(self.cv, coding.classes, chunks.codes(), chunks.gaps())
             return [(rows.take(train), rows.take(test)) for train, test in splits]
 

@@ -4,7 +4,7 @@
 enum { ROWS = 45, STRIDE = 48, MOST_CLASSES = 20 };
 
 // The last row of `parameters` holds the intercepts.
-static void log_probabilities(const fp_rows *X, int64_t row, const void *parameters, int classes,
+static void log_probabilities(const fp_features *X, int64_t row, const void *parameters, int classes,
                               double *out) {
     double sum = 0;
     for (int c = 0; c < classes; c++) {
@@ -17,26 +17,26 @@ static void log_probabilities(const fp_rows *X, int64_t row, const void *paramet
 }
 
 static void compare_loss(int64_t d, int classes) {
-    fp_rows X = {.n_rows = ROWS,
-                 .n_columns = d,
-                 .values = random_reals(ROWS * d, 1),
-                 .n_values = ROWS * d,
-                 .dtype = dtype,
-                 .bias = 1};
+    fp_features X = {.n_rows = ROWS,
+                     .n_columns = d,
+                     .values = random_reals(ROWS * d, 1),
+                     .n_values = ROWS * d,
+                     .dtype = dtype,
+                     .bias = 1};
     void *weights = new_reals(STRIDE), *labels = new_reals(STRIDE);
     for (int row = 0; row < ROWS; row++) put(weights, row, 1), put(labels, row, row % classes);
     double loss, expected_loss = 0, log_p[MOST_CLASSES];
-    fp_loss_job job = {.shard = {.rows = X,
-                                 .n_scores = classes,
-                                 .stride = STRIDE,
-                                 .weights = weights,
-                                 .labels = labels,
-                                 .probabilities = new_reals(classes * STRIDE)},
-                       .parameters = random_reals((d + 1) * classes, 0.5),
-                       .prior = new_reals(classes),
-                       .factor = 1.0 / ROWS,
-                       .loss = &loss,
-                       .gradient = new_reals((d + 1) * classes)};
+    fp_linear_loss_job job = {.shard = {.rows = X,
+                                        .n_scores = classes,
+                                        .stride = STRIDE,
+                                        .weights = weights,
+                                        .labels = labels,
+                                        .probabilities = new_reals(classes * STRIDE)},
+                              .parameters = random_reals((d + 1) * classes, 0.5),
+                              .prior = new_reals(classes),
+                              .factor = 1.0 / ROWS,
+                              .loss = &loss,
+                              .gradient = new_reals((d + 1) * classes)};
     CHECK(fp_linear_loss(dtype, &job) == FP_OK);
     double *gradient = new_array((d + 1) * classes, sizeof *gradient);
     for (int row = 0; row < ROWS; row++) {

@@ -1,0 +1,30 @@
+// Walks through rows that will soon be read. A few lines asked for between two pieces of arithmetic let the
+// memory work meanwhile; all at once they would stall.
+#pragma once
+
+#include "runtime/common.h"
+
+typedef struct {
+    const void *values;
+    int64_t row_bytes;
+    const int64_t *selected; // the stored position of each row; NULL: its own number
+    int64_t row, end;
+    uintptr_t line, row_end;
+} lookahead;
+
+INLINE void fetch_ahead(lookahead *ahead, int64_t n_lines) {
+    while (n_lines > 0) {
+        if (ahead->line >= ahead->row_end) {
+            if (ahead->row >= ahead->end) return;
+            int64_t stored = ahead->selected ? ahead->selected[ahead->row] : ahead->row;
+            uintptr_t start = (uintptr_t)ahead->values + (uintptr_t)(stored * ahead->row_bytes);
+            ahead->line = start - (ahead->selected ? start % CACHE_LINE : 0);
+            ahead->row_end = start + (uintptr_t)ahead->row_bytes;
+            ahead->row++;
+        }
+        uintptr_t line = ahead->line, end = ahead->row_end;
+        for (; n_lines > 0 && line < end; n_lines--, line += CACHE_LINE)
+            __builtin_prefetch((void *)line, 0, 2);
+        ahead->line = line;
+    }
+}
