@@ -136,19 +136,18 @@ static void scan_group(const growth *tree, node *at, int64_t first, char *cells,
     }
 }
 
-// Turns the histograms of `small` into those of its sibling. It uses up the parent's.
+// From the histograms of `small` to those of its sibling. It uses up the parent's.
 static void subtract_group(const growth *tree, const node *small, const node *large, int64_t first,
-                           int32_t *cells) {
+                           const int32_t *cells, int32_t *out) {
     const node *parent = small->parent;
     int32_t *rest = parent->kept + cells_between(tree, parent, 0, first);
     int64_t n_levels = tree->levels_before[first + GROUP] - tree->levels_before[first];
-    for (int64_t k = 0; k < small->n_classes; k++)
-        for (int64_t code = 0, from = small->classes[k].parent_slot; code < n_levels; code++)
-            rest[code * parent->width + from] -= cells[code * small->width + k];
-    memset(cells, 0, (size_t)(n_levels * large->width) * sizeof *cells);
-    for (int64_t k = 0; k < large->n_classes; k++)
-        for (int64_t code = 0, from = large->classes[k].parent_slot; code < n_levels; code++)
-            cells[code * large->width + k] = rest[code * parent->width + from];
+    for (int64_t code = 0; code < n_levels;
+         code++, rest += parent->width, cells += small->width, out += large->width) {
+        for (int64_t k = 0; k < small->n_classes; k++) rest[small->classes[k].parent_slot] -= cells[k];
+        memset(out + large->width - CELL_LANES, 0, CELL_LANES * sizeof *out); // the padding
+        for (int64_t k = 0; k < large->n_classes; k++) out[k] = rest[large->classes[k].parent_slot];
+    }
 }
 
 static void sort_and_scan(const growth *tree, node *at, int64_t index, const workspace *space) {
@@ -203,9 +202,7 @@ static void search_group_in_family(const level_search *job, node *family, int64_
     }
     char *large_cells = space->cells + GROUP / 2 * (size_t)job->max_cells * sizeof(int32_t);
     count_group(tree, small, first, space->cells);
-    memcpy(large_cells, space->cells,
-           (size_t)cells_between(tree, small, first, first + GROUP) * sizeof(int32_t));
-    subtract_group(tree, small, large, first, (int32_t *)large_cells);
+    subtract_group(tree, small, large, first, (int32_t *)space->cells, (int32_t *)large_cells);
     if (small->open) scan_group(tree, small, first, space->cells, space);
     scan_group(tree, large, first, large_cells, space);
 }

@@ -190,7 +190,7 @@ def _run_kernel(
     if not with_gradient:
         return np.asarray(_kernels.cross_entropy_loss(x, y, **options)), None
     loss, gradient = _kernels.cross_entropy_grad(x, y, **options)
-    return np.asarray(loss), torch.from_numpy(gradient).movedim(-1, _class_axis(logits))
+    return np.asarray(loss), torch.from_numpy(np.moveaxis(gradient, -1, 1) if x.ndim > 2 else gradient)
 
 
 def _classes_last(tensor: Tensor) -> np.ndarray:
@@ -228,6 +228,6 @@ class _CrossEntropy(torch.autograd.Function):
             gradient, ctx.gradient = ctx.gradient, None
             if gradient is None:
                 gradient = _run_kernel(logits, target, weight, True, **ctx.options)[1]
-            if upstream.ndim or upstream != 1:
+            if upstream.ndim or upstream.item() != 1:
                 gradient *= upstream.unsqueeze(1) if upstream.ndim else upstream
         return gradient, None, None, None, None, None
