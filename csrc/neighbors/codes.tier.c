@@ -3,6 +3,10 @@
 //
 //     (reach + r_q + r_x)^2 + 2 q'.x' - |x'|^2 >= |q'|^2
 //
+// A whole code's residual is also at right angles to its point, so only the other point's length can meet it:
+// |q' - x'|^2 <= reach^2 + 2 |q'| r_x + 2 |x'| r_q. That is the tighter test once the reach exceeds |q'|, as
+// it does in many dimensions without structure.
+//
 // The dot product is exact. Each other rounding is a few units of these squares, and all of them were moved
 // by 2^-15 in the row's favour.
 #include "neighbors/codes.h"
@@ -17,7 +21,7 @@ struct packet_codes {
     const uint8_t *row_codes;
     int64_t width;
     int rest, next_rest; // leaves to pass over, because the codes have lately dropped no row
-    vreal double_step[PACKET_VECTORS], square[PACKET_VECTORS], residual[PACKET_VECTORS];
+    vreal double_step[PACKET_VECTORS], square[PACKET_VECTORS], norm[PACKET_VECTORS], residual[PACKET_VECTORS];
     vint offset_sums[PACKET_VECTORS]; // what the rows' CODE_OFFSET adds to a dot product
     vpairs *by_query;
     // For each segment, a line that starts its sums and cancels CODE_OFFSET, then one for every 4 columns.
@@ -64,7 +68,8 @@ void prepare_codes(packet_codes *codes, const batch *b, int64_t first, int level
         for (int64_t j = 0; j < width; j++) own[j] = code[j] ^ CODE_OFFSET;
         memset(own + width, 0, (size_t)(step - width));
         codes->double_step[slot / LANES][slot % LANES] = 2 * terms->step;
-        codes->square[slot / LANES][slot % LANES] = terms->square;
+        codes->square[slot / LANES][slot % LANES] = terms->residual * terms->residual - terms->row_term;
+        codes->norm[slot / LANES][slot % LANES] = level == FP_WHOLE ? terms->norm : INFINITY;
         codes->residual[slot / LANES][slot % LANES] = terms->residual;
     }
     fill_lines(codes);
@@ -74,14 +79,25 @@ INLINE const uint8_t *code_of(const uint8_t *leaf, int64_t width, int member) {
     return leaf + member * code_bytes(width);
 }
 
-// The test, with the square multiplied out: 2 q'.x' + 2 (reach + r_q) r_x + (r_x^2 - |x'|^2) >= bar.
+// Either test, multiplied out: 2 q'.x' + a r_x + b |x'| + (r_x^2 - |x'|^2) >= bar.
 typedef struct {
-    vreal double_step, double_reach, bar;
+    vreal double_step, by_residual, by_norm, bar;
 } query_terms;
+
+INLINE query_terms terms_for(const packet_codes *codes, int v, vreal reach) {
+    vreal widened = reach + codes->residual[v];
+    vint long_reach = widened > codes->norm[v];
+    // An infinite reach passes every row through the bar; as a factor it would meet residuals of 0.
+    vreal lever = v_min(v_min(widened, codes->norm[v]), v_splat(SKETCH_RANGE * SKETCH_RANGE));
+    vreal radius = v_select(long_reach, reach, widened);
+    return (query_terms){codes->double_step[v], 2 * lever, v_keep(long_reach, 2 * codes->residual[v]),
+                         codes->square[v] - radius * radius};
+}
 
 INLINE lane_set test_dots(const query_terms *q, const uint8_t *terms, vint dots) {
     const fp_code_terms *row = (const fp_code_terms *)terms;
-    vreal rest = v_fma(q->double_reach, v_splat(row->residual), v_splat(row->row_term));
+    vreal rest = v_fma(q->by_residual, v_splat(row->residual), v_splat(row->row_term));
+    rest = v_fma(q->by_norm, v_splat(row->norm), rest);
     vreal score = v_fma(__builtin_convertvector(dots, vreal) * row->step, q->double_step, rest);
     return v_mask_bits(score >= q->bar);
 }
@@ -202,13 +218,7 @@ void filter_by_codes(packet_codes *codes, int64_t leaf_start, const vreal *reach
     if (codes->rest-- > 0) return;
     const uint8_t *leaf = codes->row_codes + leaf_start * code_bytes(codes->width);
     query_terms queries[PACKET_VECTORS];
-    for (int v = 0; v < PACKET_VECTORS; v++) {
-        // An infinite reach passes every row through the bar; as a factor it would meet residuals of 0.
-        vreal widened = reach[v] + codes->residual[v];
-        queries[v] =
-            (query_terms){codes->double_step[v], v_min(2 * widened, v_splat(SKETCH_RANGE * SKETCH_RANGE)),
-                          codes->square[v] - widened * widened};
-    }
+    for (int v = 0; v < PACKET_VECTORS; v++) queries[v] = terms_for(codes, v, reach[v]);
     bool both_vectors = wanted >> LANES && wanted << (32 - LANES);
     int before = rows->count, pairs_before = rows->pairs;
     // Cycles, roughly.

@@ -41,9 +41,10 @@ typedef struct {
     int64_t code_widths[FP_CODE_LEVELS]; // n_axes, and d rounded up to 16; or 0 for none
 } fp_frame;
 
-// A code is its width in bytes c + 128 and then these. It stands for the point step * c.
+// A code is its width in bytes c + 128 and then these. It stands for the point step * c, the one on that
+// line that is nearest to the row.
 typedef struct {
-    float step, square, residual, row_term; // the last is residual^2 - square
+    float step, norm, residual, row_term; // the last is residual^2 - norm^2
 } fp_code_terms;
 
 typedef struct {

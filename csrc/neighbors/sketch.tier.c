@@ -115,18 +115,21 @@ static float choose_step(const float *x, int64_t width, int limit) {
 static void encode(const float *x, int64_t width, int limit, float known_error, uint8_t *code) {
     float step = choose_step(x, width, limit), rounding = 0x1p-15f + 0x1p-24f * (float)width;
     vreal inverse = v_splat(1 / step), rounder = v_splat(0x1.8p23f), squares = v_splat(0),
-          misses = v_splat(0);
+          misses = v_splat(0), along = v_splat(0);
     for (int64_t j = 0; j < width; j += LANES) {
         vreal exact = v_load(x + j) * inverse, whole = (exact + rounder) - rounder;
         squares = v_fma(whole, whole, squares);
         misses = v_fma(exact - whole, exact - whole, misses);
+        along = v_fma(exact - whole, whole, along);
         bytes_store(code + j, __builtin_convertvector(whole, vint) + CODE_OFFSET);
     }
-    float square = v_sum(squares), miss = sqrtf(v_sum(misses)) + 0x1p-22f * sqrtf(square);
+    float square = v_sum(squares), miss = step * (sqrtf(v_sum(misses)) + 0x1p-21f * sqrtf(square));
+    if (square > 0) step += step * (v_sum(along) / square);
+    square *= step * step;
     fp_code_terms terms = {.step = step,
-                           .square = step * step * square * (1 - rounding),
-                           .residual = (step * miss + known_error) * (1 + rounding)};
-    terms.row_term = terms.residual * terms.residual - terms.square;
+                           .norm = sqrtf(square) * (1 + rounding),
+                           .residual = (miss + known_error) * (1 + rounding)};
+    terms.row_term = terms.residual * terms.residual - square * (1 - rounding);
     memcpy(code + width, &terms, sizeof terms);
 }
 

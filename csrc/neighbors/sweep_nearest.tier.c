@@ -35,7 +35,7 @@ static vreal lower_bar(const nearest_sweep *s, const estimates *some, vreal bar)
     if (k > SORTED_LIST_LIMIT || search->frame.scale < 0x1p-400) return bar;
     float tied = key_to_radius(search, 0x1p-1000);
     vreal smallest[SORTED_LIST_LIMIT];
-    for (int64_t j = 0; j < SORTED_LIST_LIMIT; j++) smallest[j] = bar;
+    for (int64_t j = 0; j < k; j++) smallest[j] = bar;
     for (int i = 0; i < some->count; i++) {
         vreal upper = v_min(some->values[i] + some->doubts[i], bar);
         for (int64_t j = 0; j < k; j++) {
