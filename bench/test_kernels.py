@@ -86,7 +86,9 @@ def test_softmax(race, library, function, shape, dtype):
 
 
 @libraries("fastprob", "copy", "scipy", "pytorch", "jax", "onnxruntime")
-@cases([((8, 21, 16_384), "float32"), ((4, 1000, 1000), "float32"), ((1, 100_000, 10), "float32")])
+@cases(
+    [(shape, "float32") for shape in [(8, 21, 16_384), (4, 1000, 1000), (1, 100_000, 10), (100_000, 10, 2)]]
+)
 def test_softmax_over_the_middle_axis(race, library, shape, dtype):
     race_normalizer(
         race, library, "softmax", logits(shape, dtype), 1, f"softmax axis=1 {name_of(shape, dtype)}"

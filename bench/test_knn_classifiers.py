@@ -8,6 +8,7 @@ import pytest
 from peers import libraries
 from scipy.spatial.distance import cdist
 from scipy.special import softmax
+from sklearn.neighbors import KNeighborsClassifier
 
 import fastprob as fp
 
@@ -45,13 +46,33 @@ def test_knn(race, library, shape):
     race(f"kNN fit and predict {shape}", call, rounds=3, queries=len(Q))
 
 
-@pytest.mark.parametrize("shape", [*SHAPES, (30_000, 64, 3000, 1000), (30_000, 16, 10, 5)], ids=str)
+@pytest.mark.filterwarnings("ignore:The number of unique classes")
+@libraries("fastprob", "sklearn")
+def test_labels_among_very_many_classes(race, library):
+    X, y, Q = blobs(500_000, 16, 250_000, 2000)
+    model = (
+        fp.KNNClassifier(K, smoothing=SMOOTHING)
+        if library == "fastprob"
+        else KNeighborsClassifier(K, n_jobs=-1)
+    )
+    race(
+        "kNN fit and predict labels, 250,000 classes",
+        lambda: model.fit(X, y).predict(Q),
+        rounds=1,
+        queries=len(Q),
+    )
+
+
+@pytest.mark.parametrize(
+    "shape", [*SHAPES, (30_000, 64, 3000, 1000), (30_000, 64, 20_000, 300), (30_000, 16, 10, 5)], ids=str
+)
 @libraries("fastprob", "pytorch")
 def test_soft_knn(race, library, shape):
     X, y, Q = blobs(*shape)
+    classes = None if np.bincount(y, minlength=shape[2]).all() else np.arange(shape[2])
 
     def ours():
-        return fp.SoftKNNClassifier(1.0, smoothing=SMOOTHING).fit(X, y).predict_proba(Q)
+        return fp.SoftKNNClassifier(1.0, smoothing=SMOOTHING, classes=classes).fit(X, y).predict_proba(Q)
 
     def pytorch():
         import torch
@@ -78,7 +99,9 @@ def test_soft_knn(race, library, shape):
         rounds=3,
         queries=len(Q),
     )
-    want = softmax(-cdist(Q[:5], X, "sqeuclidean"), axis=1) @ np.eye(shape[2])[y]
+    want = np.array(
+        [np.bincount(y, row, shape[2]) for row in softmax(-cdist(Q[:5], X, "sqeuclidean"), axis=1)]
+    )
     np.testing.assert_allclose(probs[:5], (1 - SMOOTHING) * want + SMOOTHING / shape[2], rtol=2e-3)
 
 

@@ -20,6 +20,9 @@ SEARCHES = [
     ("gaussian", 100_000, 128, 4000, 8, "euclidean"),
     ("gaussian", 100_000, 128, 100, 8, "euclidean"),
     ("gaussian", 100_000, 128, 1, 8, "euclidean"),
+    ("gaussian", 10_000, 2000, 500, 8, "euclidean"),
+    ("gaussian", 1000, 8, 1_000_000, 5, "euclidean"),
+    ("gaussian", 100, 64, 300_000, 1, "euclidean"),
     ("clustered", 50_000, 128, 2000, 1000, "euclidean"),
     ("clustered", 50_000, 768, 5000, 8, "euclidean"),
     ("clustered", 20_000, 384, 4000, 8, "cosine"),
@@ -57,7 +60,11 @@ def rows_and_queries(data, n, d, m):
 @libraries("fastprob", "faiss", "sklearn", "sklearnex", "pykdtree")
 def test_build_and_search(race, library, case):
     data, n, d, m, k, metric = case
-    if (library == "pykdtree" and d > 16) or (library == "faiss" and n * m > 1e10):
+    if (
+        (library == "pykdtree" and d > 16)
+        or (library == "faiss" and n * m > 1e10)
+        or (library == "sklearn" and m > 100_000)
+    ):
         pytest.skip("not a job that this library is meant for")
     X, Q = rows_and_queries(data, n, d, m)
     job = f"{metric} kNN with build: {data} {n}x{d}, {m} queries, k={k}"

@@ -6,21 +6,17 @@
 #include "simd/vector.h"
 
 INLINE int64_t stored_row(const fp_features *X, int64_t row) { return X->selected ? X->selected[row] : row; }
-INLINE int64_t value_bytes(const fp_features *X) { return X->dtype == FP_FLOAT32 ? 4 : 8; }
-INLINE bool has_narrow_frame(const fp_features *X) { return FP_BITS == 32 && X->dtype == FP_FLOAT32; }
-
-INLINE double number_at(const void *numbers, bool narrow, int64_t i) {
-    return narrow ? ((const float *)numbers)[i] : ((const double *)numbers)[i];
-}
+INLINE int64_t value_bytes(const fp_features *X) { return dtype_bytes(X->dtype); }
+INLINE fp_dtype frame_dtype(const fp_features *X) { return FP_BITS == 32 ? X->dtype : FP_FLOAT64; }
 
 INLINE int64_t index_at(const fp_features *X, const void *indices, int64_t i) {
-    return X->wide_indices ? ((const int64_t *)indices)[i] : ((const int32_t *)indices)[i];
+    return integer_at(indices, X->wide_indices, i);
 }
 
 // A sparse entry times the scale of `feature`.
 INLINE real sparse_entry(const fp_features *X, int64_t entry, int64_t feature) {
-    double value = number_at(X->values, X->dtype == FP_FLOAT32, entry);
-    return (real)(X->scale ? value * number_at(X->scale, has_narrow_frame(X), feature) : value);
+    double value = number_at(X->values, X->dtype, entry);
+    return (real)(X->scale ? value * number_at(X->scale, frame_dtype(X), feature) : value);
 }
 
 // These loops are left to the compiler, since their vectors change width. A row is centred before it is

@@ -12,9 +12,8 @@ INLINE void unpack_columns(const fp_features *X, int64_t row, int64_t column, in
                            int64_t step) {
     const double *center = (const double *)X->center + column, *scale = (const double *)X->scale + column;
     int64_t start = row * X->n_columns + column;
-    bool narrow = X->dtype == FP_FLOAT32;
     for (int64_t j = 0; j < depth; j++)
-        z[j * step] = (real)((number_at(X->values, narrow, start + j) - center[j]) * scale[j]);
+        z[j * step] = (real)((number_at(X->values, X->dtype, start + j) - center[j]) * scale[j]);
 }
 
 // Some columns of the PANEL rows from `first`, column by column. Missing rows are 0.

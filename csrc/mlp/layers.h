@@ -36,15 +36,14 @@ INLINE void lay_out(const fp_network *network, const fp_inputs *inputs, int64_t 
 }
 
 INLINE int64_t csr_index(const fp_inputs *inputs, const void *indices, int64_t i) {
-    return inputs->wide_indices ? ((const int64_t *)indices)[i] : ((const int32_t *)indices)[i];
+    return integer_at(indices, inputs->wide_indices, i);
 }
 
 // Far beyond anything seen in training, and far from overflow.
 INLINE vreal limited(vreal standardized) { return v_max(v_min(standardized, v_splat(1e9f)), v_splat(-1e9f)); }
 
 INLINE float csr_value(const fp_inputs *inputs, int64_t entry, int64_t feature) {
-    double value = inputs->dtype == FP_FLOAT32 ? ((const float *)inputs->values)[entry]
-                                               : ((const double *)inputs->values)[entry];
+    double value = number_at(inputs->values, inputs->dtype, entry);
     return limited(v_splat((float)(value * inputs->factors[feature])))[0];
 }
 

@@ -25,7 +25,7 @@ static lookahead plan_lookahead(const training *state, block part) {
     const fp_inputs *inputs = &state->job->inputs;
     const int64_t *next = state->rows + state->n_rows;
     int64_t n_in = state->layers->n_in, n_rows = part.layer || part.first_out ? 0 : state->n_next_rows;
-    return (lookahead){inputs->values, n_in * (inputs->dtype == FP_FLOAT32 ? 4 : 8), next,
+    return (lookahead){inputs->values, n_in * dtype_bytes(inputs->dtype), next,
                        n_rows * part.first_in / (n_in + 1),
                        .end = n_rows * (part.first_in + part.n_in) / (n_in + 1)};
 }

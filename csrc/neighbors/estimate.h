@@ -22,6 +22,11 @@ typedef struct {
     real square, doubt;
 } point_terms;
 
+// Beyond this, a square might overflow.
+INLINE real largest_estimate(fp_metric metric) {
+    return metric == FP_MANHATTAN ? BY_TYPE(0x1p50f, 0x1p450) : BY_TYPE(0x1p100f, 0x1p900);
+}
+
 // TILE_COLUMNS queries, column by column.
 typedef struct {
     vreal square[TILE_VECTORS], doubt[TILE_VECTORS];

@@ -1,5 +1,7 @@
 #include "neighbors/estimate.h"
 
+#include "neighbors/place.h"
+
 static int64_t count_panels(const fp_search *search) {
     return ceil_div(search->batch, PACKET) * PANELS_PER_PACKET;
 }
@@ -27,9 +29,9 @@ void start_estimates(estimator *e, const batch *b, double scale) {
 INLINE void add_to_origin(estimator *e, int64_t query, fp_dtype dtype, fp_metric metric) {
     const fp_rows *queries = &e->batch->search->queries;
     const void *x = row_at(queries, query);
-    row_factors by = metric == FP_COSINE ? factors_of(queries, query) : (row_factors){1, 1};
+    row_factors by = factors_of(queries, query, metric);
     double *origin = e->origin, share = by.second / (double)e->batch->size;
-    for (int64_t j = 0, d = queries->d; j < d; j++) origin[j] += wide_at(x, dtype, j) * by.first * share;
+    for (int64_t j = 0, d = queries->d; j < d; j++) origin[j] += number_at(x, dtype, j) * by.first * share;
 }
 
 static void find_origin(estimator *e) {
@@ -49,33 +51,13 @@ static void find_origin(estimator *e) {
 
 INLINE point_terms move_as(const estimator *e, const fp_rows *rows, int64_t i, real *y, fp_dtype dtype,
                            fp_metric metric) {
-    const void *x = row_at(rows, i);
-    const double *origin = e->origin, *weights = e->error_weights, scale = e->scale;
-    row_factors by = metric == FP_COSINE ? factors_of(rows, i) : (row_factors){1, 1};
-    int64_t d = rows->d, j = 0;
-    vwide sums = {0}, doubts = {0};
-    for (; j + WIDE_LANES <= d; j += WIDE_LANES) {
-        vwide value =
-            (wide_load(x, dtype, j) * by.first * by.second - wide_load(origin, FP_FLOAT64, j)) * scale;
-        vwide size = metric == FP_MANHATTAN ? wide_abs(value) : value * value;
-        sums += metric == FP_MANHATTAN ? value : size;
-        doubts += size * wide_load(weights, FP_FLOAT64, j);
-        wide_store(y + j, value);
-    }
-    double sum = wide_sum(sums), doubt = wide_sum(doubts) + BY_TYPE(0x1p-100, 0x1p-900); // for underflow
-    for (int left = WIDE_LANES - 1; left > 0 && j < d; left--, j++) {
-        double value = (wide_at(x, dtype, j) * by.first * by.second - origin[j]) * scale;
-        double size = metric == FP_MANHATTAN ? fabs(value) : value * value;
-        sum += metric == FP_MANHATTAN ? value : size;
-        doubt += size * weights[j];
-        y[j] = (real)value;
-    }
+    row_sums sums = place_row(rows, i, e->origin, e->scale, e->error_weights, y, dtype, metric);
+    double doubt = sums.weighted_sizes + BY_TYPE(0x1p-100, 0x1p-900); // for underflow
     // Normalising moves each row by under 2^-46, and a chord is at most 2.
-    if (metric == FP_COSINE) doubt += by.second > 0 ? 0x1p-44 * scale * scale : NAN;
-    // The doubt is at least a unit of roundoff of the sizes, so this keeps every energy under 2^100 or 2^900.
-    if (metric == FP_MANHATTAN)
-        return (point_terms){(real)sum, doubt < BY_TYPE(0x1p26, 0x1p397) ? (real)(2 * doubt) : NAN};
-    return (point_terms){(real)sum, sum < BY_TYPE(0x1p100, 0x1p900) ? (real)doubt : NAN};
+    if (metric == FP_COSINE) doubt += rows->lengths[i].norm > 0 ? 0x1p-44 * e->scale * e->scale : NAN;
+    if (!(sums.sizes < largest_estimate(metric))) doubt = NAN;
+    return metric == FP_MANHATTAN ? (point_terms){(real)sums.values, (real)(2 * doubt)}
+                                  : (point_terms){(real)sums.sizes, (real)doubt};
 }
 
 static point_terms move(const estimator *e, const fp_rows *rows, int64_t i, real *y) {
@@ -183,7 +165,7 @@ static void move_rows(estimator *e, const uint8_t *members, int count, int n_nex
 INLINE void estimate_all(estimator *e, const panel *p, estimates *out, int first, int n_rows, int vectors,
                          bool manhattan) {
     const fp_rows *rows = &e->batch->search->rows;
-    upcoming next = {.item_size = rows->dtype == FP_FLOAT32 ? 4 : 8};
+    upcoming next = {.item_size = dtype_bytes(rows->dtype)};
     memset(out->members + out->count, out->members[0], MOST_TILE_ROWS);
     for (int at = 0; at < out->count; at += n_rows) {
         next.count = 0;

@@ -24,10 +24,7 @@ INLINE void estimate_row(const estimator *e, lane_set lanes, int64_t row, int64_
             real doubt = metric == FP_COSINE ? 2 * error + 8 * UNIT_ROUNDOFF + (real)0x1p-43
                                              : error * key + BY_TYPE(0x1p-110f, 0x1p-1000); // for underflow
             values[places[j]] = key * scale;
-            doubts[places[j]] = key * scale < (metric == FP_MANHATTAN ? BY_TYPE(0x1p50f, 0x1p450)
-                                                                      : BY_TYPE(0x1p100f, 0x1p900))
-                                    ? doubt * scale + REAL_MIN
-                                    : NAN;
+            doubts[places[j]] = key * scale < largest_estimate(metric) ? doubt * scale + REAL_MIN : NAN;
         }
     }
 }

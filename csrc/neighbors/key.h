@@ -13,7 +13,7 @@
 // For a function that is compiled per tier, and called from kernels of either float type.
 #define PER_TIER(name) FP_EXPAND_(name, FP_TIER, 32)
 
-INLINE int64_t row_bytes(const fp_rows *rows) { return rows->d * (rows->dtype == FP_FLOAT32 ? 4 : 8); }
+INLINE int64_t row_bytes(const fp_rows *rows) { return rows->d * dtype_bytes(rows->dtype); }
 INLINE const void *row_at(const fp_rows *rows, int64_t i) {
     return (const char *)rows->values + i * row_bytes(rows);
 }
@@ -36,16 +36,6 @@ INLINE float key_to_radius(const fp_search *search, double key) {
     fp_metric metric = search->rows.metric;
     double distance = metric == FP_MANHATTAN ? key : sqrt(key) + (metric == FP_COSINE ? 0x1p-44 : 0x1p-520);
     return (float)(distance * search->frame.scale * (1 + 0x1p-22) + 0x1p-60);
-}
-
-// What a row is multiplied by before it is centred: two factors, since their product may be out of range.
-typedef struct {
-    double first, second;
-} row_factors;
-
-INLINE row_factors factors_of(const fp_rows *rows, int64_t i) {
-    fp_length length = rows->lengths[i];
-    return (row_factors){length.shrink, length.norm > 0 ? 1 / length.norm : 0};
 }
 
 // Calls an inline `function(..., dtype, metric)` with those two of `rows` as constants,

@@ -38,7 +38,7 @@ INLINE double block_sum(term_kind kind, fp_dtype q_type, fp_dtype x_type, const 
     }
     // The bound on `left` tells the compiler that this loop is too short to vectorise.
     for (int left = PARTIAL_SUMS - 1; left > 0 && j < end; left--, j++)
-        sum += term(kind, p, wide_at(p->q, q_type, j), wide_at(p->x, x_type, j));
+        sum += term(kind, p, number_at(p->q, q_type, j), number_at(p->x, x_type, j));
     return sum;
 }
 
@@ -54,8 +54,8 @@ INLINE double block_sum(term_kind kind, fp_dtype q_type, fp_dtype x_type, const 
     }
 
 INLINE pair pair_of(const fp_search *s, int64_t query, int64_t row, fp_dtype q_type, fp_dtype x_type) {
-    return (pair){.q = (const char *)s->queries.values + query * s->rows.d * (q_type == FP_FLOAT32 ? 4 : 8),
-                  .x = (const char *)s->rows.values + row * s->rows.d * (x_type == FP_FLOAT32 ? 4 : 8)};
+    return (pair){.q = (const char *)s->queries.values + query * s->rows.d * dtype_bytes(q_type),
+                  .x = (const char *)s->rows.values + row * s->rows.d * dtype_bytes(x_type)};
 }
 
 // The dot product leaves orthogonal rows exactly tied, but cancels for nearly parallel ones.

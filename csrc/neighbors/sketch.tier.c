@@ -1,38 +1,17 @@
 #include "neighbors/sketch.h"
 
-#include "neighbors/key.h"
+#include "neighbors/place.h"
 #include "runtime/pool.h"
 #include "simd/bytes.h"
 #include "simd/product.h"
 
 enum { BLOCK_ROWS = 48, PROJECTION_DEPTH = 256, TASK_WORK = 1 << 16 };
 
-// Writes y and returns |y|^2, or the sum of |y| for manhattan.
-INLINE double place_as(const fp_sketch_job *job, int64_t i, float *y, fp_dtype dtype, fp_metric metric) {
-    const void *x = row_at(&job->rows, i);
-    const double *centre = job->frame.centre, scale = job->frame.scale;
-    row_factors by = metric == FP_COSINE ? factors_of(&job->rows, i) : (row_factors){1, 1};
-    int64_t d = job->rows.d, j = 0;
-    vwide sums = {0};
-    for (; j + WIDE_LANES <= d; j += WIDE_LANES) {
-        vwide value =
-            (wide_load(x, dtype, j) * by.first * by.second - wide_load(centre, FP_FLOAT64, j)) * scale;
-        sums += metric == FP_MANHATTAN ? wide_abs(value) : value * value;
-        wide_store(y + j, value);
-    }
-    double sum = wide_sum(sums);
-    for (int left = WIDE_LANES - 1; left > 0 && j < d; left--, j++) {
-        double value = (wide_at(x, dtype, j) * by.first * by.second - centre[j]) * scale;
-        sum += metric == FP_MANHATTAN ? fabs(value) : value * value;
-        y[j] = (float)value;
-    }
-    return sum;
-}
-
 INLINE void place_rows_as(const fp_sketch_job *job, int64_t first, int64_t count, float *y, int64_t step,
                           fp_dtype dtype, fp_metric metric) {
     for (int64_t i = first; i < first + count; i++, y += step) {
-        double sum = place_as(job, i, y, dtype, metric);
+        double sum =
+            place_row(&job->rows, i, job->frame.centre, job->frame.scale, NULL, y, dtype, metric).sizes;
         float norm = (float)(metric == FP_MANHATTAN ? sum : sqrt(sum));
         job->sketch.norms[i] = norm <= SKETCH_RANGE ? norm : INFINITY;
         if (UNLIKELY(!(norm <= SKETCH_RANGE))) memset(y, 0, (size_t)job->rows.d * sizeof *y);

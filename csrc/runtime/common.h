@@ -26,6 +26,15 @@ INLINE int64_t max_i64(int64_t a, int64_t b) { return a > b ? a : b; }
 INLINE int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 INLINE int64_t round_up(int64_t a, int64_t multiple) { return ceil_div(a, multiple) * multiple; }
 
+// For arrays whose type is known only at run time.
+INLINE int64_t dtype_bytes(fp_dtype dtype) { return dtype == FP_FLOAT32 ? 4 : 8; }
+INLINE double number_at(const void *values, fp_dtype dtype, int64_t i) {
+    return dtype == FP_FLOAT32 ? ((const float *)values)[i] : ((const double *)values)[i];
+}
+INLINE int64_t integer_at(const void *values, bool is_int64, int64_t i) {
+    return is_int64 ? ((const int64_t *)values)[i] : ((const int32_t *)values)[i];
+}
+
 // Carves cache-aligned arrays out of one block. Run the same carving first on an empty arena, `(arena){0}`,
 // and `used` is the size that the block needs.
 typedef struct {

@@ -8,10 +8,6 @@ typedef double vwide __attribute__((vector_size(VECTOR_BYTES)));
 typedef int64_t vwide_bits __attribute__((vector_size(VECTOR_BYTES)));
 typedef float vnarrow __attribute__((vector_size(VECTOR_BYTES / 2)));
 
-INLINE double wide_at(const void *values, fp_dtype dtype, int64_t i) {
-    return dtype == FP_FLOAT32 ? ((const float *)values)[i] : ((const double *)values)[i];
-}
-
 INLINE vwide wide_load(const void *values, fp_dtype dtype, int64_t i) {
     vwide wide;
     vnarrow narrow;

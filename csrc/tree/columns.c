@@ -75,7 +75,7 @@ INLINE uint64_t key_of(uint64_t pattern) {
 
 INLINE void read_tile_as(fp_dtype dtype, fp_table table, int64_t first_row, int64_t n_rows,
                          int64_t first_column, int64_t n_columns, uint64_t *tile) {
-    int64_t size = dtype == FP_FLOAT32 ? sizeof(float) : sizeof(double);
+    int64_t size = dtype_bytes(dtype);
     table.dtype = dtype;
     for (int64_t i = 0; i < n_rows; i++) {
         int64_t later = min_i64(first_row + i + PREFETCH_ROWS, table.n_rows - 1);

@@ -16,8 +16,7 @@ INLINE int64_t table_offset(const fp_table *table, int64_t row, int64_t column) 
 }
 
 INLINE double table_value(const fp_table *table, int64_t offset) {
-    return table->dtype == FP_FLOAT32 ? ((const float *)table->values)[offset]
-                                      : ((const double *)table->values)[offset];
+    return number_at(table->values, table->dtype, offset);
 }
 
 // Nodes are numbered level by level, and the right child follows the left. A leaf has left = feature = -1,

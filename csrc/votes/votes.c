@@ -7,14 +7,17 @@
 
 enum { CHUNK_VALUES = 1 << 15 };
 
-static int64_t chunk_rows(const fp_vote_job *job) { return ceil_div(CHUNK_VALUES, job->k + job->n_classes); }
+static int64_t count_outputs(const fp_vote_job *job) { return job->by_neighbor ? job->k : job->n_classes; }
+static int64_t chunk_rows(const fp_vote_job *job) {
+    return ceil_div(CHUNK_VALUES + job->n_classes, job->k + count_outputs(job));
+}
 
 // Only the classes with votes cost a logarithm. `sums` is all zero before and after.
 static void vote_row(const fp_vote_job *job, int64_t query, double log_floor, double *sums) {
     const int32_t *labels = job->labels + query * job->k;
-    double *out = job->out + query * job->n_classes;
+    double *out = job->out + query * count_outputs(job);
     double total = 0, floor = job->smoothing / (double)job->n_classes;
-    for (int64_t c = 0; c < job->n_classes; c++) out[c] = log_floor;
+    for (int64_t c = 0; c < count_outputs(job); c++) out[c] = log_floor;
     for (int64_t i = 0; i < job->k; i++) {
         double weight = job->weights ? job->weights[query * job->k + i] : 1;
         sums[labels[i]] += weight;
@@ -22,7 +25,8 @@ static void vote_row(const fp_vote_job *job, int64_t query, double log_floor, do
     }
     for (int64_t i = 0; i < job->k; i++) {
         double *sum = &sums[labels[i]];
-        if (*sum > 0) out[labels[i]] = log((1 - job->smoothing) * (*sum / total) + floor);
+        if (*sum > 0)
+            out[job->by_neighbor ? i : labels[i]] = log((1 - job->smoothing) * (*sum / total) + floor);
         *sum = 0;
     }
 }

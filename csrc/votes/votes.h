@@ -11,5 +11,7 @@ typedef struct {
     int64_t n_queries, k, n_classes;
     double smoothing;
     double *out; // n_queries x n_classes
+    // Makes `out` n_queries x k instead. A class's value stands at its first voter, and the floor elsewhere.
+    bool by_neighbor;
 } fp_vote_job;
 fp_status fp_vote(const fp_vote_job *job);

@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import NotFittedError
 
-from fastprob._checks import FLOAT_TYPES, Doubles, check_integer
-from fastprob._distribution import Distribution, ranked_columns
+from fastprob._checks import FLOAT_TYPES, Doubles, Indices, check_integer
+from fastprob._distribution import Distribution, most_probable, ranked_columns
 from fastprob._features import as_features, check_feature_names, feature_names
 from fastprob._labels import Labels, as_classes
 from fastprob._native.runtime import all_finite
@@ -120,6 +120,9 @@ class ProbabilisticClassifier(Classifier):
         """Return a new float64 array (rows, classes) for features from `_queries`."""
         raise NotImplementedError
 
+    def _best_columns(self, X: Any) -> Indices:
+        return most_probable(self._log_proba(X))
+
     def _ranking(self, X: Any) -> Sequence[np.ndarray]:
         """Return `_log_proba(X)`, then any scores of its shape that break ties in turn, larger first."""
         return [self._log_proba(X)]
@@ -162,7 +165,7 @@ class ProbabilisticClassifier(Classifier):
 
     def predict(self, X: Any) -> Labels:
         """Return each row's most probable label. A tie goes to the first of `classes_`."""
-        best = self.predict_proba(X).argmax(axis=1)
+        best = self._best_columns(self._queries(X))
         return self.classes_[best]
 
     def predict_distribution(self, X: Any) -> Distribution:
@@ -177,4 +180,4 @@ class ProbabilisticClassifier(Classifier):
         rows = self._queries(X)
         k = check_integer(k, "k", low=1, high=len(self.classes_))
         keys = self._ranking(rows)
-        return self.classes_[ranked_columns(np.exp(keys[0]).argmax(axis=1), keys, k)]
+        return self.classes_[ranked_columns(most_probable(keys[0]), keys, k)]

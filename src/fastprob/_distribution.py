@@ -14,6 +14,7 @@ from fastprob._labels import Labels, as_classes, as_labels, columns_of, encode, 
 _SUM_TOLERANCE = 1e-4
 # So that 0.7 + 0.2, which rounds to just below 0.9, holds a mass of 0.9.
 _MASS_TOLERANCE = 1e-12
+_FEW_VALUES = 4096
 
 
 class Distribution:
@@ -253,6 +254,16 @@ def log_of(probs: Doubles) -> Doubles:
 def expectation(probs: Doubles, values: Doubles) -> Any:
     """Sum probs * values along the last axis. Where the probability is 0, even an infinite value adds 0."""
     return (probs * np.where(probs > 0, values, 0)).sum(axis=-1) + 0.0  # Never -0.
+
+
+def most_probable(log_probs: Doubles) -> Indices:
+    """Return each row's ``exp(log_probs).argmax()``. Only a near tie, which exp may close, needs the exp."""
+    if log_probs.size < _FEW_VALUES or log_probs.shape[1] < 4:
+        return np.exp(log_probs).argmax(axis=1)
+    values, columns = top_k(log_probs, 2)
+    best, close = columns[:, 0].copy(), np.flatnonzero(~(values[:, 1] < values[:, 0] - 1e-14))
+    best[close] = np.exp(log_probs[close]).argmax(axis=1)
+    return best
 
 
 def ranked_columns(first: Indices, keys: Sequence[NDArray[Any]], k: int) -> Indices:

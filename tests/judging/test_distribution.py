@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastprob as fp
+from fastprob._distribution import most_probable
 
 P = fp.Distribution([[0.1, 0.7, 0.2], [0.5, 0, 0.5]], ["sun", "rain", "fog"])
 
@@ -115,3 +116,10 @@ def test_numpy_reads_the_probabilities():
 def test_bad_input(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+def test_the_most_probable_of_many_rows_ties_as_exp_rounds():
+    rng = np.random.default_rng(0)
+    log_probs = -0.2 + 2.0**-55 * rng.integers(4, size=(3000, 6)) - rng.integers(2, size=(3000, 6))
+    assert (log_probs.argmax(axis=1) != np.exp(log_probs).argmax(axis=1)).any()
+    assert most_probable(log_probs).tolist() == np.exp(log_probs).argmax(axis=1).tolist()

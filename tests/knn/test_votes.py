@@ -173,3 +173,14 @@ def test_a_knn_list_follows_the_votes_and_then_the_nearest_row(spread, length, n
 def test_a_list_goes_on_below_the_smoothing_floor(model):
     model.set_params(smoothing=0.1, classes=list("abcde")).fit([[0], [9], [5], [2]], list("ebcd"))
     assert_array_equal(model.predict_list([[0], [10]], 5), [list("edcba"), list("bcdea")])
+
+
+@pytest.mark.parametrize("weights", ["uniform", "distance", "soft"])
+@pytest.mark.parametrize("smoothing", [0, 0.1, 0.9985, 1])
+@pytest.mark.parametrize("classes", [None, range(-1, 100)])
+def test_predict_among_many_classes_is_the_argmax(monkeypatch, weights, smoothing, classes):
+    monkeypatch.setattr(base, "BATCH_VALUES", 500)
+    labels = np.random.default_rng(1).integers(60, size=200)
+    model = fp.KNNClassifier(6, weights=weights, bandwidth=0.3, smoothing=smoothing, classes=classes)
+    model.fit(X, labels)
+    assert_array_equal(model.predict(Q), model.classes_[model.predict_proba(Q).argmax(axis=1)])

@@ -114,3 +114,12 @@ def test_prefit_survives_cloning_when_frozen():
 def test_bad_settings(setting):
     with pytest.raises((TypeError, ValueError), match=f"{next(iter(setting))} must"):
         fp.ConformalClassifier(GaussianNB()).set_params(**setting).fit(*draw(50, 0))
+
+
+@pytest.mark.parametrize("inner", [fp.KNNClassifier(1, smoothing=0.5), fp.TreeClassifier(shrinkage=0)])
+def test_ties_in_a_list_go_as_in_the_estimator(inner):
+    X, y = np.arange(40.0)[:, None], np.arange(40) // 10
+    model = fp.ConformalClassifier(clone(inner).fit(X, y), prefit=True, coverage=0.95).fit(X, y[::-1])
+    assert model.predict_list([[39.0]], 3).tolist()[0][:2] == [3, 2]
+    assert_array_equal(model.predict_list(X, 3), model.estimator_.predict_list(X, 3))
+    assert_array_equal(model.predict_set_lists(X), model.estimator_.predict_list(X, 4))

@@ -4,14 +4,15 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from neighbor_cases import FRAMES, KINDS, force_frame, hostile, plain_scan
+from neighbor_cases import FRAMES, KINDS, all_keys, force_frame, hostile, plain_scan
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.linalg import hadamard
 
 import fastprob as fp
+from fastprob._native import neighbors as native
 from fastprob._neighbors import METRICS, frame, layout
 from fastprob._neighbors.nearest import NearestSearcher
-from fastprob._neighbors.records import EUCLIDEAN, Frame, Rows
+from fastprob._neighbors.structs import EUCLIDEAN, Frame, Rows
 
 STRATEGIES = ["scan", "tree", *FRAMES]
 
@@ -227,3 +228,16 @@ def test_a_guess_that_is_too_low_costs_no_neighbor():
 def test_the_ends_of_float32(tier, scale, metric):
     X, Q = hostile("gaussian", 0, 200, 20, 21, "f8")
     assert_every_strategy_agrees((X * scale).astype("f4"), (Q * scale / 4).astype("f4"), 4, metric)
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("name", FRAMES)
+@pytest.mark.parametrize("d", [2, 5, 40])
+def test_no_bound_rejects_a_row_at_the_very_radius(tier, metric, name, d):
+    X, Q = hostile("gaussian", 0, 120, 600, d, "f4")
+    rows, ranks = Rows.of(X, METRICS.index(metric)), np.arange(600) % 120
+    limits = np.sort(all_keys(X, Q, metric))[np.arange(600), ranks]
+    search = layout.build_sweep(rows, force_frame(name, rows)).plan(rows, rows.as_queries(Q), 64)
+    keys, ids = np.empty((600, 120)), np.empty((600, 120), np.int64)
+    native.sweep_nearest(search, keys, ids, limits)
+    assert_array_equal(keys[np.arange(600), ranks], limits)

@@ -128,6 +128,10 @@ class RecordClassifier(ProbabilisticClassifier):
         rule = self._rule()
         return self._in_batches(X, rule.evidence, rule.log_proba, rule.values_per_query)
 
+    def _best_columns(self, X: Floats) -> Indices:
+        rule = self._rule()
+        return self._in_batches(X, rule.evidence, rule.best_columns, rule.values_for_best)
+
     def _in_batches(self, X: Floats, ask: Callable, answer: Callable, values_per_query: int) -> np.ndarray:
         size = max(BATCH_VALUES // values_per_query, 1)
         if self.verbose:
@@ -136,7 +140,7 @@ class RecordClassifier(ProbabilisticClassifier):
             out = first = answer(ask(self._records, X[:size]))
             advance(len(first))
             if len(X) > size:
-                out = np.empty((len(X), first.shape[1]), first.dtype)
+                out = np.empty((len(X), *first.shape[1:]), first.dtype)
                 out[:size] = first
             for start in range(size, len(X), size):
                 out[start : start + size] = answer(ask(self._records, X[start : start + size]))

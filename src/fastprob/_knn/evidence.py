@@ -99,7 +99,7 @@ def join(parts: Sequence[Neighbors], *, axis: int) -> Neighbors:
     return Neighbors(parts[0].metric, keys, ids, labels, weights)
 
 
-def merge_nearest(parts: Sequence[Neighbors], k: int | None = None) -> Neighbors:
+def merge_neighbors(parts: Sequence[Neighbors], k: int | None = None) -> Neighbors:
     """Return the `k` nearest entries of all the parts, or all of them in order."""
     together = join(parts, axis=1)
     return together.take(np.lexsort([together.ids, together.keys])[:, :k])
@@ -107,7 +107,7 @@ def merge_nearest(parts: Sequence[Neighbors], k: int | None = None) -> Neighbors
 
 def merge_leaders(parts: Sequence[Neighbors], count: int, n_classes: int) -> Neighbors:
     """A class among the `count` nearest overall is among them in the part that has its nearest record."""
-    return merge_nearest(parts).leaders(count, n_classes)
+    return merge_neighbors(parts).leaders(count, n_classes)
 
 
 def exponents(gaps: Doubles, bandwidth: float) -> Doubles:

@@ -9,7 +9,7 @@ import numpy as np
 
 from fastprob._checks import Doubles, Indices
 from fastprob._knn.evidence import Codes, Neighbors, join
-from fastprob._knn.records import Rows
+from fastprob._knn.records import Drawn
 
 Splits = Sequence[tuple[Indices, Indices]]
 
@@ -51,7 +51,7 @@ def hold_out(records: Any, splits: Splits | None, n_queries: int, width: int, *,
     return HeldOut(np.concatenate([rows.labels for rows in queries]), weights / weights.mean(), near, width)
 
 
-def _folds(records: Any, splits: Splits | None, n_queries: int) -> Iterator[tuple[Any, Rows]]:
+def _folds(records: Any, splits: Splits | None, n_queries: int) -> Iterator[tuple[Any, Drawn]]:
     """Yield training records, and a sample of the rows held out from them.
 
     A row is drawn in proportion to its weight, so that a rare but heavy class is not missed. Those lighter
@@ -76,14 +76,14 @@ def _drawn(among: Indices | None, cutoff: float, ids: Indices, weights: Doubles)
     return _among(among, ids, weights) & (_uniform(ids, _QUERY_STREAM) * cutoff < weights)
 
 
-def _search(training: Any, rows: Rows, own_ids: Indices | None, width: int) -> Neighbors:
+def _search(training: Any, rows: Drawn, own_ids: Indices | None, width: int) -> Neighbors:
     if own_ids is None:
         return training.nearest(rows.X, width).first(width)
     # By id, not by position: a duplicate may come first, and it stays, as it would for a new query.
     return training.nearest(rows.X, width + 1).first(width + 1).without(own_ids)
 
 
-def _tail(training: Any, rows: Rows, own_ids: Indices | None, near: Neighbors) -> Iterator[Neighbors]:
+def _tail(training: Any, rows: Drawn, own_ids: Indices | None, near: Neighbors) -> Iterator[Neighbors]:
     """Yield the nearest records of ever thinner random samples, as in a skip list.
 
     An entry beyond the last of the level before stands for 1 / rate records, and the others for none. That

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastprob._checks import Doubles, Floats, Indices
-from fastprob._knn.evidence import Codes, Neighbors, join, merge_nearest
+from fastprob._knn.evidence import Codes, Neighbors, join, merge_neighbors
 from fastprob._neighbors import NeighborIndex, segments_of
 from fastprob._neighbors.nearest import NO_ROW
 from fastprob._neighbors.segments import Segments
@@ -22,7 +22,7 @@ Choice = Callable[[Indices, Doubles], np.ndarray]
 _TINY = math.ulp(0)
 
 
-class Rows(NamedTuple):
+class Drawn(NamedTuple):
     X: Floats
     labels: Codes
     weights: Doubles
@@ -80,7 +80,7 @@ class Records(Stored):
         nearest = Neighbors.fillers(self.metric, len(pending), count)
         for label in present if len(pending) and count else ():
             of_class = self._subset(np.flatnonzero(self.labels == label))
-            nearest = merge_nearest([nearest, of_class.nearest(Q[pending], 1)], count)
+            nearest = merge_neighbors([nearest, of_class.nearest(Q[pending], 1)], count)
         queries, parts = zip(*found, (pending, nearest), strict=True)
         return join(parts, axis=0).of_queries(np.argsort(np.concatenate(queries)))
 
@@ -95,11 +95,11 @@ class Records(Stored):
             floor=floor,
         )
 
-    def rows(self, choose: Choice) -> Rows:
+    def rows(self, choose: Choice) -> Drawn:
         """Return a copy of the chosen records."""
         chosen = self._chosen(choose)
         weights = np.ones(len(chosen)) if self.weights is None else self.weights[chosen]
-        return Rows(self._segments().take(chosen), self.labels[chosen], weights, self._ids_of(chosen))
+        return Drawn(self._segments().take(chosen), self.labels[chosen], weights, self._ids_of(chosen))
 
     def where(self, choose: Choice) -> "Records":
         """Return the chosen records, in an index of their own."""

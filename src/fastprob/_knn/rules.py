@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from fastprob._checks import Doubles, Indices, warn
-from fastprob._distribution import ranked_columns
+from fastprob._distribution import most_probable, ranked_columns
 from fastprob._kernels import log_softmax, logsumexp
 from fastprob._knn.evidence import Neighbors, exponents
 from fastprob._native.votes import vote
@@ -65,10 +65,26 @@ class NearestVote(Rule):
     def evidence(self, records: Any, Q: Any) -> Any:
         return records.nearest(Q, self.k)
 
+    @property
+    def values_for_best(self) -> int:
+        return 4 * self.k if self._voters_decide else self.values_per_query
+
+    @property
+    def _voters_decide(self) -> bool:
+        """Whether the best class is quicker to find among the voters' own, and surely one of those."""
+        plain = self.smoothing < 0.999 if self.smoothing else bool(self.class_totals.all())
+        return plain and self.n_classes > 4 * self.k
+
     def log_proba(self, near: Neighbors) -> Doubles:
-        if near.keys[:, -1].max(initial=0) == np.inf:
-            warn("Some distances overflow float64, so the wrong rows may vote. Scale X down.", RuntimeWarning)
+        _warn_of_overflow(near)
         return self._credit(self._log_shares(near, self.smoothing))
+
+    def best_columns(self, near: Neighbors) -> Indices:
+        if not self._voters_decide:
+            return most_probable(self.log_proba(near))
+        _warn_of_overflow(near)
+        probs = np.exp(self._log_shares(near, self.smoothing, by_neighbor=True))
+        return np.where(probs == probs.max(axis=1, keepdims=True), near.labels, self.n_classes).min(axis=1)
 
     def list_evidence(self, records: Any, Q: Any, length: int) -> Any:
         # The last class needs no search to find its place.
@@ -93,9 +109,16 @@ class NearestVote(Rule):
         votes = near.explicit_weights() if votes is None else votes
         return votes / votes.sum(axis=1, keepdims=True)
 
-    def _log_shares(self, near: Neighbors, smoothing: float) -> Doubles:
-        out = np.empty((len(near.keys), self.n_classes))
-        vote(near.labels, ballots(near, self.weighting, self.bandwidth), smoothing, out)
+    def _log_shares(self, near: Neighbors, smoothing: float, *, by_neighbor: bool = False) -> Doubles:
+        out = np.empty(near.keys.shape if by_neighbor else (len(near.keys), self.n_classes))
+        vote(
+            near.labels,
+            ballots(near, self.weighting, self.bandwidth),
+            smoothing,
+            self.n_classes,
+            by_neighbor,
+            out,
+        )
         return out
 
 
@@ -109,6 +132,8 @@ class SoftVote(Rule):
     def values_per_query(self) -> int:
         return self.n_classes
 
+    values_for_best = values_per_query
+
     def evidence(self, records: Any, Q: Any) -> Any:
         # (1 - s) p + s / K = (1 - s) (p + floor). At s = 1 any floor will do.
         floor = self.smoothing / (self.n_classes * (1 - self.smoothing)) if self.smoothing < 1 else 1.0
@@ -117,6 +142,9 @@ class SoftVote(Rule):
     def log_proba(self, sums: LogSums) -> Doubles:
         log_sums, _ = sums
         return self._credit(smooth(log_softmax(log_sums), self.smoothing))
+
+    def best_columns(self, sums: LogSums) -> Indices:
+        return most_probable(self.log_proba(sums))
 
     def list_evidence(self, records: Any, Q: Any, length: int) -> Any:
         # The best class must be that of `predict`. The order of the rest needs the sums below the floor.
@@ -137,6 +165,11 @@ class SoftVote(Rule):
         return np.exp(np.minimum(log_shares, 0))
 
 
+def _warn_of_overflow(near: Neighbors) -> None:
+    if near.keys[:, -1].max(initial=0) == np.inf:
+        warn("Some distances overflow float64, so the wrong rows may vote. Scale X down.", RuntimeWarning)
+
+
 def _best_first(log_probs: Doubles, scores: Sequence[np.ndarray], length: int) -> Indices:
     """Return each row's most probable class, and then the others by each score in turn."""
-    return ranked_columns(np.exp(log_probs).argmax(axis=1), scores, length)
+    return ranked_columns(most_probable(log_probs), scores, length)

@@ -92,7 +92,7 @@ class Shard:
         size = np.abs(center)
         scale = 1 / np.where((size > 1e100) | ((size < 1e-100) & (size > 1e-300)), size, 1)
         weights = self._unit_weights(np.float64)
-        rows = linear.Rows(self._X, self._selected, center, scale, 1, weights)
+        rows = linear.BoundRows(self._X, self._selected, center, scale, 1, weights)
         sums = np.empty((len(center) + 1, 2))
         rows.loss(None, None, 1 / len(self), moments=sums)
         return _moments(total, sums[:-1], center, scale)
@@ -154,7 +154,7 @@ class Shard:
         self._residuals = np.zeros((self._X.shape[0], n_scores), dtype) if self._sparse else None
         self._theta: Floats | None = None  # The key of `_probabilities`.
         self._has_leverage = False
-        self._native = linear.Rows(
+        self._native = linear.BoundRows(
             self._X,
             self._selected,
             center,

@@ -11,14 +11,14 @@ from sklearn.utils import _safe_indexing, check_random_state, indexable  # All t
 
 from fastprob._any_model import (
     classes_of,
-    final_features,
     final_model,
     gives_probabilities,
     predict_distribution,
+    predict_list,
 )
 from fastprob._base import ProbabilisticClassifier
-from fastprob._checks import Doubles, Indices, check_flag, check_number, warn
-from fastprob._distribution import Distribution, ranked_columns
+from fastprob._checks import Doubles, check_flag, check_integer, check_number, warn
+from fastprob._distribution import Distribution, most_probable, ranked_columns
 from fastprob._labels import Labels, columns_of, quote
 from fastprob._lists.wrapping import copy_features_seen, copy_input_tags, fit_inner
 from fastprob._stored import require
@@ -101,10 +101,16 @@ class ConformalClassifier(ProbabilisticClassifier):
 
     def predict_set_lists(self, X: Any) -> list[Labels]:
         """Return each row's set as an array of labels, best first. The arrays differ in length."""
-        keys = self._ranking(self._queries(X))
-        sizes = (keys[0] >= self.log_threshold_).sum(axis=1)
-        order = ranked_columns(keys[0].argmax(axis=1), keys, sizes.max(initial=1))
-        return [labels[:size] for labels, size in zip(self.classes_[order], sizes, strict=True)]
+        log_probs = self.predict_log_proba(X)
+        sizes = (log_probs >= self.log_threshold_).sum(axis=1)
+        lists = self._lists(X, log_probs, sizes.max(initial=1))
+        return [labels[:size] for labels, size in zip(lists, sizes, strict=True)]
+
+    def predict_list(self, X: Any, k: int) -> Labels:
+        """Return each row's `k` most probable labels: (n, k). Ties go as in a fastprob estimator's lists."""
+        self._check_fitted()
+        k = check_integer(k, "k", low=1, high=len(self.classes_))
+        return self._lists(X, self._log_proba(X), k)
 
     def _prefitted(self) -> Any:
         if not hasattr(self.estimator, "classes_"):
@@ -135,20 +141,19 @@ class ConformalClassifier(ProbabilisticClassifier):
         return X
 
     def _log_proba(self, X: Any) -> Doubles:
-        return self._in_own_columns(predict_distribution(self.estimator_, X).log_probs)
+        known = predict_distribution(self.estimator_, X).log_probs
+        log_probs = np.full((len(known), len(self.classes_)), -np.inf)
+        log_probs[:, columns_of(classes_of(self.estimator_), self.classes_)] = known
+        return log_probs
 
-    def _ranking(self, X: Any) -> list[Doubles]:
-        last = final_model(self.estimator_)
-        if not isinstance(last, ProbabilisticClassifier):
-            return [self._log_proba(X)]
-        keys = last._ranking(last._queries(final_features(self.estimator_, X)))
-        return [self._in_own_columns(key) for key in keys]
-
-    def _in_own_columns(self, scores: NDArray[Any]) -> Doubles:
-        columns: Indices = columns_of(classes_of(self.estimator_), self.classes_)
-        widened = np.full((len(scores), len(self.classes_)), -np.inf)
-        widened[:, columns] = scores
-        return widened
+    def _lists(self, X: Any, log_probs: Doubles, k: int) -> Labels:
+        keys = [log_probs]
+        if isinstance(final_model(self.estimator_), ProbabilisticClassifier):
+            own = predict_list(self.estimator_, X, min(k, len(classes_of(self.estimator_))))
+            columns = columns_of(own.ravel(), self.classes_).reshape(own.shape)
+            keys.append(np.zeros_like(log_probs))
+            np.put_along_axis(keys[1], columns, np.arange(own.shape[1], 0, -1), axis=1)
+        return self.classes_[ranked_columns(most_probable(log_probs), keys, k)]
 
     def _restore_fitted(self) -> None:
         require(self.log_threshold_ < math.inf, "log_threshold_ is not a log-probability.")

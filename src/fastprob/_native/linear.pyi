@@ -4,7 +4,7 @@ from numpy import ndarray
 
 PADDING: int
 
-class Rows:
+class BoundRows:
     def __init__(
         self,
         X: Any,

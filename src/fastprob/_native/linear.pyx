@@ -160,7 +160,7 @@ cdef fp_features stored_rows(X) except *:
     )
 
 
-cdef class Rows:
+cdef class BoundRows:
     """Holds the arrays of an `fp_shard`."""
 
     cdef fp_shard shard

@@ -1,3 +1,10 @@
 import numpy as np
 
-def vote(labels: np.ndarray, weights: np.ndarray | None, smoothing: float, out: np.ndarray) -> None: ...
+def vote(
+    labels: np.ndarray,
+    weights: np.ndarray | None,
+    smoothing: float,
+    n_classes: int,
+    by_neighbor: bool,
+    out: np.ndarray,
+) -> None: ...

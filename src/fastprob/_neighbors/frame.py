@@ -6,7 +6,7 @@ import numpy as np
 
 from fastprob._native import neighbors as native
 from fastprob._neighbors.layout import sketch_rows
-from fastprob._neighbors.records import MANHATTAN, Frame, Rows
+from fastprob._neighbors.structs import MANHATTAN, Frame, Rows
 
 # Up to here, a row's guides are its own coordinates.
 FEW_DIMENSIONS = 24

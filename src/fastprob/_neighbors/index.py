@@ -20,8 +20,8 @@ from fastprob._checks import (
 )
 from fastprob._native.runtime import all_finite
 from fastprob._neighbors.keys import distances_of, squares_of
-from fastprob._neighbors.records import METRICS
 from fastprob._neighbors.segments import Segments
+from fastprob._neighbors.structs import METRICS
 from fastprob._stored import Stored, require, stored_array
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastprob._native import neighbors as native
-from fastprob._neighbors.records import Frame, KdTree, Leaves, Rows, Search, Sketch
+from fastprob._neighbors.structs import Frame, KdTree, Leaves, Rows, Search, Sketch
 
 # C reads whole vectors, so this many rows of zeros follow packed points and codes.
 _PADDING = 64

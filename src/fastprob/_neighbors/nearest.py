@@ -10,7 +10,7 @@ from fastprob._native import neighbors as native
 from fastprob._native import runtime
 from fastprob._neighbors.frame import FEW_DIMENSIONS, plain_frame, with_codes, with_guides
 from fastprob._neighbors.layout import NO_LAYOUT, NO_SKETCH, Layout, build_sweep, build_tree
-from fastprob._neighbors.records import Frame, KdTree, Rows, Search
+from fastprob._neighbors.structs import Frame, KdTree, Rows, Search
 
 Nearest = tuple[np.ndarray, np.ndarray]
 

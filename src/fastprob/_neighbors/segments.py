@@ -7,8 +7,8 @@ import numpy as np
 from fastprob._checks import Doubles, Floats, Indices
 from fastprob._neighbors.layout import queries_per_chunk
 from fastprob._neighbors.nearest import Nearest, NearestSearcher, merge_nearest
-from fastprob._neighbors.records import Rows
 from fastprob._neighbors.soft import LogSums, SoftSummer, merge_log_sums
+from fastprob._neighbors.structs import Rows
 
 _MAX_ROWS = 1 << 30  # C numbers a segment's rows in 32 bits.
 _SMALL_SIZE = 1 << 15  # Values. Copying these costs about as much as searching one more segment.

@@ -11,7 +11,7 @@ import numpy as np
 from fastprob._native import neighbors as native
 from fastprob._neighbors.frame import FEW_DIMENSIONS, plain_frame, with_guides
 from fastprob._neighbors.layout import SMALL_CLASS, Layout, build_sweep, queries_per_chunk
-from fastprob._neighbors.records import LeafClasses, Rows
+from fastprob._neighbors.structs import LeafClasses, Rows
 
 LogSums = tuple[np.ndarray, np.ndarray]
 

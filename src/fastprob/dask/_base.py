@@ -10,7 +10,7 @@ from dask.delayed import Delayed
 
 from fastprob._base import ProbabilisticClassifier
 from fastprob._checks import Doubles, check_integer
-from fastprob._distribution import Distribution
+from fastprob._distribution import Distribution, most_probable
 from fastprob._features import as_features, check_feature_names, feature_names
 from fastprob._labels import Labels
 from fastprob.dask._blocks import Blocks, feature_blocks
@@ -50,8 +50,8 @@ class LazyClassifier(ProbabilisticClassifier):
     def predict(self, X: Any) -> Any:
         """Return each row's most probable label, as a lazy array (n,)."""
         self._check_fitted()
-        log_proba, most_probable = self._lazy_log_proba(), task(_most_probable, self.classes_)
-        return self._answers(X, lambda Q: most_probable(log_proba(Q)), [((), self.classes_.dtype)])[0]
+        log_proba, best_label = self._lazy_log_proba(), task(_best_labels, self.classes_)
+        return self._answers(X, lambda Q: best_label(log_proba(Q)), [((), self.classes_.dtype)])[0]
 
     def predict_list(self, X: Any, k: int) -> Any:
         """Return each row's `k` most probable labels, best first, as a lazy array (n, k)."""
@@ -111,5 +111,5 @@ def _checked(allow_sparse: bool, block: Any) -> Any:
     return as_features(block, allow_sparse=allow_sparse, allow_nan=False)
 
 
-def _most_probable(classes: Labels, log_probs: Doubles) -> Labels:
-    return classes[np.exp(log_probs).argmax(axis=1)]
+def _best_labels(classes: Labels, log_probs: Doubles) -> Labels:
+    return classes[most_probable(log_probs)]

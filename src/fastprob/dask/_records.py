@@ -11,8 +11,8 @@ from dask.sizeof import sizeof
 
 from fastprob._batches import Encoded
 from fastprob._checks import Doubles, Floats, Indices
-from fastprob._knn.evidence import Neighbors, join, merge_leaders, merge_nearest
-from fastprob._knn.records import Choice, Records, Rows
+from fastprob._knn.evidence import Neighbors, join, merge_leaders, merge_neighbors
+from fastprob._knn.records import Choice, Drawn, Records
 from fastprob._neighbors import NeighborIndex, merge_log_sums, segments_of
 from fastprob.dask._tasks import combined, fetch, fetch_each, keep, task
 
@@ -34,7 +34,7 @@ class ShardedRecords:
 
     def nearest(self, Q: Floats | Delayed, k: int) -> Any:
         if isinstance(Q, Delayed):
-            return self._ask(partial(merge_nearest, k=k), Records.nearest, Q, k)
+            return self._ask(partial(merge_neighbors, k=k), Records.nearest, Q, k)
         batches = np.array_split(Q, -(-Q.nbytes // QUERY_BYTES))
         return join([fetch([self.nearest(task(np.asarray, batch)(), k)])[0] for batch in batches], axis=0)
 
@@ -47,9 +47,9 @@ class ShardedRecords:
             partial(merge_log_sums, bandwidth=bandwidth), Records.class_sums, Q, bandwidth, floor
         )
 
-    def rows(self, choose: Choice) -> Rows:
+    def rows(self, choose: Choice) -> Drawn:
         parts = fetch_each(partial(Records.rows, choose=choose), self.shards)
-        return Rows(*map(np.concatenate, zip(*parts, strict=True)))
+        return Drawn(*map(np.concatenate, zip(*parts, strict=True)))
 
     def where(self, choose: Choice) -> "ShardedRecords":
         shards = self._map(partial(Records.where, choose=choose))
