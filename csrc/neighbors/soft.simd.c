@@ -86,10 +86,11 @@ static void report_exact(const soft_sweep *s, int64_t slot) {
     const bool *has_exact = s->has_exact + slot * job->n_classes;
     double *out = job->log_sums + output_of(s, slot) * job->n_classes;
     double shift = INFINITY, sharpness = 1 / (job->bandwidth * job->bandwidth);
-    // Estimates are trusted only at moderate energies, which need no shift, or far above an exact term.
-    for (int64_t label = 0; label < job->n_classes && !(s->lowest[slot / LANES][slot % LANES] < 1e4); label++)
+    // Moderate energies need no shift. The nearest term may be an estimate, and all the exact ones far above.
+    double lowest = s->lowest[slot / LANES][slot % LANES];
+    for (int64_t label = 0; label < job->n_classes && !(lowest < 1e4); label++)
         if (has_exact[label] && exact[label].square < shift) shift = exact[label].square;
-    if (shift == INFINITY) shift = 0;
+    shift = shift == INFINITY ? 0 : fmin(shift, lowest / sharpness);
     job->shifts[output_of(s, slot)] = shift;
     for (int64_t label = 0; label < job->n_classes; label++) {
         if (shift && out[label] > -INFINITY) out[label] += shift * sharpness;

@@ -116,6 +116,14 @@ def test_a_query_beyond_float64_is_refused():
         fp.NeighborIndex([[0.0], [1.0]]).soft_search([[1e200]], 1, bandwidth=1)
 
 
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
+@pytest.mark.parametrize("n_queries", [1, 20])
+def test_an_outlier_does_not_round_away_a_far_querys_estimates(metric, n_queries):
+    model = fp.SoftKNNClassifier(1.0, metric=metric, smoothing=0).fit([[1e9], [120.0], [120.004]], [0, 1, 2])
+    log_probs = model.predict_log_proba(np.zeros((n_queries, 1)))
+    assert_allclose(log_probs[0, 1:], log_softmax([0, 120**2 - 120.004**2]), rtol=0, atol=1e-9)
+
+
 def test_many_small_exact_terms_count_beside_a_far_heavier_row():
     n = 60_000
     X = np.zeros((n + 3, 1))
