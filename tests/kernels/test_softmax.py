@@ -72,6 +72,17 @@ def test_an_axis_that_is_not_the_last(tier, dtype):
 
 
 @both_types
+def test_the_worst_of_a_million_entries(tier, dtype):
+    """The entries are coarse, so x - max(x) is exact."""
+    x = (np.round(512 * np.random.default_rng(0).standard_normal((100_000, 10))) / 256).astype(dtype)
+    log_p, labels = reference.log_softmax(x, -1), x.argmin(axis=1)
+    gradient = np.where(labels[:, None] == np.arange(10), np.expm1(log_p), np.exp(log_p))
+    assert_within_ulps(fp.softmax(x), np.exp(log_p), 14)
+    assert_within_ulps(fp.log_softmax(x), log_p, 14)
+    assert_within_ulps(fp.cross_entropy_grad(x, labels, reduction="sum")[1], gradient, 14)
+
+
+@both_types
 @pytest.mark.parametrize("width", [17, 31, 128, 130, 1000])
 def test_equal_terms_whose_roundings_all_agree(tier, dtype, width):
     x = np.repeat(-np.geomspace(1e-3, 80, 3000, dtype=dtype)[:, None], width, axis=1)

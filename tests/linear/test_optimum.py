@@ -11,6 +11,9 @@ from sklearn.datasets import load_breast_cancer, load_digits, load_iris, load_wi
 from sklearn.exceptions import ConvergenceWarning
 
 import fastprob as fp
+from fastprob._linear import quasi_newton, solver
+from fastprob._linear.curvature import Blocks
+from fastprob._linear.interior import minimize_lasso
 
 
 def fit(X, y, lam, sample_weight=None, **settings):
@@ -113,6 +116,56 @@ def test_rare_groups_of_near_copies(n, d, n_classes, lam):
     y = (3 * scores / scores.std() + rng.gumbel(size=scores.shape)).argmax(axis=1)
     y[:n_classes], X = np.arange(n_classes), as_layout(X, "csr-f4")
     assert objective(fit(X, y, lam), X, y, lam) / objective(tight_peer(X, y, lam), X, y, lam) - 1 < 1e-4
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize("l1_ratio", [0.5, 1])
+def test_l1_on_sparse_columns_far_from_zero(n_classes, l1_ratio):
+    """They cannot be centred, so one direction dominates, and coordinate descent stalls."""
+    X, y = make_rows(1000, 300 // (n_classes - 1) ** 2, n_classes)
+    centred, far = (
+        fit(X, y, 1e-3, l1_ratio=l1_ratio),
+        fit(as_layout(X + 1000, "csr-f8"), y, 1e-3, l1_ratio=l1_ratio),
+    )
+    assert objective(far, X + 1000, y, 1e-3, l1_ratio) == pytest.approx(
+        objective(centred, X, y, 1e-3, l1_ratio), rel=1e-4
+    )
+
+
+def test_the_interior_point_meets_the_conditions_for_a_minimum():
+    rng = np.random.default_rng(0)
+    Z = rng.standard_normal((20, 32)) + 100 * rng.standard_normal((20, 1))
+    hessian, start, lasso = Z.T @ Z / 20, rng.standard_normal(32), np.r_[np.full(31, 0.05), 0]
+    gradient = Z.T @ (Z @ start - rng.standard_normal(20)) / 20
+    x = minimize_lasso(hessian[None], lasso, start, gradient)
+    slope = gradient + hessian @ (x - start)
+    assert 5 < np.count_nonzero(x) <= 20
+    assert_allclose(slope[x != 0], -(lasso * np.sign(x))[x != 0], atol=1e-4)
+    assert (abs(slope[x == 0]) < 0.05 + 1e-4).all()
+
+
+def test_a_far_column_keeps_its_deviation_without_an_intercept():
+    X, y = make_rows(30_000, 80, 2)
+    X[:, :2] += 300
+    model = fit(10 * X, y, 0.01, standardize=True, fit_intercept=False)
+    assert_allclose(model.theta_[1:, 0], model.coef_[0] * 10 * X.std(axis=0), rtol=1e-6)
+
+
+def test_a_stuck_diagonal_hands_over_to_a_hessian(monkeypatch):
+    search_line = solver._search_line
+
+    def search_unless_diagonal(objective, point, step):
+        return search_line(objective, point, step) if has_hessian else None
+
+    def note_hessian(*given, **options):
+        has_hessian.append(True)
+        return Blocks(*given, **options)
+
+    has_hessian = []
+    monkeypatch.setattr(solver, "_search_line", search_unless_diagonal)
+    monkeypatch.setattr(quasi_newton, "Blocks", note_hessian)
+    X, y = make_rows(900, 700, 2)
+    assert objective(fit(X, y, 1e-2), X, y, 1e-2) / objective(tight_peer(X, y, 1e-2), X, y, 1e-2) - 1 < 1e-4
 
 
 @pytest.mark.parametrize("load", [load_breast_cancer, load_wine, load_iris])

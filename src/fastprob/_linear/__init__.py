@@ -1,6 +1,6 @@
 """Logistic regression. Each module calls only those after it:
 
-estimator, span, tuning, fitting, solver, proximal_newton, quasi_newton, curvature, objective, rows.
+estimator, span, tuning, fitting, solver, proximal_newton, interior, quasi_newton, curvature, objective, rows.
 `shard` implements `rows` for arrays in memory.
 """
 

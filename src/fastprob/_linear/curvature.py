@@ -12,6 +12,7 @@ from fastprob._native import linear
 Sight = Literal["all", "blocks", "diagonal"]  # How much of the Hessian a method sees.
 
 MOST_BYTES = 256 << 20  # For the blocks of a Hessian.
+NARROW_PIVOT = 2e-5  # Under this share of its diagonal entry, a float32 Hessian's pivot is rounding.
 _EXACT_WORK = 1.5e7  # Up to here, in multiply-adds, the whole Hessian costs little more than its call.
 _CALL_WORK = 3e6  # What the Python around a pass takes, in multiply-adds.
 _SAMPLES_PER_COLUMN = 2.5
@@ -90,7 +91,7 @@ class Blocks:
         ridge = np.repeat(objective.ridge, theta.shape[1]) if coupled else objective.ridge
         self._factors = Cholesky(sampled_hessian(objective, point, share, coupled=coupled), ridge)
         self._sums_to_zero = objective.sums_to_zero
-        if theta.dtype == np.float32 and self._factors.least_pivot < 2e-5:
+        if theta.dtype == np.float32 and self._factors.least_pivot < NARROW_PIVOT:
             raise TooNarrowError
 
     def solve(self, vector: Floats) -> Floats:

@@ -65,7 +65,10 @@ class Fitter:
             and self.settings.lam is not None
         ):
             self.moments = self.rows.thinned(step).moments()
-            if self.moments.weight and (self.moments.deviation.all() or not needs_every_column):
+            mean, deviation = self.moments.mean, self.moments.deviation
+            # Without an intercept that pass does not centre, and a far column's variance would cancel.
+            near = self.settings.fit_intercept or (np.abs(mean) <= 10 * deviation).all()
+            if self.moments.weight and near and (deviation.all() or not needs_every_column):
                 return
         self.moments, self._surveyed = self.rows.moments(), True
 

@@ -2,14 +2,16 @@
 
 import numpy as np
 
-from fastprob._checks import Doubles
-from fastprob._linear.curvature import Cholesky, sampled_hessian
+from fastprob._checks import Doubles, Indices
+from fastprob._linear.curvature import NARROW_PIVOT, Cholesky, TooNarrowError, sampled_hessian
+from fastprob._linear.interior import minimize_lasso
 from fastprob._linear.objective import Objective, Point, dot
 from fastprob._linear.quasi_newton import Step
 from fastprob._linear.shard import padded_length
 from fastprob._native import linear
 
 _SWEEPS = 10
+_MOST_UNFINISHED = 3  # Models that coordinate descent may fail to finish before an interior point takes over.
 _SOLVE_WORK = 200_000_000  # Limits the direct solves in a round, each counted as the cube of its order.
 
 
@@ -21,6 +23,8 @@ class ProximalNewton:
         self._objective = objective
         self._lasso = np.repeat(objective.lasso.astype(np.float64), objective.shape[1])
         self._n_rounds, self._accuracy = (50, 1e-6) if exact else (5, 1e-2)
+        self._n_unfinished = 0
+        self.thorough = False  # Whether the last step came from an interior point.
 
     def forget(self) -> bool:
         return False  # Nothing outlasts `refresh`.
@@ -60,6 +64,24 @@ class ProximalNewton:
         direction = (end - start).astype(point.theta.dtype).reshape(point.theta.shape)
         return Step(lambda share: linear.combine([1.0, share], [point.theta, direction]), slope, gain)
 
+    def confirms(self, point: Point, allowed: float) -> bool:
+        """Whether a small gain can be believed: coordinate descent also stalls where one direction dominates.
+
+        If not, the next steps are thorough.
+        """
+        slope = self._objective.steepest(point).astype(np.float64)
+        free = (point.theta != 0) | (slope != 0)
+        free[:, 0] &= (free.shape[1] == 1) | ~free.all(axis=1)  # The loss is flat along a whole row.
+        if not free.any():
+            return True
+        factor = self._factor(np.flatnonzero(free))
+        if point.theta.dtype == np.float32 and factor.least_pivot < NARROW_PIVOT:
+            raise TooNarrowError
+        if self.thorough or dot(slope[free], factor.solve(slope[free])) / 2 <= allowed:
+            return True
+        self._n_unfinished = _MOST_UNFINISHED
+        return False
+
     def _minimize_model(self, start: Doubles, gradient: Doubles) -> tuple[Doubles, float]:
         """Coordinate descent finds the zeros, and a direct solve the values of the rest."""
 
@@ -79,7 +101,13 @@ class ProximalNewton:
                 x[:], slope[:], gain = moved, moved_slope, moved_gain
             return better
 
-        for _ in range(self._n_rounds):
+        n_rounds = self._n_rounds
+        self.thorough = self._n_unfinished >= _MOST_UNFINISHED
+        if self.thorough and self._lasso.any():
+            with np.errstate(all="ignore"):  # A result that is not finite is not better.
+                move_if_better(minimize_lasso(self._blocks, self._lasso, start, gradient))
+            n_rounds = 1
+        for _ in range(n_rounds):
             linear.coordinate_descent(self._blocks, self._lasso, _SWEEPS, x, padded_slope)
             before, gain = gain, gain_at(x, slope)
             if gain - before <= self._accuracy * gain:
@@ -91,16 +119,21 @@ class ProximalNewton:
                 whole, *shorter = self._solve_support(x.copy(), slope)
                 if move_if_better(whole) or not any(map(move_if_better, shorter)):
                     break
+        else:
+            self._n_unfinished += 1
         return x, gain
+
+    def _factor(self, support: Indices) -> Cholesky:
+        count = len(support)
+        block = np.zeros((1, padded_length(count), padded_length(count)))
+        block[0, :count, :count] = self._blocks[0].take(support, axis=0).take(support, axis=1)
+        return Cholesky(block, 1e-12 * block[0].diagonal()[:count])
 
     def _solve_support(self, x: Doubles, slope: Doubles) -> list[Doubles]:
         """Return points toward the minimum for these signs: all the way, and as far as the first zero."""
         support = np.flatnonzero((x != 0) | (self._lasso == 0))
-        count, direction = len(support), np.zeros_like(x)
-        block = np.zeros((1, padded_length(count), padded_length(count)))
-        block[0, :count, :count] = self._blocks[0].take(support, axis=0).take(support, axis=1)
-        pull = (slope + self._lasso * np.sign(x))[support]
-        direction[support] = -Cholesky(block, 1e-12 * block[0].diagonal()[:count]).solve(pull)
+        direction = np.zeros_like(x)
+        direction[support] = -self._factor(support).solve((slope + self._lasso * np.sign(x))[support])
         crossing = (x * (x + direction) < 0) & (self._lasso > 0)
         reach = np.divide(-x, direction, out=np.full_like(x, np.inf), where=crossing)
         first = min(1.0, reach.min())

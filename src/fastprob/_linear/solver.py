@@ -51,6 +51,8 @@ class _Method:
         return self.steps.step(point)
 
     def learn(self, old: Point, new: Point, promised: float) -> None:
+        if isinstance(self.steps, ProximalNewton) and self.steps.thorough and self.patience:
+            self.patience, self.share = 0, min(1, 4 * self.share)  # Such a step costs more than a Hessian.
         if self.patience:
             self.steps.learn(old, new)
         # The Hessian goes stale as fast as the objective falls.
@@ -62,6 +64,15 @@ class _Method:
             self.restart()
             self.share = min(1, self.share * (4 if self.n_cuts < 3 else 1))
             self.n_cuts += 1
+
+    def can_end(self, objective: Objective, point: Point, allowed: float) -> bool:
+        """Whether a step that promises little can be trusted. If not, the next from here is a better one."""
+        if _is_proven(objective, point, allowed):
+            return True
+        if self.value_then > _STALE * point.value:
+            self.age = 0
+            return False
+        return not isinstance(self.steps, ProximalNewton) or self.steps.confirms(point, 10 * allowed)
 
     def restart(self) -> bool:
         """Drop all that was learned, and say whether there was anything."""
@@ -84,15 +95,15 @@ class Solver:
         gains: list[float] = []  # How far each iteration lowered the objective.
         n_doubts = 0
         while len(gains) < max_iter:
+            allowed = tol * point.value
             try:
                 step = method.step(point)
+                is_last = _is_last(objective, point, [*gains, step.gain], method.sees, allowed)
+                if is_last and not (exact or method.can_end(objective, point, allowed)):
+                    continue
             except TooNarrowError:
                 return Solution(point.theta, len(gains), "too narrow")
-            allowed = tol * point.value
-            if _is_last(objective, point, [*gains, step.gain], method.sees, allowed):
-                if method.value_then > _STALE * point.value and not _is_proven(objective, point, allowed):
-                    method.age = 0
-                    continue
+            if is_last:
                 if n_doubts == _MOST_DOUBTS or objective.gain_behind_outliers(point) <= allowed:
                     theta, outcome = _finish(objective, point, step, exact)
                     return Solution(theta, len(gains) + 1, outcome)
@@ -107,9 +118,15 @@ class Solver:
             if (new := _search_line(objective, point, step)) is None:
                 if method.restart():
                     continue
-                return Solution(
-                    point.theta, len(gains), _why_stuck(objective, point, step, method.sees, allowed)
-                )
+                outcome = _why_stuck(objective, point, step, method.sees, allowed)
+                if (
+                    outcome == "stalled"
+                    and method.sees == "diagonal"
+                    and self._hessian_pays(objective, math.inf)
+                ):
+                    method = self._choose(objective, math.inf, exact)
+                    continue
+                return Solution(point.theta, len(gains), outcome)
             gains.append(point.value - new.value)
             self._advance(objective=new.value)
             if _separates(objective, new):
@@ -217,15 +234,14 @@ def _finish(objective: Objective, point: Point, step: Step, exact: bool) -> tupl
 
 
 def _why_stuck(objective: Objective, point: Point, step: Step, sees: Sight, allowed: float) -> Outcome:
-    left = abs(step.gain)
-    if point.theta.dtype == np.float32:
-        near = max(100 * left, objective.gain_behind_outliers(point)) <= allowed
-        return (
-            "converged"
-            if near and (sees != "diagonal" or _is_proven(objective, point, allowed))
-            else "too narrow"
-        )
-    return "converged" if left <= max(allowed, 1e-10 * point.value) else "stalled"
+    left, narrow = abs(step.gain), point.theta.dtype == np.float32
+    if narrow:
+        left = max(100 * left, objective.gain_behind_outliers(point))
+    else:
+        allowed = max(allowed, 1e-10 * point.value)
+    if left <= allowed and (sees != "diagonal" or _is_proven(objective, point, allowed)):
+        return "converged"
+    return "too narrow" if narrow else "stalled"
 
 
 def _separates(objective: Objective, point: Point) -> bool:
