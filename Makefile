@@ -114,7 +114,8 @@ build/python/neon: SETTINGS = CC=aarch64-linux-gnu-gcc \
 build/python/asan: SETTINGS = CC=gcc SKBUILD_CMAKE_BUILD_TYPE=None \
     CFLAGS="-O1 -g1 -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all"
 
-build/python/%: .venv/test/ready $(SOURCES)
+# The installed copy brings the dependencies, and this one comes before it on the path.
+build/python/%: .venv/test/installed $(SOURCES)
 	rm -rf $@
 	$(SETTINGS) $(call inside,test) pip install --quiet --no-build-isolation --no-deps \
 	    -C build-dir=build/$* --target $@ .
