@@ -112,8 +112,10 @@ def peak_beyond_the_output(n, m):
 
 @pytest.mark.skipif("sys.platform != 'linux'")
 @pytest.mark.parametrize(("n", "m"), [(20_000, 100_000), (20_000, 1_000_000), (200_000, 1_000_000)])
-def test_memory_of_a_search(n, m, record_property):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as fresh:
+def test_memory_of_a_search(n, m, record_property, monkeypatch, pytestconfig):
+    # A plain fork is unsafe once JAX has run, and a spawned process would inherit this one's peak.
+    monkeypatch.syspath_prepend(pytestconfig.rootpath)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as fresh:
         extra = fresh.submit(peak_beyond_the_output, n, m).result()
     record_property("extra_bytes", extra)
     assert extra <= 64e6
