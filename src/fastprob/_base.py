@@ -101,6 +101,7 @@ class ProbabilisticClassifier(Classifier):
     """
 
     _takes_soft_labels: ClassVar[bool] = False
+    _takes_positions: ClassVar[bool] = False  # Whether `_fit` heeds `TrainingSet.positions`.
 
     classes: ArrayLike | None
     class_weight: Any
@@ -137,7 +138,7 @@ class ProbabilisticClassifier(Classifier):
         y : array of shape (n,)
             Labels: text, integers or Booleans. Models that take soft labels also take a `Distribution`.
         sample_weight : array of shape (n,), optional
-            An integer weight equals repeating the row, and 0 equals removing it.
+            An integer weight equals repeating the row, and 0 removes it, but not its label from `classes_`.
 
         Returns
         -------
@@ -147,7 +148,14 @@ class ProbabilisticClassifier(Classifier):
             raise TypeError(f"{type(self).__name__} takes no soft labels as y. Pass y.mode() instead.")
         with self._draft() as draft:
             rows = draft._learn_features(X)
-            data = training_set(rows, y, sample_weight, classes=self.classes, class_weight=self.class_weight)
+            data = training_set(
+                rows,
+                y,
+                sample_weight,
+                classes=self.classes,
+                class_weight=self.class_weight,
+                in_place=self._takes_positions,
+            )
             draft.classes_ = data.classes
             if self.__sklearn_is_fitted__():
                 draft._start_from(self)

@@ -38,7 +38,7 @@ class Coding:
         factors = np.ones(len(blank))
         if class_weight is not None:
             raw = TrainingSet(blank, tally.labels, np.arange(len(blank)), tally.totals)
-            factors = class_factors(raw, class_weight)
+            factors = class_factors(raw, class_weight, pooled.classes)
         self.classes, self.class_totals = pooled.classes, pooled.class_totals
         self.class_factors = np.ones(pooled.n_classes)
         self.class_factors[pooled.codes] = factors if pooled.kept is None else factors[pooled.kept]

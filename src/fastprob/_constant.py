@@ -45,6 +45,7 @@ class ConstantClassifier(ProbabilisticClassifier):
     """
 
     _takes_sparse = True
+    _takes_positions = True
 
     def __init__(
         self,

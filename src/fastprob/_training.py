@@ -21,12 +21,14 @@ class TrainingSet:
     `X` and `weights` may be the caller's own arrays: never write to them, and copy them to keep them.
     """
 
-    X: Any  # From `as_features`.
-    classes: Labels  # Sorted. A declared label may have no rows.
+    X: Any  # From `as_features`. With `positions`, it has further rows, which must have no influence.
+    classes: Labels  # Sorted. A label that was declared, or has no weight, has no rows.
     codes: Indices  # Each row's position in `classes`; for soft labels, that of the most probable.
     weights: Doubles | None = None  # sample_weight times class_weight. None: all 1.
     soft_labels: Doubles | None = None  # (rows, classes), if y was a Distribution.
     kept: np.ndarray | None = None  # A mask over the caller's rows, if some had no weight and were removed.
+    sample_weights: Doubles | None = None  # The caller's own, without class_weight. None: all 1.
+    positions: Indices | None = None  # Each row's position in X, if the weightless rows were left in X.
 
     @property
     def n_rows(self) -> int:
@@ -38,20 +40,33 @@ class TrainingSet:
 
     @cached_property
     def class_totals(self) -> Doubles:
-        """The total weight of each class. It is 0 only for a declared label without rows."""
+        """The total weight of each class. It is 0 only for a label without rows."""
         if self.soft_labels is None:
             return np.bincount(self.codes, self.weights, self.n_classes).astype(np.float64)
         return (self.soft_labels * (1 if self.weights is None else self.weights[:, None])).sum(axis=0)
 
     @cached_property
     def pseudo_count(self) -> float:
-        """The weight credited to a declared label without rows."""
+        """The weight credited to a label without rows."""
         return half_a_row(self.weights)
 
     def take(self, rows: Indices | np.ndarray) -> "TrainingSet":
         """Return a copy of some rows, with the same classes."""
-        weights, soft_labels = (None if x is None else x[rows] for x in (self.weights, self.soft_labels))
-        return TrainingSet(self.X[rows], self.classes, self.codes[rows], weights, soft_labels)
+        return self._subset(rows).compact()
+
+    def compact(self) -> "TrainingSet":
+        """Return the same rows with an X that holds no others. That copies X if there are `positions`."""
+        return self if self.positions is None else replace(self, X=self.X[self.positions], positions=None)
+
+    def _subset(self, rows: Indices | np.ndarray) -> "TrainingSet":
+        """Return some rows, sharing X."""
+        weights, soft_labels, sample_weights = (
+            None if x is None else x[rows] for x in (self.weights, self.soft_labels, self.sample_weights)
+        )
+        positions = (np.arange(self.n_rows) if self.positions is None else self.positions)[rows]
+        return TrainingSet(
+            self.X, self.classes, self.codes[rows], weights, soft_labels, None, sample_weights, positions
+        )
 
 
 def half_a_row(weights: Doubles | None) -> float:
@@ -60,23 +75,42 @@ def half_a_row(weights: Doubles | None) -> float:
 
 
 def training_set(
-    X: Any, y: Any, sample_weight: Any = None, *, classes: Any = None, class_weight: Any = None
+    X: Any,
+    y: Any,
+    sample_weight: Any = None,
+    *,
+    classes: Any = None,
+    class_weight: Any = None,
+    in_place: bool = False,
 ) -> TrainingSet:
-    """Check and encode the labels and weights of the rows X, which come from `as_features`."""
+    """Check and encode the labels and weights of the rows X, which come from `as_features`.
+
+    Rows of weight 0 are removed, but their labels stay among the classes. `in_place` spares the copy of a
+    dense X that this takes, for a model that reads X through `positions`.
+    """
     if not X.shape[0]:
         raise ValueError(f"X has 0 sample(s) (shape={X.shape}) while a minimum of 1 is required.")
     data = _with_soft_labels(X, y) if isinstance(y, Distribution) else TrainingSet(X, *_encode_target(y))
     if data.n_rows != X.shape[0]:
         raise ValueError(f"X has {X.shape[0]} rows but y has {data.n_rows}: give one label for each row.")
     if sample_weight is not None:
-        data = replace(data, weights=as_weights(sample_weight, data.n_rows))
+        weights = as_weights(sample_weight, data.n_rows)
+        data = replace(data, weights=weights, sample_weights=weights)
+    declared = declared_classes(classes)
     if class_weight is not None:
-        data = _with_class_weight(data, class_weight)
+        data = _with_class_weight(data, class_factors(data, class_weight, declared))
     if data.weights is not None:
         data = _without_weightless_rows(data, data.weights)
+    if not (in_place and isinstance(X, np.ndarray)):
+        data = data.compact()
+    return data if declared is None else with_classes(data, declared)
+
+
+def declared_classes(classes: Any) -> Labels | None:
+    """Return the argument `classes`, checked and sorted."""
     if classes is None:
-        return data
-    return with_classes(data, np.sort(as_classes(list(classes) if isinstance(classes, Set) else classes)))
+        return None
+    return encode(as_classes(list(classes) if isinstance(classes, Set) else classes))[0]
 
 
 def label_rows(X: Any, y: Any, sample_weight: Any) -> TrainingSet:
@@ -123,8 +157,7 @@ def _with_soft_labels(X: Any, y: Distribution) -> TrainingSet:
     return TrainingSet(X, y.classes[order], probs.argmax(axis=1), soft_labels=probs)
 
 
-def _with_class_weight(data: TrainingSet, class_weight: Any) -> TrainingSet:
-    factors = class_factors(data, class_weight)
+def _with_class_weight(data: TrainingSet, factors: Doubles) -> TrainingSet:
     weights = 1.0 if data.weights is None else data.weights
     if data.soft_labels is None:
         return replace(data, weights=weights * factors[data.codes])
@@ -135,7 +168,8 @@ def _with_class_weight(data: TrainingSet, class_weight: Any) -> TrainingSet:
     return replace(data, codes=shares.argmax(axis=1), weights=weights * totals, soft_labels=shares)
 
 
-def class_factors(data: TrainingSet, class_weight: Any) -> Doubles:
+def class_factors(data: TrainingSet, class_weight: Any, declared: Labels | None) -> Doubles:
+    """Return the weight of each of `data.classes`. `class_weight` may also name `declared` labels."""
     if isinstance(class_weight, str) and class_weight == "balanced":
         totals = data.class_totals
         return totals.sum() / max(1, np.count_nonzero(totals)) / np.where(totals > 0, totals, np.inf)
@@ -143,10 +177,11 @@ def class_factors(data: TrainingSet, class_weight: Any) -> Doubles:
         raise ValueError(f"class_weight must be None, 'balanced' or a dict by label, not {class_weight!r}.")
     labels = data.classes.tolist()
     # A fold may lack a label. But a spare key beside a label with no key is a slip, such as "1" for 1.
-    spare = class_weight.keys() - set(labels)
+    spare = class_weight.keys() - {*labels, *([] if declared is None else declared.tolist())}
     if spare and not class_weight.keys() >= set(labels):
         raise ValueError(
-            f"class_weight names {sorted(spare, key=repr)}, but the labels of y are {quote(data.classes)}."
+            f"class_weight names {sorted(spare, key=repr)}, but the labels of y are {quote(data.classes)}. "
+            "If these rows merely lack a label, as a fold may, list all the labels in classes=."
         )
     return as_weights([class_weight.get(label, 1) for label in labels], len(labels), "class_weight")
 
@@ -161,20 +196,17 @@ def _without_weightless_rows(data: TrainingSet, weights: Doubles) -> TrainingSet
     if weights.all():
         return data
     kept = weights > 0
-    data = replace(data.take(kept), kept=kept)
-    if data.soft_labels is not None:
-        return data
-    present, codes = encode(data.codes)
-    return replace(data, classes=data.classes[present], codes=codes)
+    return replace(data._subset(kept), kept=kept)
 
 
 def with_classes(data: TrainingSet, classes: Labels) -> TrainingSet:
-    """Renumber the labels by their positions in `classes`, which is sorted and must hold them all."""
+    """Renumber the labels by their positions in `classes`, which is sorted and holds all that have weight."""
     columns = columns_of(data.classes, classes)
-    if columns.min() < 0:
-        raise ValueError(f"y has labels that classes lacks: {quote(data.classes[columns < 0])}. Add them.")
+    found = columns >= 0
+    if not found.all() and len(lacking := data.classes[~found & (data.class_totals > 0)]):
+        raise ValueError(f"y has labels that classes lacks: {quote(lacking)}. Add them.")
     soft_labels = None
     if data.soft_labels is not None:
         soft_labels = np.zeros((data.n_rows, len(classes)))
-        soft_labels[:, columns] = data.soft_labels
+        soft_labels[:, columns[found]] = data.soft_labels[:, found]
     return replace(data, classes=classes, codes=columns[data.codes], soft_labels=soft_labels)

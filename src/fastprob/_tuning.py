@@ -92,7 +92,8 @@ def cv_splits(cv: Any, data: TrainingSet) -> list[tuple[Indices, Indices]]:
         splits = [_own_split(split, data) for split in cv]
     else:
         try:
-            splits = list(check_cv(cv, data.codes, classifier=True).split(data.X, data.codes))
+            X = data.X if data.positions is None else np.empty((data.n_rows, 0))
+            splits = list(check_cv(cv, data.codes, classifier=True).split(X, data.codes))
         except (TypeError, ValueError) as error:
             raise ValueError(
                 f"cv cannot split these rows: {error} For groups, pass cv=list(splitter.split(X, y, groups))."

@@ -86,11 +86,30 @@ def test_the_pseudo_count_never_underflows():
     assert training_set(X, [0, 1, 1, 0], 5e-324).pseudo_count > 0
 
 
-def test_a_row_without_weight_is_removed_with_its_label():
+def test_a_row_without_weight_is_removed_but_its_label_stays():
     data = training_set(X, list("cabb"), [1, 0, 2, 3])
-    assert data.classes.tolist() == ["b", "c"]
+    assert data.classes.tolist() == ["a", "b", "c"]
     assert_array_equal(data.X, X[[0, 2, 3]])
-    assert_array_equal(data.class_totals, [5, 1])
+    assert_array_equal(data.class_totals, [0, 5, 1])
+
+
+def test_weightless_rows_may_stay_in_place():
+    data = training_set(X, list("cabb"), [1, 0, 2, 3], class_weight={"b": 10}, in_place=True)
+    assert data.X is X
+    assert_array_equal(data.compact().X, X[[0, 2, 3]])
+    part = data.take(np.array([2, 0]))
+    assert_array_equal(part.X, X[[3, 0]])
+    assert (part.weights.tolist(), part.sample_weights.tolist()) == ([30, 1], [3, 1])
+
+
+def test_declared_classes_may_leave_out_a_label_without_weight():
+    data = training_set(X, list("cabb"), class_weight={"a": 0}, classes=["b", "c"])
+    assert (data.classes.tolist(), data.codes.tolist()) == (["b", "c"], [1, 0, 0])
+
+
+def test_class_weight_may_name_a_declared_label():
+    data = training_set(X, [0, 1, 1, 0], class_weight={1: 3, 2: 10}, classes=[0, 1, 2])
+    assert_array_equal(data.class_totals, [2, 6, 0])
 
 
 def test_balanced_classes_weigh_the_same():

@@ -85,7 +85,8 @@ def test_a_pipeline_with_text_and_weights(table):
     inner = make_pipeline(OneHotEncoder(), BernoulliNB())
     model = fp.ConformalClassifier(inner, coverage=0.8).fit(X, y, [2] * 99 + [0])
     assert model.estimator_[-1].class_count_.sum() == 2 * 74
-    assert (model.feature_names_in_.tolist(), model.classes_.tolist()) == (["sky"], ["rain", "shine"])
+    assert model.feature_names_in_.tolist() == ["sky"]
+    assert model.classes_.tolist() == ["hail", "rain", "shine"]
     assert model.predict(X[:2]).tolist() == ["rain", "shine"]
 
 

@@ -89,6 +89,7 @@ class LogisticRegression(ProbabilisticClassifier):
 
     _takes_sparse = True
     _takes_soft_labels = True
+    _takes_positions = True
 
     def __init__(
         self,

@@ -34,7 +34,7 @@ class Shard:
     def __init__(self, data: TrainingSet) -> None:
         self._X, self._n_classes = data.X, data.n_classes
         self._codes, self._weights, self._soft_labels = data.codes, data.weights, data.soft_labels
-        self._selected: Indices | None = None  # Positions in X.
+        self._selected: Indices | None = data.positions  # Positions in X.
         self._sparse = not isinstance(data.X, np.ndarray)
         self._transposed: Callable[[], Any] = cache(lambda: data.X.T.tocsr())
 

@@ -72,6 +72,7 @@ def span_if_quicker(data: TrainingSet, wide: Fitter, advance: Callable[..., None
         return None
     if n > min(census.n_columns / _LEAST_WIDTH, _MOST_ROWS):
         return None
+    data = data.compact()
     correlated = _effective_rank(data.X, wide) < n / 2
     # Z Z' costs about this many passes. A fit takes some 30, or hundreds if the columns are correlated.
     passes = n / (5 * (census.n_scores + 4))

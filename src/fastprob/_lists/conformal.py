@@ -89,7 +89,7 @@ class ConformalClassifier(ProbabilisticClassifier):
                 training, held_out = self._split(data)
                 draft.estimator_ = self._train(X, training)
             copy_features_seen(draft.estimator_, draft)
-            draft.classes_ = _all_classes(classes_of(draft.estimator_), data.classes)
+            draft.classes_ = _all_classes(classes_of(draft.estimator_), data)
             log_probs = draft._log_proba(_safe_indexing(X, held_out.X))
             columns = columns_of(data.classes, draft.classes_)[held_out.codes]
             draft.log_threshold_ = _threshold(log_probs[np.arange(len(columns)), columns], coverage)
@@ -133,7 +133,7 @@ class ConformalClassifier(ProbabilisticClassifier):
         model = clone(self.estimator)
         last = final_model(model)
         if not data.class_totals.all() and getattr(last, "classes", ()) is None:
-            last.classes = data.classes  # A rare label fell among the calibration rows only.
+            last.classes = data.classes  # A label has no weight, or fell among the calibration rows only.
         return fit_inner(model, _safe_indexing(X, data.X), data.classes[data.codes], data.weights)
 
     def _queries(self, X: Any) -> Any:
@@ -165,14 +165,16 @@ class ConformalClassifier(ProbabilisticClassifier):
         return tags
 
 
-def _all_classes(known: Labels, seen: Labels) -> Labels:
-    unknown = seen[columns_of(seen, known) < 0]
-    if not len(unknown):
+def _all_classes(known: Labels, data: TrainingSet) -> Labels:
+    is_new = columns_of(data.classes, known) < 0
+    if not is_new.any():
         return np.sort(known)
+    unknown = data.classes[is_new]
     problem = f"y has labels that estimator never saw: {quote(unknown)}. It knows {quote(known)}."
     if isinstance(known[0], str) != isinstance(unknown[0], str):
         raise ValueError(f"{problem} Convert y to that type.")
-    warn(f"{problem} An unknown label has probability 0, which makes the sets larger.")
+    if data.class_totals[is_new].any():
+        warn(f"{problem} An unknown label has probability 0, which makes the sets larger.")
     return np.union1d(known, unknown)
 
 

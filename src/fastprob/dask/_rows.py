@@ -73,7 +73,9 @@ def make_chunk(coding: Coding, start: int, X: Any, rows: Encoded) -> Chunk:
     weights = rows.sample_weights
     if (coding.class_factors != 1).any():
         weights = coding.class_factors[rows.codes] * (1 if weights is None else weights)
-    return Chunk(TrainingSet(X, coding.classes, rows.codes, weights), start)
+    return Chunk(
+        TrainingSet(X, coding.classes, rows.codes, weights, sample_weights=rows.sample_weights), start
+    )
 
 
 @dataclass(frozen=True)
