@@ -1,7 +1,12 @@
 """What the classifiers share: checked input, fits that are all or nothing, and the predict methods."""
 
+import inspect
+import os
+import threading
+import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -17,9 +22,27 @@ from fastprob._native.runtime import all_finite
 from fastprob._stored import Stored
 from fastprob._training import TrainingSet, training_set
 
+_new_object = object.__new__
+
+# By the id of a model, and outside its state, so that no copy or pickle takes one along.
+_update_locks: dict[int, threading.RLock] = {}
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_update_locks.clear)  # The child lacks the threads that hold them.
+
+
+@cache
+def _parameter_names(kind: type) -> frozenset[str]:
+    """Return the arguments of the constructors of a class and of its bases."""
+    constructors = (vars(base)["__init__"] for base in kind.__mro__[:-1] if "__init__" in vars(base))
+    return frozenset(name for init in constructors for name in inspect.signature(init).parameters)
+
 
 class Classifier(Stored, ClassifierMixin, BaseEstimator):
-    """A scikit-learn classifier that checks its features, and is fitted whole or not at all."""
+    """A scikit-learn classifier that checks its features, and is fitted whole or not at all.
+
+    Its state is its `__dict__`. A fit builds another on a `_draft` and swaps it in, and never writes into
+    what the old one holds. A public method that reads the state more than once works on a `_snapshot`.
+    """
 
     _takes_sparse: ClassVar[bool] = False
     _takes_nan: ClassVar[bool] = False
@@ -32,18 +55,41 @@ class Classifier(Stored, ClassifierMixin, BaseEstimator):
         """Check the loaded arrays of a fitted model, and rebuild its transient attributes."""
 
     def _restore(self) -> None:
-        if any(name.endswith("_") for name in vars(self)):
+        if any(map(self._is_fitted_attribute, vars(self))):
             as_classes(self.classes_, "classes_")
             check_integer(getattr(self, "n_features_in_", 1), "n_features_in_", low=1)
             self._restore_fitted()
 
+    def __getstate__(self) -> dict[str, Any]:
+        return super(Classifier, self._snapshot()).__getstate__()
+
+    def _is_fitted_attribute(self, name: str) -> bool:
+        """A parameter may end in an underscore too, as `lambda_` does."""
+        return name.endswith("_") and not name.startswith("__") and name not in _parameter_names(type(self))
+
+    def _snapshot(self) -> Self:
+        """Return a model that shares this one's state, and keeps it when a fit swaps in another."""
+        model = _new_object(type(self))
+        model.__dict__ = self.__dict__
+        return model
+
+    def _update_lock(self) -> threading.RLock:
+        """Return the lock under which the updates of a model with `partial_fit` take turns.
+
+        Enter it directly: Ctrl-C could leave a generator suspended while it holds the lock.
+        """
+        if id(self) not in _update_locks:
+            weakref.finalize(self, _update_locks.pop, id(self), None)
+        return _update_locks.setdefault(id(self), threading.RLock())
+
     @contextmanager
     def _draft(self, *, keep_fitted: bool = False) -> Iterator[Self]:
         """Yield a shallow copy to fit. If the block ends well, this model takes its state in one step."""
-        draft = object.__new__(type(self))
-        draft.__dict__ = {
-            name: value for name, value in vars(self).items() if keep_fitted or not name.endswith("_")
-        }
+        draft = _new_object(type(self))
+        state = vars(self).copy()
+        if not keep_fitted:
+            state = {name: value for name, value in state.items() if not self._is_fitted_attribute(name)}
+        draft.__dict__ = state
         yield draft
         self.__dict__ = draft.__dict__
 
@@ -158,34 +204,39 @@ class ProbabilisticClassifier(Classifier):
             )
             draft.classes_ = data.classes
             if self.__sklearn_is_fitted__():
-                draft._start_from(self)
+                draft._start_from(self._snapshot())
             draft._fit(data)
         return self
 
     def predict_log_proba(self, X: Any) -> Doubles:
         """Return the natural logarithm of each class's probability: (n, K), in the order of `classes_`."""
-        return self._log_proba(self._queries(X))
+        model = self._snapshot()
+        return model._log_proba(model._queries(X))
 
     def predict_proba(self, X: Any) -> Doubles:
         """Return each class's probability: (n, K), in the order of `classes_`."""
-        log_probs = self._log_proba(self._queries(X))
+        model = self._snapshot()
+        log_probs = model._log_proba(model._queries(X))
         return np.exp(log_probs, log_probs)
 
     def predict(self, X: Any) -> Labels:
         """Return each row's most probable label. A tie goes to the first of `classes_`."""
-        best = self._best_columns(self._queries(X))
-        return self.classes_[best]
+        model = self._snapshot()
+        best = model._best_columns(model._queries(X))
+        return model.classes_[best]
 
     def predict_distribution(self, X: Any) -> Distribution:
         """Return each row's probabilities as a `Distribution`, which carries the classes with them."""
-        return Distribution._from_log_probs(self._log_proba(self._queries(X)), self.classes_)
+        model = self._snapshot()
+        return Distribution._from_log_probs(model._log_proba(model._queries(X)), model.classes_)
 
     def predict_list(self, X: Any, k: int) -> Labels:
         """Return each row's `k` most probable labels, best first: (n, k). Column 0 is `predict(X)`.
 
         After column 0, classes of equal probability are ordered by whatever else the model knows.
         """
-        rows = self._queries(X)
-        k = check_integer(k, "k", low=1, high=len(self.classes_))
-        keys = self._ranking(rows)
-        return self.classes_[ranked_columns(most_probable(keys[0]), keys, k)]
+        model = self._snapshot()
+        rows = model._queries(X)
+        k = check_integer(k, "k", low=1, high=len(model.classes_))
+        keys = model._ranking(rows)
+        return model.classes_[ranked_columns(most_probable(keys[0]), keys, k)]

@@ -1,7 +1,9 @@
 """The life of a model: scikit-learn's protocol, more rows, storage and bad input."""
 
 import copy
+import itertools
 import pickle
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -129,11 +131,35 @@ def test_damage_is_found_on_loading(kind, damage):
 
 
 @each_kind
-def test_a_shallow_copy_that_grew_is_refused(kind):
-    model = kind(3, smoothing=0.1).fit(X, y)
-    copy.copy(model).partial_fit(Q, ["new"] * 20)
-    with pytest.raises(ValueError, match="shallow copy"):
-        model.predict(Q)
+def test_shallow_copies_grow_apart(kind):
+    model = kind(3, smoothing=0.1).fit(X[:50], y[:50])
+    twin = copy.copy(model).partial_fit(Q, ["new"] * 20)
+    model.partial_fit(X[50:], y[50:])
+    assert_allclose(model.predict_proba(Q), kind(3, smoothing=0.1).fit(X, y).predict_proba(Q))
+    assert len(twin.kneighbors()[1]) == 70
+
+
+@each_kind
+def test_partial_fit_is_all_or_nothing_wherever_ctrl_c_lands(kind):
+    start = kind(3, smoothing=0.1).fit(X[:40], y[:40])
+    outcomes = [m.predict_proba(Q) for m in (start, copy.copy(start).partial_fit(X[40:], y[40:]))]
+    for when in itertools.count(1):
+        model, events = copy.copy(start), itertools.count(1)
+
+        def interrupt(frame, event, arg, when=when, events=events):
+            if event == "return" and "fastprob" in frame.f_code.co_filename and next(events) == when:
+                raise KeyboardInterrupt
+
+        try:
+            sys.setprofile(interrupt)
+            model.partial_fit(X[40:], y[40:])
+        except KeyboardInterrupt:
+            assert_allclose(model.predict_proba(Q), outcomes[len(model.classes_) > 2])
+        else:
+            break
+        finally:
+            sys.setprofile(None)
+    assert when > 20
 
 
 @pytest.mark.parametrize(
@@ -186,3 +212,17 @@ def test_progress_bars(kind, verbose, capsys):
     kind(verbose=verbose).fit(X, y).predict(np.tile(Q, (60, 1)))
     shown = capsys.readouterr().err
     assert ("Tuning" in shown and "1200/1200" in shown) if verbose else not shown
+
+
+class Penalised(fp.KNNClassifier):
+    def __init__(self, lambda_=0.5):
+        super().__init__(3, smoothing=0.1)
+        self.lambda_ = lambda_
+
+
+def test_a_parameter_that_ends_in_an_underscore_is_no_fitted_attribute():
+    model = pickle.loads(pickle.dumps(Penalised(2.0)))
+    with pytest.raises(NotFittedError):
+        model.predict(Q)
+    model.partial_fit(X, y).fit(X, y)
+    assert pickle.loads(pickle.dumps(model)).get_params() == {"lambda_": 2.0}

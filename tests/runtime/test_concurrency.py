@@ -1,7 +1,9 @@
 """fastprob beside other threads and processes."""
 
 import pickle
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from threading import Barrier
 
 import joblib
@@ -41,6 +43,70 @@ def test_many_threads_predict_on_one_model(name):
 
     with ThreadPoolExecutor(len(batches)) as threads:
         list(threads.map(predict, batches, expected))
+
+
+READERS = ["predict", "predict_proba", "predict_log_proba", "predict_distribution", "predict_list", "predict_set", "predict_set_lists", "decision_function", "apply", "kneighbors", "explain"]
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_call_reads_one_state_wherever_a_fit_lands(name):
+    X, y = blobs(120)
+    model, other = fitted(name, X, y), fitted(name, X[:70, :-1], np.arange(70) % 2 + 100)
+    state = vars(model)
+
+    def swap(frame, event, arg):
+        if event == "return" and frame.f_code.co_name == "_snapshot":
+            model.__dict__ = vars(other)  # The last step of a fit.
+
+    for method in filter(partial(hasattr, model), READERS):
+        model.__dict__ = state
+        call = partial(getattr(model, method), X[:5], *[2] * (method == "predict_list"))
+        expected = repr(call())
+        sys.setprofile(swap)
+        try:
+            answer = call()
+        finally:
+            sys.setprofile(None)
+        assert vars(model) is vars(other)
+        assert repr(answer) == expected
+
+
+@pytest.mark.parametrize("kind", [fp.KNNClassifier, fp.SoftKNNClassifier])
+def test_threads_add_labels_while_others_predict(kind):
+    X = np.random.default_rng(0).standard_normal((2000, 8))
+    model = kind(1, smoothing=0).fit(X, ["z"] * len(X))
+
+    def add(thread):
+        for i in range(25):
+            model.partial_fit(X[:1] + 100, [f"{thread}-{i}"])
+
+    with ThreadPoolExecutor(3) as threads:
+        writers = [threads.submit(add, thread) for thread in range(3)]
+        while not all(writer.done() for writer in writers):
+            assert (model.predict(X[:20]) == "z").all()
+    assert len(model.classes_) == 76
+    assert len(model.kneighbors(n_neighbors=1)[1]) == 2075
+
+
+@posix_only
+def test_a_child_forked_during_partial_fit_can_add_rows():
+    run_child("""
+        import os, signal, threading, fastprob as fp
+        model = fp.KNNClassifier(1, smoothing=0).fit([[0.0]], [0])
+        inside = threading.Event()
+
+        class Stuck:
+            def __array__(self, *args, **kwargs):
+                inside.set()
+                threading.Event().wait()
+
+        threading.Thread(target=model.partial_fit, args=(Stuck(), [1]), daemon=True).start()
+        inside.wait()
+        if not os.fork():
+            signal.alarm(10)
+            os._exit(int(model.partial_fit([[5.0]], [2]).predict([[4.0]])[0]))
+        assert os.waitstatus_to_exitcode(os.wait()[1]) == 2
+    """)
 
 
 @posix_only

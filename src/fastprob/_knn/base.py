@@ -85,7 +85,7 @@ class RecordClassifier(ProbabilisticClassifier):
         -------
         self
         """
-        with self._draft() as draft:
+        with self._update_lock(), self._draft() as draft:
             draft._fit_rows(X, y, sample_weight, None)
         return self
 
@@ -105,10 +105,9 @@ class RecordClassifier(ProbabilisticClassifier):
         -------
         self
         """
-        fitted = self.__sklearn_is_fitted__()
-        with self._draft(keep_fitted=fitted) as draft:
-            expected = None if classes is None else as_classes(classes)
-            if fitted:
+        expected = None if classes is None else as_classes(classes)
+        with self._update_lock(), self._draft(keep_fitted=True) as draft:
+            if draft.__sklearn_is_fitted__():
                 draft._add_rows(X, y, sample_weight, expected)
             else:
                 draft._fit_rows(X, y, sample_weight, expected)
@@ -119,10 +118,11 @@ class RecordClassifier(ProbabilisticClassifier):
 
         Classes that smoothing makes equal follow their unsmoothed votes, and then their nearest rows.
         """
-        rows = self._queries(X)
-        k, rule = check_integer(k, "k", low=1, high=len(self.classes_)), self._rule()
+        model = self._snapshot()
+        rows = model._queries(X)
+        k, rule = check_integer(k, "k", low=1, high=len(model.classes_)), model._rule()
         ask, answer = partial(rule.list_evidence, length=k), partial(rule.ranking, length=k)
-        return self.classes_[self._in_batches(rows, ask, answer, rule.values_per_query + 32 * k)]
+        return model.classes_[model._in_batches(rows, ask, answer, rule.values_per_query + 32 * k)]
 
     def _log_proba(self, X: Floats) -> Doubles:
         rule = self._rule()
@@ -187,10 +187,11 @@ class RecordClassifier(ProbabilisticClassifier):
             added = np.ones(len(rows.codes)) if rows.sample_weights is None else rows.sample_weights
             weights = np.concatenate([old.explicit_sample_weights(), added])
         labels = np.concatenate([old.labels, rows.codes], dtype=np.int32, casting="same_kind")
-        self._records = replace(old, labels=labels, sample_weights=weights)
+        index = object.__new__(NeighborIndex)
+        vars(index).update(vars(old.index))
+        index.add(X if rows.kept is None else X[rows.kept])
+        self._records = replace(old, index=index, labels=labels, sample_weights=weights)
         self._gaps = np.concatenate([self._gaps, len(old) + rows.gaps()])
-        if len(rows.codes):
-            old.index.add(X if rows.kept is None else X[rows.kept])  # Last, since it cannot be undone.
 
     def _make_room(self, tally: Tally, expected: Labels | None) -> tuple[Coding, Any]:
         """Learn the classes of more rows. Return their coding, and the records so far under it."""
@@ -234,7 +235,7 @@ class RecordClassifier(ProbabilisticClassifier):
 
     def _stored_state(self) -> dict[str, Any]:
         state = super()._stored_state()
-        return {**state, "_tally": tuple(self._tally)} if "_tally" in state else state
+        return {**state, "_tally": tuple(state["_tally"])} if "_tally" in state else state
 
     def _restore_fitted(self) -> None:
         records, shape = self._records, self.classes_.shape

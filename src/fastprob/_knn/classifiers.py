@@ -93,8 +93,11 @@ class KNNClassifier(RecordClassifier):
         distances, indices : arrays of shape (n, n_neighbors)
             Nearest first. The indices count all rows given to `fit` and `partial_fit`, of any weight.
         """
-        self._check_fitted()
-        return self._kneighbors(X, self.n_neighbors_ if n_neighbors is None else n_neighbors, return_distance)
+        model = self._snapshot()
+        model._check_fitted()
+        return model._kneighbors(
+            X, model.n_neighbors_ if n_neighbors is None else n_neighbors, return_distance
+        )
 
     def explain(self, X: Any) -> Votes:
         """Return the training rows that voted on each row of `X`, nearest first.
@@ -105,8 +108,9 @@ class KNNClassifier(RecordClassifier):
             `indices` as from `kneighbors`, their `labels` and `distances`, and their `shares` of the vote
             before smoothing.
         """
-        self._check_fitted()
-        return self._explain(X, self.n_neighbors_)
+        model = self._snapshot()
+        model._check_fitted()
+        return model._explain(X, model.n_neighbors_)
 
     def _settings(self, n_records: int) -> dict[str, Any]:
         k = check_auto_or_integer(self.n_neighbors, "n_neighbors", low=1)
@@ -185,7 +189,8 @@ class SoftKNNClassifier(RecordClassifier):
 
     def kneighbors(self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True) -> Any:
         """Find each row's nearest training rows, five by default. See `KNNClassifier.kneighbors`."""
-        return self._kneighbors(X, self._rows_to_show(n_neighbors, X is None), return_distance)
+        model = self._snapshot()
+        return model._kneighbors(X, model._rows_to_show(n_neighbors, X is None), return_distance)
 
     def explain(self, X: Any, n_neighbors: int | None = None) -> Votes:
         """Return the training rows nearest to each row of `X`, five by default, and their part in its vote.
@@ -196,7 +201,8 @@ class SoftKNNClassifier(RecordClassifier):
             `indices` as from `kneighbors`, their `labels` and `distances`, and their `shares` of the vote
             before smoothing. What the shares lack of 1 went to farther rows.
         """
-        return self._explain(X, self._rows_to_show(n_neighbors, False))
+        model = self._snapshot()
+        return model._explain(X, model._rows_to_show(n_neighbors, False))
 
     def _rows_to_show(self, n_neighbors: int | None, leave_one_out: bool) -> int:
         self._check_fitted()

@@ -119,10 +119,6 @@ class Records(Stored):
         return len(chosen) if self.weights is None else float(self.weights[chosen].sum())
 
     def _segments(self) -> Segments:
-        if len(self.index) != len(self):
-            raise ValueError(
-                "This model shares its rows with a shallow copy that has added more. Fit it again."
-            )
         return segments_of(self.index)
 
     def _chosen(self, choose: Choice) -> Indices:

@@ -211,14 +211,16 @@ class LogisticRegression(ProbabilisticClassifier):
     @property
     def theta_(self) -> Doubles:
         """The score at the mean, above the coefficients of the standardized features: (1 + d, K or 1)."""
-        self._check_fitted()
-        units = np.where(self._deviation > 0, self._deviation, 1)
-        return np.vstack([self.intercept_ + self.coef_ @ self._mean, (self.coef_ * units).T])
+        model = self._snapshot()
+        model._check_fitted()
+        units = np.where(model._deviation > 0, model._deviation, 1)
+        return np.vstack([model.intercept_ + model.coef_ @ model._mean, (model.coef_ * units).T])
 
     def decision_function(self, X: Any) -> Doubles:
         """Return the linear scores: (n, K), or for two classes the log-odds of ``classes_[1]``, (n,)."""
-        scores = linear.predict(self._queries(X), self.coef_, self.intercept_, len(self.classes_), False)
-        return scores[:, 0] if len(self.classes_) == 2 else scores
+        model = self._snapshot()
+        scores = linear.predict(model._queries(X), model.coef_, model.intercept_, len(model.classes_), False)
+        return scores[:, 0] if len(model.classes_) == 2 else scores
 
     def _log_proba(self, X: Any) -> Doubles:
         return linear.predict(X, self.coef_, self.intercept_, len(self.classes_), True)

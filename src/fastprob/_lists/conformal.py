@@ -17,7 +17,7 @@ from fastprob._any_model import (
     predict_list,
 )
 from fastprob._base import ProbabilisticClassifier
-from fastprob._checks import Doubles, check_flag, check_integer, check_number, warn
+from fastprob._checks import Doubles, Indices, check_flag, check_integer, check_number, warn
 from fastprob._distribution import Distribution, most_probable, ranked_columns
 from fastprob._labels import Labels, columns_of, quote
 from fastprob._lists.wrapping import copy_features_seen, copy_input_tags, fit_inner
@@ -97,20 +97,23 @@ class ConformalClassifier(ProbabilisticClassifier):
 
     def predict_set(self, X: Any) -> NDArray[np.bool_]:
         """Return a mask (n, K) of each row's set, in the order of `classes_`."""
-        return self.predict_log_proba(X) >= self.log_threshold_
+        model = self._snapshot()
+        return model.predict_log_proba(X) >= model.log_threshold_
 
     def predict_set_lists(self, X: Any) -> list[Labels]:
         """Return each row's set as an array of labels, best first. The arrays differ in length."""
-        log_probs = self.predict_log_proba(X)
-        sizes = (log_probs >= self.log_threshold_).sum(axis=1)
-        lists = self._lists(X, log_probs, sizes.max(initial=1))
+        model = self._snapshot()
+        log_probs = model.predict_log_proba(X)
+        sizes = (log_probs >= model.log_threshold_).sum(axis=1)
+        lists = model._lists(X, log_probs, sizes.max(initial=1))
         return [labels[:size] for labels, size in zip(lists, sizes, strict=True)]
 
     def predict_list(self, X: Any, k: int) -> Labels:
         """Return each row's `k` most probable labels: (n, k). Ties go as in a fastprob estimator's lists."""
-        self._check_fitted()
-        k = check_integer(k, "k", low=1, high=len(self.classes_))
-        return self._lists(X, self._log_proba(X), k)
+        model = self._snapshot()
+        model._check_fitted()
+        k = check_integer(k, "k", low=1, high=len(model.classes_))
+        return model._lists(X, model._log_proba(X), k)
 
     def _prefitted(self) -> Any:
         if not hasattr(self.estimator, "classes_"):
@@ -141,19 +144,28 @@ class ConformalClassifier(ProbabilisticClassifier):
         return X
 
     def _log_proba(self, X: Any) -> Doubles:
-        known = predict_distribution(self.estimator_, X).log_probs
-        log_probs = np.full((len(known), len(self.classes_)), -np.inf)
-        log_probs[:, columns_of(classes_of(self.estimator_), self.classes_)] = known
+        known = predict_distribution(self.estimator_, X)
+        log_probs = np.full((len(known.log_probs), len(self.classes_)), -np.inf)
+        log_probs[:, self._columns_of(known.classes)] = known.log_probs
         return log_probs
 
     def _lists(self, X: Any, log_probs: Doubles, k: int) -> Labels:
         keys = [log_probs]
         if isinstance(final_model(self.estimator_), ProbabilisticClassifier):
             own = predict_list(self.estimator_, X, min(k, len(classes_of(self.estimator_))))
-            columns = columns_of(own.ravel(), self.classes_).reshape(own.shape)
+            columns = self._columns_of(own.ravel()).reshape(own.shape)
             keys.append(np.zeros_like(log_probs))
             np.put_along_axis(keys[1], columns, np.arange(own.shape[1], 0, -1), axis=1)
         return self.classes_[ranked_columns(most_probable(log_probs), keys, k)]
+
+    def _columns_of(self, labels: Labels) -> Indices:
+        """A prefitted estimator is the caller's own object, and may have been fitted again."""
+        columns = columns_of(labels, self.classes_)
+        if (columns < 0).any():
+            raise ValueError(
+                f"estimator has learned {quote(labels[columns < 0])} since the calibration. Call fit again."
+            )
+        return columns
 
     def _restore_fitted(self) -> None:
         require(self.log_threshold_ < math.inf, "log_threshold_ is not a log-probability.")

@@ -76,12 +76,13 @@ class EmbeddingClassifier(Classifier):
 
     def predict_list(self, X: Any, k: int) -> Labels:
         """Return the `k` labels whose vectors are nearest to each row's prediction, nearest first: (n, k)."""
-        self._check_fitted()
-        k = check_integer(k, "k", low=1, high=len(self.classes_))
-        if self._checks_features and not (X := self._queries(X)).shape[0]:
-            return np.empty((0, k), dtype=self.classes_.dtype)
-        vectors = _as_vectors(self.regressor_.predict(X), "the regressor's prediction")
-        return self.classes_[self._index.search(vectors, k)[1]]
+        model = self._snapshot()
+        model._check_fitted()
+        k = check_integer(k, "k", low=1, high=len(model.classes_))
+        if model._checks_features and not (X := model._queries(X)).shape[0]:
+            return np.empty((0, k), dtype=model.classes_.dtype)
+        vectors = _as_vectors(model.regressor_.predict(X), "the regressor's prediction")
+        return model.classes_[model._index.search(vectors, k)[1]]
 
     def _new_regressor(self, n_outputs: int) -> Any:
         if self.regressor is not None and not hasattr(self.regressor, "fit"):

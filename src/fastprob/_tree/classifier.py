@@ -93,8 +93,9 @@ class TreeClassifier(ProbabilisticClassifier):
 
     def apply(self, X: Any) -> Indices:
         """Return the number of the leaf that each row reaches. Nodes are numbered level by level."""
-        rows = self._queries(X)
-        return native.find_leaves(self._tree, rows)
+        model = self._snapshot()
+        rows = model._queries(X)
+        return native.find_leaves(model._tree, rows)
 
     def get_depth(self) -> int:
         """Return the number of splits on the longest path from the root to a leaf."""
@@ -128,16 +129,15 @@ class TreeClassifier(ProbabilisticClassifier):
         -------
         str
         """
-        self._check_fitted()
+        model = self._snapshot()
+        model._check_fitted()
 
         def describe(node: int) -> str:
-            probs = np.exp(self._node_log_proba(np.array([node], np.int64))[0])
-            return (
-                f"{self.classes_[probs.argmax()]} (p={probs.max():.3f}, n={self._nodes['weight'][node]:.10g})"
-            )
+            probs = np.exp(model._node_log_proba(np.array([node], np.int64))[0])
+            return f"{model.classes_[probs.argmax()]} (p={probs.max():.3f}, n={model._nodes['weight'][node]:.10g})"
 
-        names, depth = self._feature_names(feature_names), _depth_limit(max_depth)
-        return render(self._tree, names, describe, depth, check_flag(show_missing, "show_missing"))
+        names, depth = model._feature_names(feature_names), _depth_limit(max_depth)
+        return render(model._tree, names, describe, depth, check_flag(show_missing, "show_missing"))
 
     def _feature_names(self, given: Sequence[str] | None = None) -> list[str]:
         names = getattr(self, "feature_names_in_", None) if given is None else given

@@ -40,8 +40,9 @@ class LazyClassifier(ProbabilisticClassifier):
 
     def predict_log_proba(self, X: Any) -> Any:
         """Return the logarithm of each class's probability, as a lazy array (n, K)."""
-        self._check_fitted()
-        return self._answers(X, self._lazy_log_proba(), [((len(self.classes_),), np.float64)])[0]
+        model = self._snapshot()
+        model._check_fitted()
+        return model._answers(X, model._lazy_log_proba(), [((len(model.classes_),), np.float64)])[0]
 
     def predict_proba(self, X: Any) -> Any:
         """Return each class's probability, as a lazy array (n, K) in the order of `classes_`."""
@@ -49,19 +50,22 @@ class LazyClassifier(ProbabilisticClassifier):
 
     def predict(self, X: Any) -> Any:
         """Return each row's most probable label, as a lazy array (n,)."""
-        self._check_fitted()
-        log_proba, best_label = self._lazy_log_proba(), task(_best_labels, self.classes_)
-        return self._answers(X, lambda Q: best_label(log_proba(Q)), [((), self.classes_.dtype)])[0]
+        model = self._snapshot()
+        model._check_fitted()
+        log_proba, best_label = model._lazy_log_proba(), task(_best_labels, model.classes_)
+        return model._answers(X, lambda Q: best_label(log_proba(Q)), [((), model.classes_.dtype)])[0]
 
     def predict_list(self, X: Any, k: int) -> Any:
         """Return each row's `k` most probable labels, best first, as a lazy array (n, k)."""
-        self._check_fitted()
-        k = check_integer(k, "k", low=1, high=len(self.classes_))
-        return self._answers(X, self._lazy_list(k), [((k,), self.classes_.dtype)])[0]
+        model = self._snapshot()
+        model._check_fitted()
+        k = check_integer(k, "k", low=1, high=len(model.classes_))
+        return model._answers(X, model._lazy_list(k), [((k,), model.classes_.dtype)])[0]
 
     def predict_distribution(self, X: Any) -> Distribution:
         """Return the probabilities as a `Distribution`. This is not lazy: they all come to the client."""
-        return Distribution._from_log_probs(self.predict_log_proba(X).compute(), self.classes_)
+        model = self._snapshot()
+        return Distribution._from_log_probs(model.predict_log_proba(X).compute(), model.classes_)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the accuracy, computed on the workers."""

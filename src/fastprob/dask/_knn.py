@@ -21,8 +21,9 @@ from fastprob.dask._training import TrainingChunks
 class _ShardedClassifier(LazyClassifier, RecordClassifier):
     def to_local(self) -> Any:
         """Return the fitted model as the class of one machine. All its rows come to the client."""
-        self._check_fitted()
-        return self._as_local(_records=self._records.gathered())
+        model = self._snapshot()
+        model._check_fitted()
+        return model._as_local(_records=model._records.gathered())
 
     def _fit_rows(self, X: Any, y: Any, sample_weight: Any, expected: Any) -> None:
         self._metric = check_choice(self.metric, "metric", METRICS)

@@ -43,7 +43,7 @@ class LogisticRegression(LazyClassifier, local.LogisticRegression):
             coding = Coding(chunks.tally, self.classes, self.class_weight)
             draft.classes_ = coding.classes
             if self.__sklearn_is_fitted__():
-                draft._start_from(self)
+                draft._start_from(self._snapshot())
             draft._fit_chunks(chunks, coding)
         return self
 
@@ -54,9 +54,10 @@ class LogisticRegression(LazyClassifier, local.LogisticRegression):
 
     def decision_function(self, X: Any) -> Any:
         """Return the linear scores as a lazy array: (n, K), or (n,) for two classes."""
-        self._check_fitted()
-        shape = () if len(self.classes_) == 2 else (len(self.classes_),)
-        return self._answers(X, task(self._served().decision_function), [(shape, np.float64)])[0]
+        model = self._snapshot()
+        model._check_fitted()
+        shape = () if len(model.classes_) == 2 else (len(model.classes_),)
+        return model._answers(X, task(model._served().decision_function), [(shape, np.float64)])[0]
 
     def _fit_chunks(self, chunks: TrainingChunks, coding: Coding) -> None:
         rows = ShardedRows(*chunks.build(coding, partial(make_chunk, coding), allow_sparse=True))
