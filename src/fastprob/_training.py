@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from sklearn.exceptions import DataConversionWarning
 from fastprob._checks import Doubles, Indices, as_array, as_weights, warn
 from fastprob._distribution import Distribution
 from fastprob._labels import Labels, as_classes, as_labels, columns_of, encode, quote
+from fastprob._lazy import lazy
 
 
 @dataclass(frozen=True)
@@ -38,14 +38,14 @@ class TrainingSet:
     def n_classes(self) -> int:
         return len(self.classes)
 
-    @cached_property
+    @lazy
     def class_totals(self) -> Doubles:
         """The total weight of each class. It is 0 only for a label without rows."""
         if self.soft_labels is None:
             return np.bincount(self.codes, self.weights, self.n_classes).astype(np.float64)
         return (self.soft_labels * (1 if self.weights is None else self.weights[:, None])).sum(axis=0)
 
-    @cached_property
+    @lazy
     def pseudo_count(self) -> float:
         """The weight credited to a label without rows."""
         return half_a_row(self.weights)

@@ -3,13 +3,13 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from fastprob._checks import Doubles, Floats, Indices
 from fastprob._knn.evidence import Codes, Neighbors, join, merge_neighbors
+from fastprob._lazy import lazy
 from fastprob._neighbors import NeighborIndex, segments_of
 from fastprob._neighbors.nearest import NO_ROW
 from fastprob._neighbors.segments import Segments
@@ -46,7 +46,7 @@ class Records(Stored):
     def n_classes(self) -> int:
         return len(self.class_factors)
 
-    @cached_property
+    @lazy
     def weights(self) -> Doubles | None:
         """Sample weights times class factors, or None if all are 1."""
         if (self.class_factors == 1).all():
@@ -133,7 +133,7 @@ class Records(Stored):
         weights = None if self.sample_weights is None else self.sample_weights[rows]
         return Records(self.metric, index, self.labels[rows], self.class_factors, weights, self._ids_of(rows))
 
-    @cached_property
+    @lazy
     def _log_weights(self) -> Doubles | None:
         return None if self.weights is None else np.log(self.weights)
 

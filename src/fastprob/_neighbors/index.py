@@ -1,7 +1,9 @@
 """NeighborIndex: the public edge of a search."""
 
+import os
+import threading
 import warnings
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -56,6 +58,13 @@ class NeighborIndex(Stored):
         borrowed = not check_flag(copy, "copy")
         values = as_matrix(X, "X") if borrowed else _checked_copy(X)
         self._segments = Segments(METRICS.index(metric)).appended(values, borrowed=borrowed)
+        self._add_locks: dict[int, threading.Lock] = {}
+
+    def __copy__(self) -> Self:
+        """Share the rows and all that is built on them. Adding to either index leaves the other as it is."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), _add_locks={})
+        return twin
 
     @property
     def metric(self) -> str:
@@ -89,9 +98,9 @@ class NeighborIndex(Stored):
         """
         segments = self._segments
         if Q is None:
-            keys, ids = segments.nearest_others(self._k(k, n_left_out=1))
+            keys, ids = segments.nearest_others(_check_k(k, segments, n_left_out=1))
         else:
-            keys, ids = segments.nearest(self._queries(Q), self._k(k))
+            keys, ids = segments.nearest(self._queries(Q), _check_k(k, segments))
         if not all_finite(keys):
             message = "Some distances overflow float64, and tie at infinity. Scale X and Q down."
             warnings.warn(message, RuntimeWarning, stacklevel=2)
@@ -115,12 +124,12 @@ class NeighborIndex(Stored):
         """
         bandwidth, segments = check_bandwidth(bandwidth), self._segments
         if Q is None:
-            keys, ids = segments.nearest_others(self._k(k, n_left_out=1))
+            keys, ids = segments.nearest_others(_check_k(k, segments, n_left_out=1))
             sums = [segments.class_log_sums(p.values, bandwidth, first_own=p.first) for p in segments.parts]
             log_totals, shift = (np.concatenate(arrays) for arrays in zip(*sums, strict=True))
         else:
             queries = self._queries(Q)
-            keys, ids = segments.nearest(queries, self._k(k))
+            keys, ids = segments.nearest(queries, _check_k(k, segments))
             log_totals, shift = segments.class_log_sums(queries, bandwidth)
         with np.errstate(over="ignore", under="ignore"):
             weights = np.exp((shift[:, None] - squares_of(self._metric, keys)) / bandwidth**2 - log_totals)
@@ -131,13 +140,18 @@ class NeighborIndex(Stored):
     def add(self, X: ArrayLike) -> None:
         """Append a copy of more rows. They take the next indices.
 
+        A search on another thread sees all of them or none.
+
         Parameters
         ----------
         X : array of shape (n_rows, n_features)
         """
         values = _checked_copy(X)
         self._check_width(values, "X")
-        if len(values):
+        if not len(values):
+            return
+        # A lock for each process: a forked child must not wait for a thread that only its parent has.
+        with self._add_locks.setdefault(os.getpid(), threading.Lock()):
             self._segments = self._segments.merged_in(values)
 
     def _check_width(self, values: Floats, name: str) -> None:
@@ -148,13 +162,6 @@ class NeighborIndex(Stored):
         queries = as_matrix(Q, "Q")
         self._check_width(queries, "Q")
         return queries
-
-    def _k(self, k: int, n_left_out: int = 0) -> int:
-        k = check_integer(k, "k", low=1)
-        if k > len(self) - n_left_out:
-            beside = ", of which each leaves itself out" if n_left_out else ""
-            raise ValueError(f"k is {k}, but the index has only {len(self)} rows{beside}.")
-        return k
 
     def _stored_state(self) -> dict[str, Any]:
         return {"_metric": self._metric, "segments": [part.values for part in self._segments.parts]}
@@ -168,12 +175,20 @@ class NeighborIndex(Stored):
             segments = segments.appended(values, borrowed=isinstance(stored, np.memmap))
         sizes = [len(part.values) for part in segments.parts]
         require(len(sizes) == 1 or min(sizes, default=0), "rows are missing.")
-        self._segments = segments
+        self._segments, self._add_locks = segments, {}
 
 
 def segments_of(index: NeighborIndex) -> Segments:
-    """For the classifiers, which check their own arguments."""
+    """Return an immutable snapshot of the rows, for the classifiers, which check their own arguments."""
     return index._segments
+
+
+def _check_k(k: int, segments: Segments, n_left_out: int = 0) -> int:
+    k = check_integer(k, "k", low=1)
+    if k > len(segments) - n_left_out:
+        beside = ", of which each leaves itself out" if n_left_out else ""
+        raise ValueError(f"k is {k}, but the index has only {len(segments)} rows{beside}.")
+    return k
 
 
 def _checked_copy(X: ArrayLike) -> Floats:

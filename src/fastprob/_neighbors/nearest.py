@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
+from fastprob._lazy import lazy
 from fastprob._native import neighbors as native
 from fastprob._native import runtime
 from fastprob._neighbors.frame import FEW_DIMENSIONS, plain_frame, with_codes, with_guides
@@ -42,7 +43,8 @@ class NearestSearcher:
     """Searches fixed rows. Threads may share one: at worst, two of them build the same thing.
 
     Each structure is built once the queries so far would have repaid it, so the total cost stays within a
-    small factor of the best choice in hindsight.
+    small factor of the best choice in hindsight. A structure is immutable, and is stored by one assignment
+    once it is whole. The count of queries only steers that choice, so an update lost in a race is harmless.
     """
 
     def __init__(self, rows: Rows) -> None:
@@ -51,8 +53,8 @@ class NearestSearcher:
         self._queries_for_codes = 40 + 800 // d if n >= _ROWS_FOR_CODES else _NEVER
         self._queries_for_tree = max(128, 2 * d * d) if d <= FEW_DIMENSIONS else _NEVER
         self._n_queries = 0
-        self._sweep: Layout | None = None
-        self._next_review = 0  # The number of queries at which a better sweep may repay its build.
+        # A layout, and the number of queries at which a better one may repay its build.
+        self._sweep: tuple[Layout, int] = NO_LAYOUT, 0
         self._tree_wins: dict[int, bool] = {}  # By the bit length of k.
 
     def expect(self, n_queries: int) -> None:
@@ -132,8 +134,8 @@ class NearestSearcher:
         return native.tree_nearest(layout.plan(rows, queries, batch), tree, keys, ids)
 
     def _sweep_layout(self, k: int) -> Layout:
-        seen = self._n_queries
-        if self._sweep is None or seen >= self._next_review:
+        seen, (layout, next_review) = self._n_queries, self._sweep
+        if seen >= next_review:
             if seen < self._queries_for_codes:
                 frame, next_review = self._frame, self._queries_for_codes
             elif seen < _QUERIES_FOR_GUIDES:
@@ -141,8 +143,9 @@ class NearestSearcher:
             else:
                 frame = with_guides(self._frame, self.rows, seen, k)
                 next_review = 8 * seen if seen < 4096 and frame.axes is not None else _NEVER
-            self._sweep, self._next_review = build_sweep(self.rows, frame), next_review
-        return self._sweep
+            layout = build_sweep(self.rows, frame)
+            self._sweep = layout, next_review
+        return layout
 
     def _share_out(self, layout: Layout, queries: Rows, k: int) -> Search:
         """Cut the work into tasks: by queries where there are enough, and otherwise by rows."""
@@ -157,14 +160,14 @@ class NearestSearcher:
         n_parts = 1 if n_batches >= 2 * threads else max(1, min(threads, worth_splitting))
         return layout.plan(self.rows, queries, batch, n_parts)
 
-    @cached_property
+    @lazy
     def _frame(self) -> Frame:
         return plain_frame(self.rows)
 
-    @cached_property
+    @lazy
     def _sample(self) -> "NearestSearcher":
         return NearestSearcher(self.rows.sample(len(self.rows.values) // _SAMPLE_STEP))
 
-    @cached_property
+    @lazy
     def _tree(self) -> tuple[Rows, Layout, KdTree]:
         return build_tree(self.rows, self._frame)

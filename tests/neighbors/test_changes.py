@@ -1,0 +1,113 @@
+"""An index beside threads, interrupts, copies and forks."""
+
+import copy
+import itertools
+import os
+import signal
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from neighbor_cases import hostile, plain_scan
+from numpy.testing import assert_array_equal
+
+import fastprob as fp
+from fastprob._neighbors import nearest, segments
+
+
+def test_adding_to_a_copy_spares_the_original():
+    index = fp.NeighborIndex([[0.0], [1.0]])
+    twin = copy.copy(index)
+    assert twin._segments is index._segments
+    twin.add([[5.0]])
+    index.add([[-5.0], [9.0]])
+    assert twin.search([[9.0]], 3)[1].tolist() == [[2, 1, 0]]
+    assert index.search([[9.0]], 4)[1].tolist() == [[3, 1, 0, 2]]
+
+
+def test_concurrent_adds_lose_nothing_and_readers_see_whole_ones():
+    index = fp.NeighborIndex(np.full((2, 64), -1.0))
+
+    def add_a_pair_and_search(value):
+        index.add(np.full((2, 64), float(value)))
+        distances, ids = index.search(None, 1)
+        assert not distances.any()
+        assert_array_equal(ids[:, 0], np.arange(len(ids)) ^ 1)
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(add_a_pair_and_search, range(150)))
+    assert_array_equal(np.sort(index._segments.take(np.arange(0, 302, 2))[:, 0]), np.arange(-1, 150))
+
+
+def interrupted(call, line):
+    """Raise KeyboardInterrupt before the call's `line`-th line in the index. Return whether it got so far."""
+    lines, before = itertools.count(), sys.gettrace()
+
+    def trace(frame, event, arg):
+        if event == "line" and next(lines) == line:
+            raise KeyboardInterrupt
+        return trace
+
+    sys.settrace(lambda frame, *_: trace if frame.f_code.co_filename in WATCHED else None)
+    try:
+        call()
+    except KeyboardInterrupt:
+        return True
+    finally:
+        sys.settrace(before)
+    return False
+
+
+WATCHED = {nearest.__file__, segments.__file__}
+
+
+@pytest.mark.parametrize("d", [3, 30])
+@pytest.mark.parametrize("change", ["add", "build"])
+def test_an_interrupt_at_any_line_changes_nothing(change, d):
+    X, Q = hostile("gaussian", 0, 800, 200, d, "f4")
+    wanted = plain_scan(X, Q, 2)[1]
+    for line in itertools.count():
+        index = fp.NeighborIndex(X)
+        if not interrupted(lambda i=index: i.add(Q) if change == "add" else i.search(Q, 2), line):
+            break
+        assert_array_equal(index.search(Q, 2)[1], wanted)
+        index.add(Q)
+        assert len(index) == 1000
+    assert line > 10
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize(("module", "step"), [(nearest, "build_tree"), (segments, "Segment")])
+def test_a_child_forked_during_a_build_or_an_add_can_do_both(module, step, monkeypatch):
+    X = hostile("gaussian", 0, 2000, 1, 3, "f4")[0]
+    index, inside, go_on = fp.NeighborIndex(X), threading.Event(), threading.Event()
+    original = getattr(module, step)
+
+    def paused(*args):
+        if not inside.is_set():
+            inside.set()
+            go_on.wait()
+        return original(*args)
+
+    def work():
+        found = index.search(X, 1)[1]
+        index.add(X)
+        return np.array_equal(found[:, 0], np.arange(2000)) and len(index) == 4000
+
+    monkeypatch.setattr(module, step, paused)
+    with ThreadPoolExecutor(1) as pool:
+        in_parent = pool.submit(work)
+        assert inside.wait(60)
+        if not (child := os.fork()):
+            signal.signal(signal.SIGALRM, signal.SIG_DFL)
+            signal.alarm(60)
+            try:
+                os._exit(0 if work() else 1)
+            finally:
+                os._exit(2)
+        go_on.set()
+        assert os.waitpid(child, 0)[1] == 0
+        assert in_parent.result()
