@@ -44,12 +44,18 @@ def hostile(kind, seed, n, m, d, dtype):
     return X.astype(dtype), Q.astype(dtype)
 
 
+def _reduced(X):
+    """Divide each row by the greatest common divisor of its significands."""
+    common = np.gcd.reduce((np.frexp(X)[0] * 2**53).astype(np.int64), axis=-1, keepdims=True)
+    return X / np.where(common, 2 * np.frexp(common)[0], 1)
+
+
 def _cosine_keys(X, q):
     lengths, length = np.sqrt((X * X).sum(axis=1)), np.sqrt((q * q).sum())
     with np.errstate(invalid="ignore"):
         cosines = np.nan_to_num((X * q).sum(axis=1) / (lengths * length))
         chords = np.square(q / length - X / lengths[:, None]).sum(axis=1)
-    return np.where(cosines > 0.999, chords, 2 - 2 * np.maximum(cosines, -1))
+    return np.where(cosines > 0.999, chords * (chords >= 2.0**-94), 2 - 2 * np.maximum(cosines, -1))
 
 
 def all_keys(X, Q, metric):
@@ -59,8 +65,10 @@ def all_keys(X, Q, metric):
         "manhattan": lambda X, q: np.abs(X - q).sum(axis=1),
         "cosine": _cosine_keys,
     }[metric]
-    X = np.ascontiguousarray(X, float)
-    return np.array([keys(X, q) for q in np.asarray(Q, float)])
+    X, Q = np.ascontiguousarray(X, float), np.asarray(Q, float)
+    if metric == "cosine":
+        X, Q = _reduced(X), _reduced(Q)
+    return np.array([keys(X, q) for q in Q])
 
 
 def plain_scan(X, Q, k, metric="euclidean"):

@@ -4,6 +4,10 @@
 //     manhattan   sum |q - x|
 //     cosine      2 (1 - cos), which is the euclidean key of the normalised rows; 2 if either is zero
 //
+// A cosine key is computed from reduced rows (fp_length). Those of positive multiples of one vector differ by
+// a power of two, which changes no rounding, so multiples tie exactly. Multiples that were themselves rounded
+// to float64 come within a chord of 2^-47 of each other, and a key that small is 0.
+//
 // Sums are pairwise, in the order that docs/neighbors.md gives, without FMA: the same bits on every tier.
 #pragma once
 
@@ -31,7 +35,8 @@ key_function *choose_key(const fp_search *search);
 
 // A distance in the frame that no row with a key up to `key` exceeds in exact arithmetic. A key is within
 // 2^-45 of its true value, relatively, apart from squares that underflow (under 2^-1040 in all). For cosine,
-// the normalised rows are off by under 2^-46 each, and a key from the dot product by 2^-35 relatively.
+// the normalised rows are off by under 2^-46 each, a key of 0 by 2^-47 more, and a key from the dot product
+// by 2^-35 relatively.
 INLINE float key_to_radius(const fp_search *search, double key) {
     fp_metric metric = search->rows.metric;
     double distance = metric == FP_MANHATTAN ? key : sqrt(key) + (metric == FP_COSINE ? 0x1p-44 : 0x1p-520);

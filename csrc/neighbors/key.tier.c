@@ -1,8 +1,18 @@
 #include "neighbors/key.h"
 
+#include <string.h>
+
 #include "runtime/pool.h"
 
-typedef enum { SQUARED_DIFFERENCE, ABSOLUTE_DIFFERENCE, PRODUCT, CHORD } term_kind;
+// Most rows have a divisor of 1, and the kinds that are not DIVIDED spare them the division.
+typedef enum {
+    SQUARED_DIFFERENCE,
+    ABSOLUTE_DIFFERENCE,
+    PRODUCT,
+    CHORD,
+    DIVIDED_PRODUCT,
+    DIVIDED_CHORD
+} term_kind;
 enum { PARTIAL_SUMS = 8, PAIRWISE_BLOCK = 128 };
 
 typedef struct {
@@ -15,8 +25,9 @@ typedef struct {
     INLINE type name(term_kind kind, const pair *p, type q, type x) {                                        \
         if (kind == ABSOLUTE_DIFFERENCE) return absolute(q - x);                                             \
         if (kind != SQUARED_DIFFERENCE) q *= p->q_length.shrink, x *= p->x_length.shrink;                    \
-        if (kind == PRODUCT) return q * x;                                                                   \
-        if (kind == CHORD) q /= p->q_length.norm, x /= p->x_length.norm;                                     \
+        if (kind >= DIVIDED_PRODUCT) q /= p->q_length.divisor, x /= p->x_length.divisor;                     \
+        if (kind == PRODUCT || kind == DIVIDED_PRODUCT) return q * x;                                        \
+        if (kind == CHORD || kind == DIVIDED_CHORD) q /= p->q_length.norm, x /= p->x_length.norm;            \
         return (q - x) * (q - x);                                                                            \
     }
 DEFINE_TERM(term, double, fabs)
@@ -65,6 +76,8 @@ INLINE pair pair_of(const fp_search *s, int64_t query, int64_t row, fp_dtype q_t
     DEFINE_SUM(absolutes_##types, ABSOLUTE_DIFFERENCE, q_type, x_type)                                       \
     DEFINE_SUM(products_##types, PRODUCT, q_type, x_type)                                                    \
     DEFINE_SUM(chords_##types, CHORD, q_type, x_type)                                                        \
+    DEFINE_SUM(divided_products_##types, DIVIDED_PRODUCT, q_type, x_type)                                    \
+    DEFINE_SUM(divided_chords_##types, DIVIDED_CHORD, q_type, x_type)                                        \
     static double euclidean_##types(const fp_search *s, int64_t query, int64_t row) {                        \
         pair p = pair_of(s, query, row, q_type, x_type);                                                     \
         return squares_##types(&p, 0, s->rows.d);                                                            \
@@ -77,8 +90,13 @@ INLINE pair pair_of(const fp_search *s, int64_t query, int64_t row, fp_dtype q_t
         pair p = pair_of(s, query, row, q_type, x_type);                                                     \
         p.q_length = s->queries.lengths[query], p.x_length = s->rows.lengths[row];                           \
         double norms = p.q_length.norm * p.x_length.norm;                                                    \
-        double cosine = norms > 0 ? products_##types(&p, 0, s->rows.d) / norms : 0;                          \
-        return cosine > 0.999 ? chords_##types(&p, 0, s->rows.d) : 2 - 2 * (cosine < -1 ? -1 : cosine);      \
+        if (norms == 0) return 2;                                                                            \
+        int64_t d = s->rows.d;                                                                               \
+        bool divided = p.q_length.divisor != 1 || p.x_length.divisor != 1;                                   \
+        double cosine = (divided ? divided_products_##types(&p, 0, d) : products_##types(&p, 0, d)) / norms; \
+        if (cosine <= 0.999) return 2 - 2 * (cosine < -1 ? -1 : cosine);                                     \
+        double key = divided ? divided_chords_##types(&p, 0, d) : chords_##types(&p, 0, d);                  \
+        return key < 0x1p-94 ? 0 : key;                                                                      \
     }
 DEFINE_KEYS(f32, FP_FLOAT32, FP_FLOAT32)
 DEFINE_KEYS(mixed, FP_FLOAT64, FP_FLOAT32)
@@ -94,15 +112,50 @@ key_function *choose_key(const fp_search *search) {
                [(search->queries.dtype == FP_FLOAT64) + (search->rows.dtype == FP_FLOAT64)];
 }
 
-static fp_length length_of(const fp_rows *rows, int64_t i) {
-    pair p = {row_at(rows, i), row_at(rows, i), {.shrink = 1}, {.shrink = 1}};
-    if (rows->dtype == FP_FLOAT32) return (fp_length){1, sqrt(products_f32(&p, 0, rows->d))};
-    double square = products_f64(&p, 0, rows->d);
-    if (square < 0x1p-800 || square > 0x1p800) {
-        p.q_length.shrink = p.x_length.shrink = square < 1 ? 0x1p700 : 0x1p-700;
-        square = products_f64(&p, 0, rows->d);
+// Stein's algorithm, for odd numbers.
+static uint64_t odd_gcd(uint64_t a, uint64_t b) {
+    while (a != b) {
+        uint64_t difference = a > b ? a - b : b - a;
+        b = a < b ? a : b;
+        a = difference >> __builtin_ctzll(difference);
     }
-    return (fp_length){p.q_length.shrink, sqrt(square)};
+    return a;
+}
+
+// Every float is an odd integer times a power of two. This is the greatest common divisor of a row's odd
+// integers, scaled into [1, 2). For most rows it is 1 after two or three values.
+static double common_factor(const fp_rows *rows, int64_t i) {
+    const uint64_t implicit_bit = (uint64_t)1 << 52;
+    uint64_t common = 0;
+    for (int64_t j = 0; j < rows->d && common != 1; j++) {
+        double value = fabs(number_at(row_at(rows, i), rows->dtype, j));
+        if (value == 0) continue;
+        uint64_t odd;
+        memcpy(&odd, &value, sizeof odd);
+        if (odd >= implicit_bit) odd = odd % implicit_bit + implicit_bit;
+        odd >>= __builtin_ctzll(odd);
+        if (!common) common = odd;
+        if (odd != common && odd % common) common = odd_gcd(common, odd);
+    }
+    return common ? (double)common / (double)((uint64_t)1 << (63 - __builtin_clzll(common))) : 1;
+}
+
+static double reduced_square(const fp_rows *rows, int64_t i, fp_length length) {
+    pair p = {row_at(rows, i), row_at(rows, i), length, length};
+    if (rows->dtype == FP_FLOAT32)
+        return length.divisor == 1 ? products_f32(&p, 0, rows->d) : divided_products_f32(&p, 0, rows->d);
+    return length.divisor == 1 ? products_f64(&p, 0, rows->d) : divided_products_f64(&p, 0, rows->d);
+}
+
+static fp_length length_of(const fp_rows *rows, int64_t i) {
+    fp_length length = {.shrink = 1, .divisor = common_factor(rows, i)};
+    double square = reduced_square(rows, i, length);
+    if (rows->dtype == FP_FLOAT64 && (square < 0x1p-800 || square > 0x1p800)) {
+        length.shrink = square < 1 ? 0x1p700 : 0x1p-700;
+        square = reduced_square(rows, i, length);
+    }
+    length.norm = sqrt(square);
+    return length;
 }
 
 static int64_t rows_per_task(const fp_rows *rows) { return ceil_div(1 << 16, rows->d); }

@@ -14,10 +14,13 @@
 
 typedef enum { FP_EUCLIDEAN, FP_COSINE, FP_MANHATTAN } fp_metric;
 
-// For cosine: a power of two that keeps the row's squares in range, and the norm of the row times it.
+// For cosine. The *reduced* row is x * shrink / divisor, which is exact, and `norm` is its norm. `shrink` is
+// a power of two that keeps the squares in range, and `divisor` the common factor of the values, in [1, 2).
 typedef struct {
-    double shrink, norm;
+    double shrink, divisor, norm;
 } fp_length;
+
+INLINE double shrunk_norm(fp_length length) { return length.norm * length.divisor; }
 
 // Finite, C-contiguous, fewer than 2^31 rows. Queries are never of a narrower type than the rows they search.
 typedef struct {
@@ -122,7 +125,27 @@ typedef struct {
 } fp_merge_job;
 fp_status fp_merge_nearest(const fp_merge_job *job);
 
+// The k first rows for each query, from its `width` nearest groups of equal rows. Group g has the rows
+// members[starts[g]] to members[starts[g + 1] - 1], rising.
+typedef struct {
+    const double *group_keys;
+    const int64_t *groups;
+    const int32_t *members, *starts;
+    int64_t n_queries, width, k;
+    double *keys;
+    int64_t *ids;
+} fp_expand_job;
+fp_status fp_expand_groups(const fp_expand_job *job);
+
 // Building.
+
+// Gives each row the number of its group of equal rows, counted in the order of their first rows, and sorts
+// the rows by (number, row) into `members`. `slots` is room for 2 n entries.
+typedef struct {
+    fp_rows rows;
+    int32_t *slots, *numbers, *members;
+} fp_equal_rows_job;
+fp_status fp_group_equal_rows(const fp_equal_rows_job *job);
 
 FP_TIER_KERNEL(fp_measure_lengths, fp_rows)
 

@@ -11,7 +11,7 @@ typedef struct {
 INLINE row_factors factors_of(const fp_rows *rows, int64_t i, fp_metric metric) {
     if (metric != FP_COSINE) return (row_factors){1, 1};
     fp_length length = rows->lengths[i];
-    return (row_factors){length.shrink, length.norm > 0 ? 1 / length.norm : 0};
+    return (row_factors){length.shrink, length.norm > 0 ? 1 / shrunk_norm(length) : 0};
 }
 
 // Sums over the columns. A column's size is y^2, or |y| for manhattan. Those not used are not computed.

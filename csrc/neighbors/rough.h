@@ -14,7 +14,8 @@ INLINE vreal add_rough_terms(vreal sum, vreal q, vreal x, fp_metric metric) {
 INLINE real rough_norm(const fp_rows *rows, int64_t i) {
     const double limit = BY_TYPE(0x1p30, 0x1p300);
     fp_length length = rows->lengths[i];
-    return length.shrink == 1 && length.norm > 1 / limit && length.norm < limit ? (real)length.norm : NAN;
+    double norm = shrunk_norm(length);
+    return length.shrink == 1 && norm > 1 / limit && norm < limit ? (real)norm : NAN;
 }
 
 // A row whose rough key is above this has a key above `key`. No term passes through more than d / LANES + 16

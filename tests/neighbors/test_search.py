@@ -19,6 +19,7 @@ STRATEGIES = ["scan", "tree", *FRAMES]
 
 def forced(strategy, X, metric):
     index = fp.NeighborIndex(X, metric=metric)
+    index._segments.parts[0].repeats = None
     searcher = index._segments.parts[0].nearest
     searcher._choose_strategy = lambda queries, k: "sweep" if strategy in FRAMES else strategy
     if strategy in FRAMES:

@@ -10,6 +10,12 @@ from fastprob._neighbors import METRICS, soft
 TOLERANCE = {"f4": 1e-4, "f8": 1e-9}
 
 
+@pytest.fixture(autouse=True)
+def _every_row_is_a_term(monkeypatch):
+    """Equal rows test the error budget hardest, so they are not grouped here. test_repeats.py groups them."""
+    monkeypatch.setattr("fastprob._neighbors.segments.has_many_repeats", lambda rows: False)
+
+
 def squares_of(X, Q, metric):
     return all_keys(X, Q, metric) ** (2 if metric == "manhattan" else 1)
 

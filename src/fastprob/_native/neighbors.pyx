@@ -132,6 +132,32 @@ def merge_nearest(part_keys, part_ids, keys, ids):
     check(status)
 
 
+def expand_groups(group_keys, groups, members, starts, keys, ids):
+    cdef c.fp_expand_job job = c.fp_expand_job(
+        data(group_keys),
+        data(groups),
+        data(members),
+        data(starts),
+        extent(keys, 0),
+        extent(groups, 1),
+        extent(keys, 1),
+        data(keys),
+        data(ids),
+    )
+    with nogil:
+        status = c.fp_expand_groups(&job)
+    check(status)
+
+
+def group_equal_rows(rows, slots, numbers, members):
+    cdef c.fp_equal_rows_job job = c.fp_equal_rows_job(
+        to_rows(rows), data(slots), data(numbers), data(members)
+    )
+    with nogil:
+        status = c.fp_group_equal_rows(&job)
+    check(status)
+
+
 def measure_lengths(rows):
     cdef c.fp_rows job = to_rows(rows)
     with nogil:

@@ -80,6 +80,21 @@ cdef extern from "neighbors/neighbors.h" nogil:
         void *keys
         void *ids
 
+    ctypedef struct fp_expand_job:
+        void *group_keys
+        void *groups
+        void *members
+        void *starts
+        int64_t n_queries, width, k
+        void *keys
+        void *ids
+
+    ctypedef struct fp_equal_rows_job:
+        fp_rows rows
+        void *slots
+        void *numbers
+        void *members
+
     ctypedef struct fp_sketch_job:
         fp_rows rows
         fp_frame frame
@@ -124,6 +139,8 @@ cdef extern from "neighbors/neighbors.h" nogil:
     fp_status fp_tree_nearest(const fp_nearest_job *job)
     fp_status fp_soft_sums(fp_dtype dtype, const fp_soft_job *job)
     fp_status fp_merge_nearest(const fp_merge_job *job)
+    fp_status fp_expand_groups(const fp_expand_job *job)
+    fp_status fp_group_equal_rows(const fp_equal_rows_job *job)
     fp_status fp_measure_lengths(const fp_rows *rows)
     fp_status fp_sketch_rows(const fp_sketch_job *job)
     fp_status fp_partition(const fp_partition_job *job)

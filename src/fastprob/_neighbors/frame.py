@@ -23,7 +23,8 @@ def plain_frame(rows: Rows) -> Frame:
     with np.errstate(all="ignore"):
         sample = values.astype(float)
         if lengths is not None:
-            sample = sample * lengths[:, :1] / np.where(lengths[:, 1:], lengths[:, 1:], 1)
+            shrinks, divisors, norms = lengths.T[:, :, None]
+            sample = sample * shrinks / np.where(norms, norms * divisors, 1)
         trim = len(sample) // 8
         middle = np.sort(sample, axis=0)[trim : len(sample) - trim]
         centre = np.clip((middle / len(middle)).sum(axis=0), middle[0], middle[-1])

@@ -125,7 +125,7 @@ class NeighborIndex(Stored):
         bandwidth, segments = check_bandwidth(bandwidth), self._segments
         if Q is None:
             keys, ids = segments.nearest_others(_check_k(k, segments, n_left_out=1))
-            sums = [segments.class_log_sums(p.values, bandwidth, first_own=p.first) for p in segments.parts]
+            sums = [segments.class_log_sums(p.values, bandwidth, own=p) for p in segments.parts]
             log_totals, shift = (np.concatenate(arrays) for arrays in zip(*sums, strict=True))
         else:
             queries = self._queries(Q)

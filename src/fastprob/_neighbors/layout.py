@@ -97,7 +97,8 @@ def build_tree(rows: Rows, frame: Frame) -> tuple[Rows, Layout, KdTree]:
     boxes = _pack(guides, order, starts, d, points)
     layout = Layout(frame, Leaves(order, starts))
 
-    in_leaf_order = _gathered(rows.values, order)[: len(order)]
+    lengths = None if rows.lengths is None else _gathered(rows.lengths, order)[: len(order)]
+    in_leaf_order = Rows(_gathered(rows.values, order)[: len(order)], rows.metric, lengths)
 
     packed_levels: list[np.ndarray] = []
     first_children, n_below = [], 0
@@ -110,7 +111,7 @@ def build_tree(rows: Rows, frame: Frame) -> tuple[Rows, Layout, KdTree]:
         boxes = _pack(boxes, None, starts, d, packed_levels[-1])
     packed = np.concatenate([*packed_levels, np.zeros((_PADDING, 2 * d), np.float32)])
     first_child = np.concatenate([*first_children, [n_below]], dtype=np.int32)
-    return Rows.of(in_leaf_order, rows.metric), layout, KdTree(points, packed, first_child, n_below)
+    return in_leaf_order, layout, KdTree(points, packed, first_child, n_below)
 
 
 def _padded(n: int, width: int, dtype: type) -> np.ndarray:

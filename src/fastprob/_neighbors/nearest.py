@@ -61,6 +61,19 @@ class NearestSearcher:
         """Announce queries that will come in several calls to `search`."""
         self._n_queries += n_queries + _QUERIES_PER_CALL
 
+    @property
+    def repays_set_up(self) -> bool:
+        """Whether the queries so far, if scanned, would have cost as much as the lightest set-up."""
+        n, d = self.rows.values.shape
+        return self._n_queries * n * (d + 24) >= 1 << 22 and self._n_queries > 2 * _QUERIES_PER_CALL
+
+    def find(self, values: np.ndarray, k: int) -> Nearest:
+        """Announce and search some queries."""
+        keys, ids = np.empty((len(values), k)), np.empty((len(values), k), np.int64)
+        self.expect(len(values))
+        self.search(values, keys, ids)
+        return keys, ids
+
     def search(self, values: np.ndarray, keys: np.ndarray, ids: np.ndarray) -> None:
         """Fill (queries, k) keys and ids."""
         queries, k = self.rows.as_queries(values), keys.shape[1]
@@ -92,10 +105,7 @@ class NearestSearcher:
         m, expected = len(queries.values), k / _SAMPLE_STEP
         if k < _NEIGHBORS_FOR_A_GUESS or m < 32 or len(self.rows.values) < max(8 * k, 64 * _SAMPLE_STEP):
             return None
-        shape = m, math.ceil(expected + 3 * expected**0.5) + 1
-        keys, ids = np.empty(shape), np.empty(shape, np.int64)
-        self._sample.expect(m)
-        self._sample.search(queries.values, keys, ids)
+        keys, _ = self._sample.find(queries.values, math.ceil(expected + 3 * expected**0.5) + 1)
         return keys[:, -1].copy()
 
     def _run(
@@ -112,8 +122,8 @@ class NearestSearcher:
     def _choose_strategy(self, queries: Rows, k: int) -> str:
         (n, d), m = self.rows.values.shape, len(queries.values)
         seen = self._n_queries
-        # Even the lightest set-up costs as much as scanning this many values, in all calls or in this one.
-        if 4 * k >= n or seen * n * (d + 24) < 1 << 22 or m * n * (d + 24) < 1 << 19:
+        # Each call that uses a structure has a set-up of its own, which costs a scan of this many values.
+        if 4 * k >= n or not self.repays_set_up or m * n * (d + 24) < 1 << 19:
             return "scan"
         if seen < self._queries_for_tree:
             few = m <= (24 if d > 8 else 12)

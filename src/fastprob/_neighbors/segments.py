@@ -5,9 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastprob._checks import Doubles, Floats, Indices
+from fastprob._lazy import lazy
+from fastprob._neighbors import ties
 from fastprob._neighbors.layout import queries_per_chunk
 from fastprob._neighbors.nearest import Nearest, NearestSearcher, merge_nearest
-from fastprob._neighbors.soft import LogSums, SoftSummer, merge_log_sums
+from fastprob._neighbors.repeats import Groups, RepeatSearcher, has_many_repeats
+from fastprob._neighbors.soft import LogSums, RepeatSummer, SoftSummer, merge_log_sums
 from fastprob._neighbors.structs import Rows
 
 _MAX_ROWS = 1 << 30  # C numbers a segment's rows in 32 bits.
@@ -20,26 +23,61 @@ class Segment:
     def __init__(self, values: Floats, first: int, metric: int, borrowed: bool) -> None:
         self.values, self.first, self.end, self.borrowed = values, first, first + len(values), borrowed
         self.nearest = NearestSearcher(Rows.of(values, metric))
-        self._summer: SoftSummer | None = None
+        self._summer: SoftSummer | RepeatSummer | None = None
+
+    @lazy
+    def repeats(self) -> RepeatSearcher | None:
+        """None unless enough rows are equal to slow a search. That depends on the rows alone."""
+        return RepeatSearcher(self.nearest.rows) if has_many_repeats(self.nearest.rows) else None
+
+    def searcher(self) -> NearestSearcher | RepeatSearcher:
+        return (self.nearest.repays_set_up and self.repeats) or self.nearest
 
     def search(self, queries: Floats, k: int) -> Nearest:
         shape = len(queries), min(k, len(self.values))
         keys, ids = np.empty(shape), np.empty(shape, np.int64)
-        self.nearest.search(queries, keys, ids)
+        self.searcher().search(queries, keys, ids)
         return keys, ids + self.first
 
-    def summer(self, labels: np.ndarray | None, n_classes: int) -> SoftSummer:
+    def add_tied(
+        self,
+        tied: ties.Tied,
+        queries: Floats,
+        keys: Doubles,
+        k: int,
+        labels: np.ndarray,
+        weights: Doubles | None,
+    ) -> None:
+        """Add the rows at each query's key to `tied`. The labels and weights are those of the whole index."""
+        own, repeats = slice(self.first, self.end), self.repeats
+        labels, weights = labels[own], None if weights is None else weights[own]
+        for pairs in ties.pairs_at(repeats.distinct if repeats else self.nearest, queries, keys, k):
+            if repeats:
+                ties.add_groups(tied, *pairs, repeats.groups, labels, weights)
+            else:
+                ties.add_rows(tied, *pairs, labels, weights)
+
+    def summer(self, labels: np.ndarray | None, n_classes: int) -> SoftSummer | RepeatSummer:
         """Return a summer for the index's labels: the last one, if they are unchanged."""
         own = np.zeros(len(self.values), np.int32) if labels is None else labels[self.first : self.end]
         summer = self._summer
         if summer is None or summer.n_classes != n_classes or not np.array_equal(summer.labels, own):
-            summer = self._summer = SoftSummer(self.nearest.rows, own.astype(np.int32), n_classes)
+            rows, own, repeats = self.nearest.rows, own.astype(np.int32), self.repeats
+            summer = (
+                RepeatSummer(rows, repeats.groups, own, n_classes)
+                if repeats
+                else SoftSummer(rows, own, n_classes)
+            )
+            self._summer = summer
         return summer
 
 
 @dataclass(frozen=True)
 class Segments:
-    """All the rows of an index, and the searches over them. Arguments are checked already."""
+    """All the rows of an index at one moment, and the searches over them. Arguments are checked already.
+
+    A change makes a new one, which shares the segments that it leaves alone.
+    """
 
     metric: int
     parts: tuple[Segment, ...] = ()
@@ -84,12 +122,12 @@ class Segments:
             part.nearest.expect(m)
         chunk = queries_per_chunk(d, 2 * k if len(parts) == 1 else 32 * k * (len(parts) + 1))
         if len(parts) == 1 and 0 < m <= chunk:  # Spares a small search the slicing.
-            parts[0].nearest.search(queries, keys, ids)
+            parts[0].searcher().search(queries, keys, ids)
             return keys, ids
         for start in range(0, m, chunk):
             some = slice(start, start + chunk)
             if len(parts) == 1:
-                parts[0].nearest.search(queries[some], keys[some], ids[some])
+                parts[0].searcher().search(queries[some], keys[some], ids[some])
             else:
                 keys[some], ids[some] = merge_nearest([part.search(queries[some], k) for part in parts], k)
         return keys, ids
@@ -108,6 +146,32 @@ class Segments:
                 keys[some], ids[some] = found_keys[others].reshape(-1, k), found_ids[others].reshape(-1, k)
         return keys, ids
 
+    def tied(
+        self,
+        queries: Floats,
+        keys: Doubles,
+        k: int,
+        *,
+        labels: np.ndarray,
+        n_classes: int,
+        weights: Doubles | None = None,
+    ) -> ties.Tied:
+        """Return how many rows lie at exactly each query's key, and their weight in each class.
+
+        `k` is about how many rows lie nearer, and changes only the speed. This costs one more search, so a
+        vote asks only for the queries whose k-th key equals the next.
+        """
+        # A query with the values and the key of an earlier one takes its answer.
+        alike = Groups.of(Rows.of(queries, self.metric))
+        earlier = alike.firsts[alike.numbers]
+        asked, places = np.unique(
+            np.where(keys == keys[earlier], earlier, np.arange(len(keys))), return_inverse=True
+        )
+        tied = ties.Tied(np.zeros(len(asked), np.int64), np.zeros((len(asked), n_classes)))
+        for part in self.parts if len(asked) else ():
+            part.add_tied(tied, queries[asked], keys[asked], k, labels, weights)
+        return ties.Tied(tied.counts[places], tied.class_weights[places])
+
     def class_log_sums(
         self,
         queries: Floats,
@@ -117,14 +181,14 @@ class Segments:
         n_classes: int = 1,
         log_weights: Doubles | None = None,
         floor: float = 0.0,
-        first_own: int | None = None,
+        own: Segment | None = None,
     ) -> LogSums:
         """Return (log_sums, shift), such that for each query and class
 
             log_sums - shift / bandwidth**2 = log sum(weight * exp(-d**2 / bandwidth**2)).
 
-        `floor` is the share of the total that the caller will add to every class. With `first_own`, the
-        queries are the stored rows from that one on, and each leaves itself out.
+        `floor` is the share of the total that the caller will add to every class. With `own`, the queries are
+        the rows of that segment, and each leaves itself out; there are then no labels or weights.
         """
         if not len(queries):
             return np.empty((0, n_classes)), np.empty(0)
@@ -133,9 +197,8 @@ class Segments:
         found = []
         for part in self.parts:
             costs = None if log_weights is None else heaviest - log_weights[part.first : part.end]
-            own = None if first_own is None else first_own - part.first
             summer = part.summer(labels, n_classes)
-            found.append(summer.log_sums(queries, bandwidth, costs, floor, double_precision, own))
+            found.append(summer.log_sums(queries, bandwidth, costs, floor, double_precision, part is own))
         log_sums, shift = merge_log_sums(found, bandwidth)
         if heaviest:
             log_sums += heaviest

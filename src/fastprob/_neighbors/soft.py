@@ -9,13 +9,16 @@ from collections.abc import Sequence
 import numpy as np
 
 from fastprob._native import neighbors as native
-from fastprob._neighbors.frame import FEW_DIMENSIONS, plain_frame, with_guides
+from fastprob._neighbors.frame import plain_frame, with_guides
 from fastprob._neighbors.layout import SMALL_CLASS, Layout, build_sweep, queries_per_chunk
-from fastprob._neighbors.structs import LeafClasses, Rows
+from fastprob._neighbors.repeats import Groups
+from fastprob._neighbors.structs import COSINE, LeafClasses, Rows
 
 LogSums = tuple[np.ndarray, np.ndarray]
 
 _QUERIES_FOR_GUIDES = 256
+# One guided layout, planned for this many queries, serves all larger calls: each would hold its own codes.
+_QUERIES_PLANNED = 4096
 _NEIGHBORS_THAT_MATTER = 8
 _LEAST_TASKS, _WIDEST_BATCH = 8, 256
 
@@ -39,7 +42,7 @@ class SoftSummer:
 
     def __init__(self, rows: Rows, labels: np.ndarray, n_classes: int) -> None:
         self.rows, self.labels, self.n_classes = rows, labels, n_classes
-        self._layouts: dict[int, tuple[Layout, LeafClasses]] = {}
+        self._layouts: dict[bool, tuple[Layout, LeafClasses]] = {}  # By whether it has guides.
 
     def log_sums(
         self,
@@ -48,8 +51,9 @@ class SoftSummer:
         costs: np.ndarray | None,
         floor: float,
         double_precision: bool,
-        first_own: int | None,
+        leave_out: bool,
     ) -> LogSums:
+        """With `leave_out`, the queries are these rows, of one class and no cost, and each skips itself."""
         m, d = values.shape
         layout, classes = self._layout(m)
         batch, n_parts = self._cut_into_tasks(m)
@@ -58,7 +62,7 @@ class SoftSummer:
         for start in range(0, m, chunk):
             part = slice(start, start + chunk)
             search = layout.plan(self.rows, self.rows.as_queries(values[part]), batch, n_parts)
-            own = len(self.labels) if first_own is None else first_own + start
+            own = start if leave_out else len(self.labels)
             native.soft_sums(
                 search,
                 double_precision,
@@ -85,17 +89,66 @@ class SoftSummer:
         return min(-(-m // (32 * n_batches)) * 32, m), 1
 
     def _layout(self, n_queries: int) -> tuple[Layout, LeafClasses]:
-        few_dimensions = self.rows.values.shape[1] <= FEW_DIMENSIONS
-        planned = (
-            0 if n_queries < _QUERIES_FOR_GUIDES else 1024 if n_queries < 2048 or few_dimensions else 4096
-        )
-        if planned not in self._layouts:
+        guided = n_queries >= _QUERIES_FOR_GUIDES
+        if guided not in self._layouts:
             frame = plain_frame(self.rows)
-            if planned:
-                frame = with_guides(frame, self.rows, planned, _NEIGHBORS_THAT_MATTER)
+            if guided:
+                frame = with_guides(frame, self.rows, _QUERIES_PLANNED, _NEIGHBORS_THAT_MATTER)
             layout = build_sweep(self.rows, frame, self.labels)
             order, starts = layout.leaves[:2]
             sizes = np.bincount(self.labels)[self.labels[order[starts[:-1]]]]
             sizes = np.where(np.diff(starts) > sizes, np.maximum(sizes, SMALL_CLASS), sizes)
-            self._layouts[planned] = layout, LeafClasses(self.labels, sizes)
-        return self._layouts[planned]
+            self._layouts[guided] = layout, LeafClasses(self.labels, sizes)
+        return self._layouts[guided]
+
+
+class RepeatSummer:
+    """Sums over rows that repeat. The equal rows of a class make one term, with all their weight."""
+
+    def __init__(self, rows: Rows, groups: Groups, labels: np.ndarray, n_classes: int) -> None:
+        self.labels, self.n_classes = labels, n_classes
+        cells = groups.numbers.astype(np.int64) * n_classes + labels
+        _, firsts, terms, self._sizes = np.unique(
+            cells, return_index=True, return_inverse=True, return_counts=True
+        )
+        self._terms = terms.astype(np.int32)  # Of each row.
+        self._summer = SoftSummer(rows.take(firsts), labels[firsts], n_classes)
+
+    def log_sums(
+        self,
+        values: np.ndarray,
+        bandwidth: float,
+        costs: np.ndarray | None,
+        floor: float,
+        double_precision: bool,
+        leave_out: bool,
+    ) -> LogSums:
+        term_costs = self._term_costs(costs)
+        least = term_costs.min()
+        rows = self._summer.rows
+        log_sums, shift = self._summer.log_sums(
+            rows.values if leave_out else values,
+            bandwidth,
+            term_costs - least,
+            floor,
+            double_precision,
+            leave_out,
+        )
+        log_sums -= least
+        if not leave_out:
+            return log_sums, shift
+        # Each term has left itself out, where a row leaves out only its own part. Zero vectors are 2 apart.
+        own_keys = np.where((rows.metric == COSINE) & ~rows.values.any(axis=1), 2.0, 0.0)
+        with np.errstate(divide="ignore"):
+            copies = np.log(self._sizes - 1)[:, None], own_keys
+        log_sums, shift = merge_log_sums([(log_sums, shift), copies], bandwidth)
+        return log_sums[self._terms], shift[self._terms]
+
+    def _term_costs(self, costs: np.ndarray | None) -> np.ndarray:
+        """Return -log sum(exp(-cost)) over the rows of each term."""
+        if costs is None:
+            return -np.log(self._sizes)
+        least = np.full(len(self._sizes), np.inf)
+        np.minimum.at(least, self._terms, costs)
+        with np.errstate(under="ignore"):
+            return least - np.log(np.bincount(self._terms, np.exp(least[self._terms] - costs)))

@@ -20,7 +20,7 @@ class Rows(NamedTuple):
     def of(cls, values: np.ndarray, metric: int) -> Self:
         if metric != COSINE:
             return cls(values, metric, None)
-        rows = cls(values, metric, np.empty((len(values), 2)))
+        rows = cls(values, metric, np.empty((len(values), 3)))
         native.measure_lengths(rows)
         return rows
 

@@ -1,0 +1,80 @@
+"""Rows that repeat. No bound can tell equal rows apart, so each is searched once and stands for its group.
+
+Rows count as equal if they have the same key to every query. Under cosine, positive multiples do.
+"""
+
+import math
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from fastprob._native import neighbors as native
+from fastprob._neighbors.frame import FEW_DIMENSIONS
+from fastprob._neighbors.layout import queries_per_chunk
+from fastprob._neighbors.nearest import NearestSearcher
+from fastprob._neighbors.structs import Rows
+
+# A query pays a key for each copy of its neighbours. Grouping is worth a copy of the distinct rows once that
+# rivals the rest of its work: about this many keys in a kd-tree, and in a sweep one for every so many rows.
+_COPIES_THAT_MATTER, _ROWS_PER_KEY = 8, 512
+# A sample is sized to show this many ordered pairs of equal rows at that point: a standard error of 1 / 8.
+_PAIRS_IN_A_SAMPLE = 128
+_FEWEST_ROWS = 256  # Any search of fewer is over before they are grouped.
+
+
+class Groups(NamedTuple):
+    """Groups of equal rows, numbered in the order of their first rows."""
+
+    numbers: np.ndarray  # Of each row's group.
+    members: np.ndarray  # Group g has the rows members[starts[g] : starts[g + 1]], rising.
+    starts: np.ndarray
+
+    @classmethod
+    def of(cls, rows: Rows) -> Self:
+        n = len(rows.values)
+        numbers, members = np.empty(n, np.int32), np.empty(n, np.int32)
+        native.group_equal_rows(rows, np.empty(2 * n, np.int32), numbers, members)
+        return cls(numbers, members, np.append(0, np.bincount(numbers).cumsum()).astype(np.int32))
+
+    @property
+    def firsts(self) -> np.ndarray:
+        return self.members[self.starts[:-1]]
+
+
+def has_many_repeats(rows: Rows) -> bool:
+    """Estimate how many copies the average row has, from the equal pairs in a fixed random sample."""
+    n, d = rows.values.shape
+    if n < _FEWEST_ROWS:
+        return False
+    copies = max(_COPIES_THAT_MATTER, n / _ROWS_PER_KEY if d > FEW_DIMENSIONS else 0)
+    # Not an even sample, which would step over the runs in sorted rows.
+    chosen = np.random.default_rng(0).choice(
+        n, math.isqrt(int(_PAIRS_IN_A_SAMPLE * n / copies)), replace=False
+    )
+    sizes = np.bincount(Groups.of(rows.take(chosen)).numbers)
+    return bool((sizes * (sizes - 1)).sum() >= _PAIRS_IN_A_SAMPLE)
+
+
+class RepeatSearcher:
+    """Searches fixed rows through one row of each group."""
+
+    def __init__(self, rows: Rows) -> None:
+        self.groups = Groups.of(rows)
+        self.distinct = NearestSearcher(rows.take(self.groups.firsts))
+
+    def search(self, values: np.ndarray, keys: np.ndarray, ids: np.ndarray) -> None:
+        """Fill (queries, k) keys and ids.
+
+        The first k rows by (key, row) lie in the first k groups by (key, first row). Equal queries are
+        searched once too, since a zero vector under cosine ties with every group.
+        """
+        groups, rows, k = self.groups, self.distinct.rows, keys.shape[1]
+        chunk = queries_per_chunk(values.shape[1], 48 * k)
+        for start in range(0, len(values), chunk):
+            some = slice(start, start + chunk)
+            alike = Groups.of(Rows.of(values[some], rows.metric))
+            found = self.distinct.find(values[some][alike.firsts], min(k, len(rows.values)))
+            shape = len(found[0]), k
+            row_keys, row_ids = np.empty(shape), np.empty(shape, np.int64)
+            native.expand_groups(*found, groups.members, groups.starts, row_keys, row_ids)
+            keys[some], ids[some] = row_keys[alike.numbers], row_ids[alike.numbers]
