@@ -14,7 +14,13 @@ static void standardize(const fp_inputs *inputs, int64_t row, int64_t n, float *
         const double *values = (const double *)inputs->values + row * n;
         for (int64_t j = 0; j < n; j++) out[j] = (float)((values[j] - centers[j]) * factors[j]);
     }
-    for (int64_t j = 0; j < n; j += LANES) v_store(out + j, limited(v_load(out + j)));
+    float knee = (float)inputs->knee;
+    for (int64_t j = 0; j < n; j += LANES) {
+        vreal z = limited(v_load(out + j));
+        v_store(out + j, z);
+        if (UNLIKELY(v_any(v_max(z, -z) > knee)))
+            for (int64_t lane = j; lane < j + LANES; lane++) out[lane] = compressed(out[lane], knee);
+    }
     out[n] = 1;
 }
 
@@ -35,12 +41,14 @@ static void rectify(float *row, int64_t n) {
 
 void run_forward(const layer *layers, int64_t n_layers, const fp_inputs *inputs, const int64_t *rows,
                  int64_t first, int64_t n_rows) {
+    set_float_mode(STANDARD_MODE); // while X is read: a column's values may all be subnormal
     for (int64_t i = 0; i < n_rows; i++) {
         if (inputs->indptr)
             apply_to_csr_row(layers, inputs, rows[i], layers->out + (first + i) * layers->out_step);
         else
             standardize(inputs, rows[i], layers->n_in, layers->in + (first + i) * layers->in_step);
     }
+    flush_subnormals();
     for (const layer *at = layers; at < layers + n_layers; at++) {
         float *out = at->out + first * at->out_step;
         if (at->in)
@@ -63,7 +71,6 @@ static fp_status predict_rows(const void *context, int64_t task, void *scratch) 
     layer layers[FP_MAX_LAYERS];
     const layer *last = &layers[job->network.n_layers - 1];
     lay_out(&job->network, &job->inputs, plan->block_rows, &(arena){.block = scratch}, layers);
-    flush_subnormals();
     int64_t end = min_i64((task + 1) * plan->task_rows, job->n_rows);
     for (int64_t start = task * plan->task_rows; start < end; start += BLOCK_ROWS) {
         int64_t rows[BLOCK_ROWS], n_rows = min_i64(BLOCK_ROWS, end - start);

@@ -1,6 +1,8 @@
 // A network's layers over a block of rows.
 #pragma once
 
+#include <math.h>
+
 #include "mlp/mlp.h"
 #include "mlp/products.h"
 
@@ -42,9 +44,14 @@ INLINE int64_t csr_index(const fp_inputs *inputs, const void *indices, int64_t i
 // Far beyond anything seen in training, and far from overflow.
 INLINE vreal limited(vreal standardized) { return v_max(v_min(standardized, v_splat(1e9f)), v_splat(-1e9f)); }
 
+INLINE float compressed(float z, float knee) {
+    return UNLIKELY(fabsf(z) > knee) ? copysignf(knee + log1pf(logf(fabsf(z) / knee)), z) : z;
+}
+
+// Call it with subnormals kept: a column's values may all be that small.
 INLINE float csr_value(const fp_inputs *inputs, int64_t entry, int64_t feature) {
-    double value = number_at(inputs->values, inputs->dtype, entry);
-    return limited(v_splat((float)(value * inputs->factors[feature])))[0];
+    double value = number_at(inputs->values, inputs->dtype, entry) - inputs->centers[feature];
+    return compressed(limited(v_splat((float)(value * inputs->factors[feature])))[0], (float)inputs->knee);
 }
 
 INLINE void add_scaled(float *sums, float factor, const float *row, int64_t n) {
@@ -53,6 +60,7 @@ INLINE void add_scaled(float *sums, float factor, const float *row, int64_t n) {
 }
 
 // Takes the inputs' `rows` through all layers, in the block's rows from `first`. The last `out` gets logits.
+// It leaves the thread flushing subnormals.
 #define run_forward FP_VARIANT(fp_run_forward)
 void run_forward(const layer *layers, int64_t n_layers, const fp_inputs *inputs, const int64_t *rows,
                  int64_t first, int64_t n_rows);

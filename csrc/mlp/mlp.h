@@ -16,12 +16,14 @@ typedef struct {
     float *parameters;
 } fp_network;
 
-// C-contiguous rows, or with `indptr` CSR rows. The network sees (value - center) * factor.
+// C-contiguous rows, or with `indptr` CSR rows. The network sees z = (value - center) * factor, and beyond
+// the knee sign(z) * (knee + log1p(log(|z| / knee))). An entry that a CSR row does not store is z = 0.
 typedef struct {
     const void *values, *indices, *indptr;
     fp_dtype dtype;
     bool wide_indices; // int64, not int32
     const double *centers, *factors;
+    double knee; // may be infinite
 } fp_inputs;
 
 // Writes n_rows x classes logits: for `rows`, or without them for the first n_rows.
@@ -34,7 +36,7 @@ typedef struct {
 } fp_logits_job;
 FP_TIER_KERNEL(fp_network_logits, fp_logits_job)
 
-// Takes a step for each batch of `rows`. CSR inputs must have centers of 0.
+// Takes a step for each batch of `rows`.
 typedef struct {
     fp_network network;
     fp_inputs inputs;

@@ -54,6 +54,7 @@ INLINE void chain_entry(batch_columns *columns, int64_t number, int64_t feature,
 static void chain_columns(const training *state) {
     const fp_inputs *inputs = &state->job->inputs;
     batch_columns columns = *state->columns;
+    set_float_mode(STANDARD_MODE);
     columns.n_features = 0;
     for (int64_t i = 0, n_entries = 0; i < state->n_rows; i++) {
         int64_t end = csr_index(inputs, inputs->indptr, state->rows[i] + 1);
@@ -114,7 +115,6 @@ static fp_status run_slice(const void *context, int64_t slice, void *scratch) {
     int64_t n_layers = state->job->network.n_layers;
     int64_t first = state->n_rows * slice / self->n_slices,
             n_rows = state->n_rows * (slice + 1) / self->n_slices - first;
-    flush_subnormals();
     if (slice == 0 && state->job->inputs.indptr) chain_columns(state);
     run_forward(state->layers, n_layers, &state->job->inputs, state->rows + first, first, n_rows);
     self->losses[slice] = find_output_errors(self, first, n_rows);

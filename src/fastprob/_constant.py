@@ -13,6 +13,7 @@ from fastprob._tuning import (
     best_smoothing,
     credit_absent_classes,
     cv_splits,
+    repeats_in,
     smooth,
     smoothed_nll,
     tuning_curve,
@@ -94,12 +95,19 @@ class ConstantClassifier(ProbabilisticClassifier):
 
 def _leave_one_out(data: TrainingSet) -> tuple[Doubles, Doubles]:
     """Return the frequency of each held-out row's class among the other rows, and that row's weight."""
-    totals = data.class_totals
-    if data.weights is None:
+    totals, repeats = data.class_totals, repeats_in(data)
+    if repeats.rule.has_repeats:
+        numbers, counts = repeats.observations()
+        weights = np.ones(data.n_rows) if data.weights is None else data.weights
+        cells = np.unique(numbers * data.n_classes + data.codes, return_inverse=True)[1]
+        left_out, of_own_class = (np.bincount(x, weights)[x] / counts[numbers] for x in (numbers, cells))
+    elif data.weights is None:
         counts = totals[totals > 0]  # All rows of a class fare alike.
         return (counts - 1) / max(data.n_rows - 1, 1), counts
-    others = totals.sum() - data.weights
-    return (totals[data.codes] - data.weights) / np.where(others > 0, others, np.inf), data.weights
+    else:
+        weights = left_out = of_own_class = data.weights
+    others = totals.sum() - left_out
+    return (totals[data.codes] - of_own_class).clip(0) / np.where(others > 0, others, np.inf), weights
 
 
 def _cross_validate(data: TrainingSet, cv: Any) -> tuple[Doubles, Doubles]:

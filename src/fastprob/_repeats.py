@@ -52,11 +52,10 @@ class _Cells(NamedTuple):
 
     def merged(self) -> "_Cells":
         order = np.lexsort([self.labels, self.hashes])
-        hashes, labels, n_rows, weights = (part[order] for part in self)
+        hashes, labels = self.hashes[order], self.labels[order]
         starts = np.flatnonzero(_starts_run(hashes) | _starts_run(labels))
-        return _Cells(
-            hashes[starts], labels[starts], *(np.add.reduceat(x, starts) for x in (n_rows, weights))
-        )
+        sums = (np.add.reduceat(part[order], starts) for part in (self.n_rows, self.weights))
+        return _Cells(hashes[starts], labels[starts], *sums)
 
 
 class RepeatSample(NamedTuple):
@@ -80,10 +79,8 @@ def sample_repeats(
     largest = distinct[repeated[np.argsort(-sizes[repeated], kind="stable")[:_LARGEST_GROUPS]]]
     rows = np.flatnonzero(((hashes <= limit) | np.isin(hashes, largest)) & (weights > 0))
     cells = _Cells(hashes[rows], labels[rows].astype(np.int64), np.ones(len(rows)), weights[rows]).merged()
-    first_hashes, first = (part[:_SAMPLED_FEATURES] for part in np.unique(hashes[rows], return_index=True))
-    return RepeatSample(
-        cells, limit, bool((weights == np.floor(weights)).all()), first_hashes, X[rows[first]]
-    )
+    first = rows[np.unique(hashes[rows], return_index=True)[1][:_SAMPLED_FEATURES]]
+    return RepeatSample(cells, limit, bool((weights == np.floor(weights)).all()), hashes[first], X[first])
 
 
 @dataclass(frozen=True)
@@ -138,7 +135,7 @@ def repeat_rule(samples: Sequence[RepeatSample]) -> RepeatRule:
         return RepeatRule(bool(n_rows.max() > 1), False, hashes[:0], False)
 
     limit = min(sample.limit for sample in samples)
-    drawn = _Groups(*(part[hashes <= limit] for part in groups))
+    drawn = groups.among(hashes <= limit)
     coincidence = _coincidence(_distinct_features(samples), len(drawn.sizes) * 2**64 / (limit + 1))
     if coincidence is None:
         all_natural = False
@@ -163,6 +160,9 @@ class _Groups(NamedTuple):
     sizes: Doubles
     mixed: Mask  # It has more than one label.
     labels: Indices  # Its first.
+
+    def among(self, chosen: Mask) -> "_Groups":
+        return _Groups(self.sizes[chosen], self.mixed[chosen], self.labels[chosen])
 
     def often_disagree(self) -> bool:
         return bool(self.mixed.any() and self.mixed.sum() >= _MIXED_SHARE * (self.sizes > 1).sum())

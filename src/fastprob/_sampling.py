@@ -3,7 +3,6 @@
 import math
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fastprob._checks import Doubles
 
@@ -16,7 +15,7 @@ def even_fractions(count: int) -> Doubles:
     return turns - np.floor(turns)
 
 
-def random_bits(ids: np.ndarray, stream: int) -> NDArray[np.uint64]:
+def random_bits(ids: np.ndarray, stream: int) -> np.ndarray:
     """Return 64 random bits from each id alone, so that shards draw what one machine does.
 
     This is the SplitMix64 generator, read at position `id`. Each use takes a `stream` of its own.

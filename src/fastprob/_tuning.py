@@ -1,7 +1,7 @@
 """What the "auto" settings share: splits, smoothing, and the record of what was tried."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,6 +10,7 @@ from sklearn.model_selection import PredefinedSplit, check_cv
 
 from fastprob._checks import Doubles, Indices
 from fastprob._native import kernels
+from fastprob._repeats import Hashes, RepeatRule, find_repeats
 from fastprob._training import TrainingSet, half_a_row
 
 # At 1 all classes would tie, and `predict` would forget the data.
@@ -79,6 +80,66 @@ def tuning_curve(average_nll: ArrayLike, **settings: ArrayLike) -> dict[str, np.
     losses = np.array(average_nll, dtype=np.float64, ndmin=1)
     columns = {name: np.broadcast_to(values, losses.shape).copy() for name, values in settings.items()}
     return {**columns, "average_nll": losses}
+
+
+class Repeats(NamedTuple):
+    """The rule for repeated rows, applied to the rows of one training set."""
+
+    rule: RepeatRule
+    hashes: Hashes
+    sample_weights: Doubles | None
+
+    def held_out_shares(self, fold: int, n_folds: int) -> Doubles:
+        return self.rule.held_out_shares(self.hashes, self.sample_weights, fold, n_folds)
+
+    def observations(self) -> tuple[Indices, Doubles]:
+        """Return a number for each row, shared by copies, and how many observations each stands for."""
+        natural = self.rule.is_natural(self.hashes)
+        keys = np.where(natural, np.arange(len(natural), dtype=np.uint64), self.hashes)
+        _, first, numbers = np.unique(keys, return_index=True, return_inverse=True)
+        return numbers, self.rule.observations(self.hashes, self.sample_weights)[first]
+
+    def effective_size(self) -> float:
+        """Return how many independent observations the rows are worth.
+
+        This is Kish's (sum of m)**2 / sum of m**2, where m is how often each observation is copied.
+        """
+        if not self.rule.has_repeats:
+            return len(self.hashes)
+        numbers, counts = self.observations()
+        copies = np.bincount(numbers)
+        return float((copies * counts).sum() ** 2 / (copies**2 * counts).sum())
+
+
+def repeats_in(data: TrainingSet) -> Repeats:
+    if data.positions is None:
+        return Repeats(*find_repeats(data.X, data.codes, data.sample_weights), data.sample_weights)
+    labels, weights = np.zeros(len(data.X), np.int64), np.zeros(len(data.X))
+    labels[data.positions] = data.codes
+    weights[data.positions] = 1 if data.sample_weights is None else data.sample_weights
+    rule, hashes = find_repeats(data.X, labels, weights)
+    return Repeats(rule, hashes[data.positions], data.sample_weights)
+
+
+class Split(NamedTuple):
+    """Training and held-out rows with their weights. A row whose weight is a count may be in both."""
+
+    training: Indices
+    held_out: Indices
+    training_weights: Doubles | None  # One for each row of the whole set, as are the next.
+    held_out_weights: Doubles | None
+
+    @classmethod
+    def of_rows(cls, data: TrainingSet, training: Indices, held_out: Indices) -> "Split":
+        training, held_out = (np.ascontiguousarray(part, np.int64) for part in (training, held_out))
+        return cls(training, held_out, data.weights, data.weights)
+
+    @classmethod
+    def of_shares(cls, data: TrainingSet, shares: Doubles) -> "Split":
+        training, held_out = np.flatnonzero(shares < 1), np.flatnonzero(shares > 0)
+        if data.weights is None:
+            return cls.of_rows(data, training, held_out)
+        return cls(training, held_out, data.weights * (1 - shares), data.weights * shares)
 
 
 def cv_splits(cv: Any, data: TrainingSet) -> list[tuple[Indices, Indices]]:

@@ -24,7 +24,7 @@ def make_trainer(n_rows, sizes, *, density=1.0, csr=False, soft=False, batch_siz
         else np.arange(n_rows) % sizes[-1]
     )
     data = training_set(sparse.csr_array(X) if csr else X, y, rng.random(n_rows) + 0.5)
-    network = initial_network(sizes[1:-1], *standardization(data.X), data.class_totals, rng)
+    network = initial_network(sizes[1:-1], standardization(data.X), data.class_totals, rng)
     trainer = Trainer(
         network, data, np.arange(n_rows), batch_size=batch_size or n_rows, learning_rate=0.01, lam=0.01
     )

@@ -45,7 +45,19 @@ def test_many_threads_predict_on_one_model(name):
         list(threads.map(predict, batches, expected))
 
 
-READERS = ["predict", "predict_proba", "predict_log_proba", "predict_distribution", "predict_list", "predict_set", "predict_set_lists", "decision_function", "apply", "kneighbors", "explain"]
+READERS = [
+    "predict",
+    "predict_proba",
+    "predict_log_proba",
+    "predict_distribution",
+    "predict_list",
+    "predict_set",
+    "predict_set_lists",
+    "decision_function",
+    "apply",
+    "kneighbors",
+    "explain",
+]
 
 
 @pytest.mark.parametrize("name", MODELS)

@@ -19,7 +19,7 @@ from fastprob._native.runtime import all_finite
 from fastprob._progress import progress
 from fastprob._stored import stored_array
 from fastprob._training import TrainingSet
-from fastprob._tuning import credit_absent_classes, tuning_curve
+from fastprob._tuning import credit_absent_classes, repeats_in, tuning_curve
 
 _LARGEST_SIZE = 2**30
 # By default, an epoch has at least _LEAST_BATCHES batches if it can.
@@ -78,7 +78,7 @@ class MLPClassifier(ProbabilisticClassifier):
 
     _takes_sparse = True
     _takes_soft_labels = True
-    _transient = ("_network", "_csr_network")
+    _transient = ("_network",)
 
     def __init__(
         self,
@@ -113,7 +113,8 @@ class MLPClassifier(ProbabilisticClassifier):
     def coefs_(self) -> list[Doubles]:
         """A copy of each layer's weights, (inputs, outputs), for X in its own units.
 
-        The last layer has an output for each class that had training rows.
+        The last layer has an output for each class that had training rows. If a training column had outliers,
+        values far outside the bulk are compressed before these weights apply.
         """
         self._check_fitted()
         weights = [layer[:-1].astype(np.float64) for layer in self._network.layers()]
@@ -136,15 +137,31 @@ class MLPClassifier(ProbabilisticClassifier):
         rng = _check_random_state(self.random_state)
         self._class_totals, self._pseudo_count = data.class_totals, data.pseudo_count
         data = _without_absent_classes(data)
-        rows, referee = np.arange(data.n_rows), None
-        if early_stopping:
-            rows, held_out = split_rows(data, self.cv, rng)
-            referee = Referee(data, held_out, patience) if len(held_out) else None
-        network = initial_network(hidden, *standardization(data.X), data.class_totals, rng)
-        self._choose_settings(data.X, len(rows), hidden)
-        trainer = Trainer(
-            network, data, rows, batch_size=self.batch_size_, learning_rate=self.learning_rate_, lam=self.lam_
-        )
+        rows, referee, n_observations = np.arange(data.n_rows), None, float(data.n_rows)
+        if early_stopping or data.sample_weights is not None:
+            repeats = repeats_in(data)
+            if early_stopping:
+                rows, held_out, weights, held_out_weights = split_rows(data, repeats, self.cv, rng)
+                if len(held_out):
+                    referee = Referee(replace(data, weights=held_out_weights), held_out, patience)
+                data = replace(data, weights=weights)
+            n_observations = repeats.effective_size() * len(rows) / data.n_rows
+        self._choose_settings(data.X, len(rows), n_observations, hidden)
+        scaling = standardization(data.X)
+        try:
+            network = initial_network(hidden, scaling, self._class_totals[self._class_totals > 0], rng)
+            trainer = Trainer(
+                network,
+                data,
+                rows,
+                batch_size=self.batch_size_,
+                learning_rate=self.learning_rate_,
+                lam=self.lam_,
+            )
+        except MemoryError as error:
+            raise MemoryError(
+                f"hidden_layer_sizes={tuple(hidden)} needs more memory than there is."
+            ) from error
         self.loss_curve_ = self._train(trainer, referee, max_epochs, rng)
         self.n_iter_ = len(self.loss_curve_)
         if early_stopping:
@@ -152,7 +169,7 @@ class MLPClassifier(ProbabilisticClassifier):
             self.tuning_curve_ = tuning_curve(losses, epoch=np.arange(1, len(losses) + 1))
         self._adopt(referee.best if referee and referee.best else trainer.average)
 
-    def _choose_settings(self, X: Any, n_rows: int, hidden: list[int]) -> None:
+    def _choose_settings(self, X: Any, n_rows: int, n_observations: float, hidden: list[int]) -> None:
         # Adam moves each of a unit's weights by about the rate, and these moves add up.
         most_inputs = max([X.shape[1] if isinstance(X, np.ndarray) else X.nnz / X.shape[0], *hidden])
         rate = 1 / max(most_inputs, 1 / _LARGEST_RATE) if self.learning_rate is None else self.learning_rate
@@ -161,7 +178,7 @@ class MLPClassifier(ProbabilisticClassifier):
         )
         self.learning_rate_ = check_number(rate, "learning_rate", low=0, strict=True)
         self.batch_size_ = min(check_integer(size, "batch_size", low=1), n_rows, _LARGEST_SIZE)
-        self.lam_ = check_number(1 / n_rows if self.lam is None else self.lam, "lam", low=0, high=1e6)
+        self.lam_ = check_number(1 / n_observations if self.lam is None else self.lam, "lam", low=0, high=1e6)
 
     def _train(
         self, trainer: Trainer, referee: Referee | None, max_epochs: int, rng: np.random.Generator
@@ -182,10 +199,9 @@ class MLPClassifier(ProbabilisticClassifier):
 
     def _adopt(self, network: Network) -> None:
         self._arrays, self._network = tuple(network), network
-        self._csr_network = network.uncentered()
 
     def _log_proba(self, X: Any) -> Doubles:
-        log_probs = (self._network if isinstance(X, np.ndarray) else self._csr_network).log_proba(X)
+        log_probs = self._network.predict_log_proba(X)
         if log_probs.shape[1] == len(self.classes_):
             return log_probs
         widened = np.zeros((len(log_probs), len(self.classes_)))

@@ -10,19 +10,23 @@ from numpy.typing import DTypeLike
 
 from fastprob._checks import Doubles, Indices
 from fastprob._kernels.normalize import log_softmax
+from fastprob._mlp.scaling import Scaling, with_centred_columns
 from fastprob._native import mlp as native
 from fastprob._stored import require, stored_array
 
 _CACHE_LINE = 64
+_BLOCK_ENTRIES = 2**20
+MAX_PARAMETERS = 2**32  # Training holds five float32 copies of each: 86 GB.
 
 
 class Network(NamedTuple):
-    """The layers of csrc/mlp/mlp.h. They see ``(X - centers) * factors``."""
+    """The layers of csrc/mlp/mlp.h. They see ``(X - centers) * factors``, compressed beyond the knee."""
 
     sizes: Indices
     parameters: np.ndarray
     centers: Doubles
     factors: Doubles
+    knee: float
 
     def layers(self) -> list[np.ndarray]:
         """Return a view of each layer: a row of weights for each input, and then the biases."""
@@ -33,22 +37,22 @@ class Network(NamedTuple):
         return views
 
     def log_proba(self, X: Any, rows: Indices | None = None) -> Doubles:
+        """Sparse X must store every entry of the centred columns: see `scaling.with_centred_columns`."""
         logits = native.logits(self, X, rows)
         return log_softmax(logits, out=logits)
+
+    def predict_log_proba(self, X: Any) -> Doubles:
+        """Return `log_proba` for any rows. Sparse ones get their missing entries a block at a time."""
+        if isinstance(X, np.ndarray) or not (X.shape[0] and self.centers.any()):
+            return self.log_proba(X)
+        size = math.ceil(_BLOCK_ENTRIES / np.count_nonzero(self.centers))
+        blocks = (with_centred_columns(X[i : i + size], self.centers) for i in range(0, X.shape[0], size))
+        return np.concatenate([self.log_proba(block) for block in blocks])
 
     def copy(self) -> "Network":
         parameters = aligned_zeros(len(self.parameters))
         parameters[:] = self.parameters
         return self._replace(parameters=parameters)
-
-    def uncentered(self) -> "Network":
-        """Return the same function with the centers moved into the biases, as CSR rows need."""
-        if not self.centers.any():
-            return self
-        network = self.copy()._replace(centers=np.zeros_like(self.centers))
-        first = network.layers()[0]
-        first[-1] -= np.einsum("i,ij", self.centers * self.factors, first[:-1])
-        return network
 
 
 def _padded_shapes(sizes: Indices) -> list[tuple[int, int]]:
@@ -66,11 +70,16 @@ def aligned_zeros(count: int, dtype: DTypeLike = np.float32) -> np.ndarray:
 
 
 def initial_network(
-    hidden: Sequence[int], centers: Doubles, factors: Doubles, class_totals: Doubles, rng: np.random.Generator
+    hidden: Sequence[int], scaling: Scaling, class_totals: Doubles, rng: np.random.Generator
 ) -> Network:
     """Return Glorot's uniform weights, with biases that start the outputs near the class frequencies."""
-    sizes = np.array([len(centers), *hidden, len(class_totals)], np.int64)
-    network = Network(sizes, aligned_zeros(_count_parameters(sizes)), centers, factors)
+    sizes = np.array([len(scaling.centers), *hidden, len(class_totals)], np.int64)
+    if (count := _count_parameters(sizes)) > MAX_PARAMETERS:
+        raise ValueError(
+            f"hidden_layer_sizes={tuple(hidden)} asks for {count:,} weights, padding included, and at most "
+            f"{MAX_PARAMETERS:,} are allowed. Use narrower layers."
+        )
+    network = Network(sizes, aligned_zeros(count), *scaling)
     for layer in network.layers():
         layer[:] = (2 * rng.random(layer.shape, np.float32) - 1) * math.sqrt(6 / sum(layer.shape))
     layer[-1] = np.log(class_totals) - np.log(class_totals.max())
@@ -78,7 +87,8 @@ def initial_network(
 
 
 def stored_network(arrays: Sequence[Any], n_features: int, n_outputs: int) -> Network:
-    sizes, parameters, centers, factors = arrays
+    sizes, parameters, centers, factors, knee = (*arrays, math.inf)[:5]
+    require(knee > 0, "the knee is out of range.")
     sizes = stored_array(sizes, "the list of layers", np.int64, (None,), low=1, high=2**31)
     require(2 <= len(sizes) <= native.MAX_LAYERS + 1, "the number of layers is out of range.")
     require(
@@ -89,4 +99,5 @@ def stored_network(arrays: Sequence[Any], n_features: int, n_outputs: int) -> Ne
         stored_array(parameters, "the weights", np.float32, (_count_parameters(sizes),), finite=True),
         stored_array(centers, "the centers", np.float64, (n_features,), finite=True),
         stored_array(factors, "the scales", np.float64, (n_features,), finite=True),
+        float(knee),
     )

@@ -8,7 +8,7 @@ import numpy as np
 from fastprob._checks import Indices
 from fastprob._mlp.network import Network
 from fastprob._training import TrainingSet
-from fastprob._tuning import cv_splits
+from fastprob._tuning import Repeats, Split, cv_splits
 
 _FEWEST_ROWS = 50
 _WANTED_HELD_OUT, _MOST_HELD_OUT = 200, 10_000
@@ -16,20 +16,25 @@ _LEAST_GAIN = 1e-4
 _LEAST_PATIENT_STEPS = 200
 
 
-def split_rows(data: TrainingSet, cv: Any, rng: np.random.Generator) -> tuple[Indices, Indices]:
+def split_rows(data: TrainingSet, repeats: Repeats, cv: Any, rng: np.random.Generator) -> Split:
     """Return the training and the held-out rows. With too few rows, none is held out."""
     if cv is not None:
-        training, held_out = cv_splits(cv, data)[-1]
-        return np.ascontiguousarray(training, np.int64), np.ascontiguousarray(held_out, np.int64)
-    n = data.n_rows
+        return Split.of_rows(data, *cv_splits(cv, data)[-1])
+    n = int(repeats.effective_size())
     wanted = min(max(n // 10, min(n // 5, _WANTED_HELD_OUT)), _MOST_HELD_OUT) if n >= _FEWEST_ROWS else 0
+    if wanted and repeats.rule.has_repeats:
+        n_folds = round(n / wanted)
+        shares = repeats.held_out_shares(int(rng.integers(n_folds)), n_folds)
+        untrained = np.bincount(data.codes, 1 - shares) == 0
+        shares[np.isin(repeats.hashes, repeats.hashes[untrained[data.codes]])] = 0
+        return Split.of_shares(data, shares)
     # Even steps through the shuffled classes keep their shares. Each class's first row stays in training.
-    order = rng.permutation(n)
+    order = rng.permutation(data.n_rows)
     order = order[data.codes[order].argsort(kind="stable")]
     spare = order[1:][np.diff(data.codes[order]) == 0]
     wanted = min(wanted, len(spare) // 2)
     held_out = np.sort(spare[((np.arange(wanted) + 0.5) * (len(spare) / max(wanted, 1))).astype(np.int64)])
-    return np.delete(np.arange(n), held_out), held_out
+    return Split.of_rows(data, np.delete(np.arange(data.n_rows), held_out), held_out)
 
 
 class Referee:
@@ -54,6 +59,9 @@ class Referee:
     def _held_out_loss(self, network: Network) -> float:
         data, rows = self.data, self.rows
         log_probs = network.log_proba(data.X, rows)
+        if network.knee < math.inf:
+            # One outlier on the wrong side must not end training: no row costs more than log(2 * rows).
+            log_probs = np.logaddexp(log_probs, math.log(0.5 / len(rows))) - math.log1p(0.5 / len(rows))
         if data.soft_labels is None:
             scores = log_probs[np.arange(len(rows)), data.codes[rows]]
         else:

@@ -24,6 +24,7 @@ cdef extern from "mlp/mlp.h" nogil:
         bint wide_indices
         const double *centers
         const double *factors
+        double knee
     ctypedef struct fp_logits_job:
         fp_network network
         fp_inputs inputs
@@ -69,7 +70,7 @@ cdef fp_inputs as_inputs(network, X):
     return fp_inputs(
         values=data(values), indices=data(indices), indptr=data(indptr), dtype=dtype_of(values),
         wide_indices=indices is not None and indices.itemsize == 8,
-        centers=<double *>data(network.centers), factors=<double *>data(network.factors),
+        centers=<double *>data(network.centers), factors=<double *>data(network.factors), knee=network.knee,
     )
 
 

@@ -21,10 +21,11 @@ from fastprob._native import tree as native
 from fastprob._progress import progress
 from fastprob._stored import stored_array
 from fastprob._training import TrainingSet
-from fastprob._tree.structure import MAX_ROWS, Tree, feature_importances, grow, stored_tree
+from fastprob._tree.importances import feature_importances, split_credit
+from fastprob._tree.structure import MAX_ROWS, Tree, grow, stored_tree
 from fastprob._tree.text import render
 from fastprob._tree.tuning import tune_shrinkage
-from fastprob._tuning import credit_absent_classes
+from fastprob._tuning import credit_absent_classes, repeats_in
 
 
 class TreeClassifier(ProbabilisticClassifier):
@@ -62,7 +63,8 @@ class TreeClassifier(ProbabilisticClassifier):
     tuning_curve_ : dict of arrays
         With "auto": values of "shrinkage", and the held-out "average_nll" of each.
     feature_importances_ : array of shape (d,)
-        Each feature's share of the fall in impurity on the training rows.
+        Each feature's share of the fall in impurity on the training rows. A split that chance explains
+        counts for next to nothing, unless `shrinkage` is 0.
     """
 
     _takes_nan = True
@@ -151,7 +153,6 @@ class TreeClassifier(ProbabilisticClassifier):
         shrinkage = check_auto_or_number(self.shrinkage, "shrinkage", low=0)
         grow_on = partial(
             grow,
-            data,
             gini=check_choice(self.criterion, "criterion", ("entropy", "gini")) == "gini",
             max_depth=_depth_limit(self.max_depth),
             min_leaf=check_integer(self.min_samples_leaf, "min_samples_leaf", low=1, high=MAX_ROWS),
@@ -159,15 +160,20 @@ class TreeClassifier(ProbabilisticClassifier):
                 self.min_weight_fraction_leaf, "min_weight_fraction_leaf", low=0, high=0.5
             ),
         )
+        repeats = None if shrinkage == 0 else repeats_in(data)
         with progress(self.verbose, "TreeClassifier", unit="tree") as advance:
             if shrinkage is None:
-                shrinkage, self.tuning_curve_ = tune_shrinkage(data, self.cv, grow_on, advance)
-            self._tree: Tree = grow_on(None)
+                assert repeats is not None
+                shrinkage, self.tuning_curve_ = tune_shrinkage(data, repeats, self.cv, grow_on, advance)
+            self._tree: Tree = grow_on(data, None)
             advance()
         self._nodes, self._tallies = self._tree.nodes, self._tree.tallies
         self._class_totals, self._pseudo_count = data.class_totals, data.pseudo_count
         self.shrinkage_ = shrinkage
-        self.feature_importances_ = feature_importances(self._tree, self.n_features_in_)
+        credit = (
+            1.0 if repeats is None else split_credit(self._tree, shrinkage, repeats.effective_size(), data.X.shape[1])
+        )
+        self.feature_importances_ = feature_importances(self._tree, self.n_features_in_, credit)
 
     def _node_log_proba(self, nodes: Indices) -> Doubles:
         """Return the log-probabilities that any nodes, leaves or not, would predict."""

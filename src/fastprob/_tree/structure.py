@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastprob._checks import Doubles, Indices
+from fastprob._checks import Indices
 from fastprob._native import tree as native
 from fastprob._stored import require, stored_array
 from fastprob._training import TrainingSet
@@ -55,17 +55,6 @@ def grow(
     for part in nodes, tallies:
         part["weight"] = np.ldexp(part["weight"], exponent)
     return Tree(nodes, tallies, data.n_classes)
-
-
-def feature_importances(tree: Tree, n_features: int) -> Doubles:
-    """Return each feature's share of the fall in impurity, or zeros if nothing fell."""
-    nodes = tree.nodes
-    costs = nodes["weight"] / nodes["weight"][0] * nodes["impurity"]
-    inner = np.flatnonzero(nodes["left"] >= 0)
-    left = nodes["left"][inner]
-    gains = np.maximum(costs[inner] - costs[left] - costs[left + 1], 0)
-    totals = np.bincount(nodes["feature"][inner], gains, n_features)
-    return totals / (totals.sum() or 1.0)
 
 
 def stored_tree(nodes: Any, tallies: Any, n_classes: int, n_features: int) -> Tree:
