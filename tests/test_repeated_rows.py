@@ -41,7 +41,9 @@ def test_a_table_of_counts(name):
     doses, shares = np.array([[0.0], [1], [2], [3]]), np.array([0.1, 0.3, 0.6, 0.9])
     counts = np.r_[1 - shares, shares].round(1) * 10_000
     model = getattr(fp, name)().fit(np.tile(doses, (2, 1)), np.repeat([0, 1], 4), counts.round())
-    assert_allclose(model.predict_proba(doses)[:, 1], shares, atol=0.045)  # 3 standard errors of a held-out tenth
+    assert_allclose(
+        model.predict_proba(doses)[:, 1], shares, atol=0.045
+    )  # 3 standard errors of a held-out tenth
 
 
 @MODELS

@@ -171,7 +171,9 @@ class TreeClassifier(ProbabilisticClassifier):
         self._class_totals, self._pseudo_count = data.class_totals, data.pseudo_count
         self.shrinkage_ = shrinkage
         credit = (
-            1.0 if repeats is None else split_credit(self._tree, shrinkage, repeats.effective_size(), data.X.shape[1])
+            1.0
+            if repeats is None
+            else split_credit(self._tree, shrinkage, repeats.effective_size(), data.X.shape[1])
         )
         self.feature_importances_ = feature_importances(self._tree, self.n_features_in_, credit)
 
