@@ -14,11 +14,11 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import NotFittedError
 
-from fastprob._checks import FLOAT_TYPES, Doubles, Indices, check_integer
+from fastprob._checks import Doubles, Indices, check_integer
 from fastprob._distribution import Distribution, most_probable, ranked_columns
 from fastprob._features import as_features, check_feature_names, feature_names
 from fastprob._labels import Labels, as_classes
-from fastprob._native.runtime import all_finite
+from fastprob._native.runtime import is_plain_matrix
 from fastprob._stored import Stored
 from fastprob._training import TrainingSet, training_set
 
@@ -65,7 +65,8 @@ class Classifier(Stored, ClassifierMixin, BaseEstimator):
 
     def _is_fitted_attribute(self, name: str) -> bool:
         """A parameter may end in an underscore too, as `lambda_` does."""
-        return name.endswith("_") and not name.startswith("__") and name not in _parameter_names(type(self))
+        kind: type = type(self)
+        return name.endswith("_") and not name.startswith("__") and name not in _parameter_names(kind)
 
     def _snapshot(self) -> Self:
         """Return a model that shares this one's state, and keeps it when a fit swaps in another."""
@@ -108,16 +109,7 @@ class Classifier(Stored, ClassifierMixin, BaseEstimator):
     def _queries(self, X: Any) -> Any:
         """Return what `as_features` does, for a fitted model with these columns. There may be no rows."""
         state = self.__dict__
-        if (
-            type(X) is np.ndarray
-            and X.dtype in FLOAT_TYPES
-            and X.ndim == 2
-            and X.shape[1] == state.get("n_features_in_")
-            and "feature_names_in_" not in state
-            and (flags := X.flags).c_contiguous
-            and flags.aligned
-            and all_finite(X)
-        ):
+        if "feature_names_in_" not in state and is_plain_matrix(X, state.get("n_features_in_", -1)):
             return X
         self._check_fitted()
         model = type(self).__name__

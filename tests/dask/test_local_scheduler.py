@@ -235,3 +235,25 @@ def test_running_tasks_share_the_threads():
     with dask.config.set(num_workers=3):
         assert fetch([task(count_threads)() for _ in range(3)]) == [2, 2, 2]
     assert fp.get_num_threads() == 4
+
+
+@pytest.mark.parametrize("k", [1, 4, 40])
+def test_ties_are_shared_across_shards(k):
+    rows = np.round(X[:, :2])
+    queries = np.r_[rows[:10], rows[:10] + 0.5, X[:5, :2]]
+    local, model = pair("KNNClassifier", n_neighbors=k, weights="uniform")
+    local.fit(rows, y, weights), model.fit(spread(rows), spread(y), spread(weights))
+    assert_allclose(model.predict_proba(queries), local.predict_proba(queries))
+    assert_array_equal(model.predict_list(queries, 3), local.predict_list(queries, 3))
+    assert_allclose(model.explain(queries, 6).shares, local.explain(queries, 6).shares)
+    assert_allclose(model.explain(queries).shares, local.explain(queries).shares)
+
+
+@each_knn
+@pytest.mark.parametrize("rows", [np.round(2 * X[:, :2]), X[np.arange(300) % 100]], ids=["natural", "copies"])
+def test_a_stream_of_repeated_rows_is_tuned_as_on_one_machine(name, rows):
+    labels = y[np.arange(300) % 100]
+    model = getattr(fp.dask, name)().partial_fit(spread(rows[:1], (1,)), spread(labels[:1], (1,)))
+    model.partial_fit(spread(rows[1:], (59, 140, 100)), spread(labels[1:], (59, 140, 100)))
+    want = getattr(fp, name)().fit(rows, labels).tuning_curve_
+    assert_allclose(model.tuning_curve_["average_nll"], want["average_nll"], rtol=1e-6)

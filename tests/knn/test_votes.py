@@ -84,10 +84,10 @@ def test_distances_that_overflow_give_a_warning():
         assert np.isfinite(model.predict_log_proba(Q * 1e200)).all()
 
 
-def test_ties_go_to_the_earlier_row_and_the_first_class():
-    rows, labels = [[1.0], [-1.0], [1.0]], ["z", "a", "a"]
-    assert fp.KNNClassifier(1).fit(rows, labels).predict([[0.0]]) == ["z"]
-    assert fp.KNNClassifier(2).fit(rows, labels).predict([[0.0]]) == ["a"]
+def test_tied_rows_share_the_place_and_tied_classes_go_to_the_first():
+    model = fp.KNNClassifier(1, smoothing=0).fit([[1.0], [-1.0], [1.0]], ["a", "z", "z"])
+    assert_allclose(model.predict_proba([[0.0]]), [[1 / 3, 2 / 3]])
+    assert_array_equal(model.predict([[0.0], [1.0]]), ["z", "a"])
 
 
 @each_model
@@ -163,9 +163,15 @@ def test_a_knn_list_follows_the_votes_and_then_the_nearest_row(spread, length, n
     queries = rows[:n_queries] + 0.5
     model = fp.KNNClassifier(4, smoothing=0.5).fit(rows, labels)
     want = []
-    for order in cdist(queries, rows, "sqeuclidean").argsort(kind="stable"):
-        votes = np.bincount(labels[order[:4]], minlength=8)
-        want.append(sorted(dict.fromkeys(labels[order]), key=lambda c: (c != votes.argmax(), -votes[c])))
+    for squares in cdist(queries, rows, "sqeuclidean"):
+        kth = np.sort(squares)[3]
+        nearer, tied = squares < kth, squares == kth
+        votes = np.bincount(labels, nearer * tied.sum() + tied * (4 - nearer.sum()))
+        ranks = [
+            (c != votes.argmax(), -votes[c], squares[labels == c].min(), -(labels == c).sum())
+            for c in range(8)
+        ]
+        want.append(sorted(range(8), key=ranks.__getitem__))
     assert_array_equal(model.predict_list(queries, length), np.array(want)[:, :length])
 
 

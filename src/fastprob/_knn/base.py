@@ -1,5 +1,6 @@
 """What kNN and soft-kNN share: keeping the rows, adding to them, and answering queries in batches."""
 
+import copy
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -7,6 +8,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.model_selection import PredefinedSplit
 
 from fastprob._base import ProbabilisticClassifier
 from fastprob._batches import Batch, Coding, Tally, add_tallies, splits_of
@@ -18,15 +20,16 @@ from fastprob._checks import (
     check_flag,
     check_integer,
     check_number,
+    warn,
 )
 from fastprob._features import feature_names
+from fastprob._knn.held_out import Splits
 from fastprob._knn.records import Records
 from fastprob._knn.tuning import Trial, Tuner
 from fastprob._labels import Labels, as_classes, columns_of, quote
 from fastprob._neighbors import NeighborIndex, segments_of
 from fastprob._progress import progress
 from fastprob._stored import require, stored_array
-from fastprob._training import half_a_row
 from fastprob._tuning import tuning_curve
 
 # For "auto" with a single row, where nothing can be held out.
@@ -34,6 +37,12 @@ _UNTUNED = Trial(np.nan, n_neighbors=1, bandwidth=1.0, smoothing=0.5)
 # How many neighbours and class scores a batch of queries may have, which bounds its memory.
 BATCH_VALUES = 2**20
 _PROGRESS_STEPS, _FEWEST_QUERIES_A_STEP = 50, 1024
+# A stream is tuned at sizes in this ratio, so all its tunings cost about 1.5 times the last.
+_GROWTH_TO_TUNE = 3
+# A fit on fewer rows than tuning's first search asks for is taken as the start of a stream.
+_FEWEST_ROWS_OF_A_FIT = 32
+# The best k grows about as the square root of the rows, so here it has tripled.
+_GROWTH_TO_WARN = 10
 
 
 class Votes(NamedTuple):
@@ -58,6 +67,9 @@ class RecordClassifier(ProbabilisticClassifier):
     _gaps: Indices  # For each row that was removed for having no weight, how many records come before it.
     _tally: Tally
     _class_totals: Doubles
+    _is_stream: bool  # Whether "auto" settings follow the rows as they grow.
+    _n_reviewed: int  # How many records there were when the settings were last tuned, or warned of.
+    _tuned_on_one_class: bool
 
     def _settings(self, n_records: int) -> dict[str, Any]:
         """Return the checked settings that may be tuned, with None for "auto". The main one is first."""
@@ -87,12 +99,16 @@ class RecordClassifier(ProbabilisticClassifier):
         """
         with self._update_lock(), self._draft() as draft:
             draft._fit_rows(X, y, sample_weight, None)
+            draft._is_stream = draft._is_too_small_to_tune()
         return self
 
     def partial_fit(
         self, X: Any, y: Any, classes: ArrayLike | None = None, sample_weight: ArrayLike | None = None
     ) -> Self:
-        """Add rows, also of new labels, and keep the tuned values. On an unfitted model this is `fit`.
+        """Add rows, also of new labels. If this fails, the model stays as it was.
+
+        After `fit`, the tuned values are kept. A model that starts with `partial_fit`, or with a `fit` on
+        under 32 rows or on one class, tunes them again each time its rows have tripled.
 
         Parameters
         ----------
@@ -109,8 +125,10 @@ class RecordClassifier(ProbabilisticClassifier):
         with self._update_lock(), self._draft(keep_fitted=True) as draft:
             if draft.__sklearn_is_fitted__():
                 draft._add_rows(X, y, sample_weight, expected)
+                draft._review_settings()
             else:
                 draft._fit_rows(X, y, sample_weight, expected)
+                draft._is_stream = True
         return self
 
     def predict_list(self, X: Any, k: int) -> Labels:
@@ -175,7 +193,7 @@ class RecordClassifier(ProbabilisticClassifier):
         labels = rows.codes.astype(np.int32)
         self._records = Records(self.metric, index, labels, coding.class_factors, rows.sample_weights)
         self._gaps = rows.gaps()
-        self._tune(lambda: rows.codes)
+        self._tune()
 
     def _add_rows(self, X: Any, y: Any, sample_weight: Any, expected: Any) -> None:
         X = self._queries(X)
@@ -187,8 +205,7 @@ class RecordClassifier(ProbabilisticClassifier):
             added = np.ones(len(rows.codes)) if rows.sample_weights is None else rows.sample_weights
             weights = np.concatenate([old.explicit_sample_weights(), added])
         labels = np.concatenate([old.labels, rows.codes], dtype=np.int32, casting="same_kind")
-        index = object.__new__(NeighborIndex)
-        vars(index).update(vars(old.index))
+        index = copy.copy(old.index)
         index.add(X if rows.kept is None else X[rows.kept])
         self._records = replace(old, index=index, labels=labels, sample_weights=weights)
         self._gaps = np.concatenate([self._gaps, len(old) + rows.gaps()])
@@ -212,26 +229,64 @@ class RecordClassifier(ProbabilisticClassifier):
         self._tally, self.classes_, self._class_totals = tally, coding.classes, coding.class_totals
         return coding
 
-    def _tune(self, codes: Callable[[], Indices]) -> None:
-        """Set the fitted settings. Only `cv` needs the `codes` of all the records."""
+    def _tune(self) -> None:
+        """Set the fitted settings."""
         settings = self._settings(len(self._records))
         tuned = [name for name, value in settings.items() if value is None]
         trials = []
         if tuned and len(self._records) > 1:
-            splits = None if self.cv is None else splits_of(self.cv, self.classes_, codes(), self._gaps)
+            splits = self._splits()
             with progress(self.verbose, "Tuning", unit="search") as advance:
-                tuner = Tuner(self._records, self.n_features_in_, splits, settings["smoothing"], advance)
+                tuner = Tuner.of(self._records, self.n_features_in_, splits, settings["smoothing"], advance)
                 trials = self._trials(tuner, settings)
         best = min(trials, default=_UNTUNED)
         for name, value in settings.items():
             setattr(self, f"{name}_", getattr(best, name) if value is None else value)
+        self._note_review()
         if tuned:
             columns = {name: [getattr(trial, name) for trial in trials] for name in tuned}
             self.tuning_curve_ = tuning_curve([trial.average_nll for trial in trials], **columns)
 
-    def _shared_rule_fields(self) -> tuple[float, Doubles, float]:
-        mean_weight = self._class_totals.sum(keepdims=True) / len(self._records)
-        return self.smoothing_, self._class_totals, half_a_row(mean_weight)
+    def _note_review(self) -> None:
+        self._n_reviewed = len(self._records)
+        self._tuned_on_one_class = int(np.count_nonzero(self._class_totals)) < 2
+
+    def _is_too_small_to_tune(self) -> bool:
+        return self._n_reviewed < _FEWEST_ROWS_OF_A_FIT or self._tuned_on_one_class
+
+    def _review_settings(self) -> None:
+        """After more rows, tune a stream's "auto" settings again, or say that a fit's are out of date."""
+        if not hasattr(self, "tuning_curve_"):
+            return
+        growth = len(self._records) / self._n_reviewed
+        has_second_class = self._tuned_on_one_class and np.count_nonzero(self._class_totals) > 1
+        if self._is_stream and (growth >= _GROWTH_TO_TUNE or has_second_class) and self._can_split():
+            self._tune()
+        elif growth >= _GROWTH_TO_WARN:
+            warn(
+                f"The rows have grown from {self._n_reviewed} to {len(self._records)}, and partial_fit keeps "
+                'the values that were chosen for "auto". Call fit on all the rows to choose again. A model '
+                "that starts with partial_fit, and has no fixed splits in cv, does that by itself."
+            )
+            self._n_reviewed = len(self._records)
+
+    def _can_split(self) -> bool:
+        """Splits that name their rows say nothing of new ones, and a splitter may need more rows."""
+        if np.iterable(self.cv) or isinstance(self.cv, PredefinedSplit):
+            return False
+        try:
+            self._splits()
+        except ValueError:
+            return False
+        return True
+
+    def _splits(self) -> Splits | None:
+        return (
+            None if self.cv is None else splits_of(self.cv, self.classes_, self._records.codes(), self._gaps)
+        )
+
+    def _shared_rule_fields(self) -> tuple[float, Doubles, int]:
+        return self.smoothing_, self._class_totals, len(self._records)
 
     def _stored_state(self) -> dict[str, Any]:
         state = super()._stored_state()
@@ -248,11 +303,17 @@ class RecordClassifier(ProbabilisticClassifier):
         self._gaps = stored_array(self._gaps, "the removed rows", np.int64, (None,), low=0, high=len(records))
         self._tally = Tally(*self._tally)
         check_number(self.smoothing_, "smoothing_", low=0, high=1)
+        if not hasattr(self, "_is_stream"):  # A state may lack these. Then it counts as a fit on its rows.
+            self._note_review()
+            self._is_stream = self._is_too_small_to_tune()
+        check_integer(self._n_reviewed, "the rows at the last tuning", low=1)
 
 
 def votes(rule: Any, classes: Labels, gaps: Indices, evidence: tuple[Any, ...]) -> Votes:
-    near = evidence[0]
-    return Votes(row_numbers(near.ids, gaps), classes[near.labels], near.distances, rule.shares(*evidence))
+    near, shares = rule.shares(*evidence)
+    return Votes(
+        row_numbers(near.ids, gaps), classes[near.labels], np.ascontiguousarray(near.distances), shares
+    )
 
 
 def row_numbers(ids: Indices, gaps: Indices) -> Indices:

@@ -21,7 +21,8 @@ class KNNClassifier(RecordClassifier):
     Parameters
     ----------
     n_neighbors : "auto" or int
-        k. Of rows at one distance, the earlier is the nearer. A row is one neighbour whatever its weight.
+        k. Rows that tie at the k-th distance share the remaining places. A row is one neighbour whatever its
+        weight.
     metric : "euclidean", "cosine" or "manhattan"
     weights : "uniform", "distance" or "soft"
         A neighbour's vote is its sample weight times 1, ``1 / d`` or ``exp(-d**2 / bandwidth**2)``.
@@ -32,7 +33,7 @@ class KNNClassifier(RecordClassifier):
         Predict ``(1 - smoothing) * shares + smoothing / K``. 0 gives the textbook model.
     cv : int, splitter or list of splits, optional
         "auto" settings are chosen by leave-one-out log-likelihood, on a seeded sample if rows are many.
-        `cv` replaces leave-one-out, for time series and groups.
+        Copies of a row are left out with it. `cv` replaces leave-one-out, for time series and groups.
     classes : array, optional
         All the labels. One that the training rows lack gets ``smoothing / K``. With no smoothing, it counts
         as half a row among all the training rows.
@@ -99,18 +100,20 @@ class KNNClassifier(RecordClassifier):
             X, model.n_neighbors_ if n_neighbors is None else n_neighbors, return_distance
         )
 
-    def explain(self, X: Any) -> Votes:
-        """Return the training rows that voted on each row of `X`, nearest first.
+    def explain(self, X: Any, n_neighbors: int | None = None) -> Votes:
+        """Return the training rows nearest to each row of `X`, `n_neighbors_` by default, and their votes.
 
         Returns
         -------
-        named tuple of arrays of shape (n, n_neighbors_)
+        named tuple of arrays of shape (n, n_neighbors)
             `indices` as from `kneighbors`, their `labels` and `distances`, and their `shares` of the vote
-            before smoothing.
+            before smoothing. What the k shares lack of 1 went to more rows at the k-th distance: a larger
+            `n_neighbors` shows those.
         """
         model = self._snapshot()
         model._check_fitted()
-        return model._explain(X, model.n_neighbors_)
+        count = model.n_neighbors_ if n_neighbors is None else n_neighbors
+        return model._explain(X, check_integer(count, "n_neighbors", low=1, high=len(model._records)))
 
     def _settings(self, n_records: int) -> dict[str, Any]:
         k = check_auto_or_integer(self.n_neighbors, "n_neighbors", low=1)

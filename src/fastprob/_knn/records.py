@@ -3,17 +3,19 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from fastprob._checks import Doubles, Floats, Indices
-from fastprob._knn.evidence import Codes, Neighbors, join, merge_neighbors
+from fastprob._knn.cells import Cells, Merged
+from fastprob._knn.evidence import Codes, Neighbors, Ties, Voters
 from fastprob._lazy import lazy
 from fastprob._neighbors import NeighborIndex, segments_of
-from fastprob._neighbors.nearest import NO_ROW
 from fastprob._neighbors.segments import Segments
 from fastprob._neighbors.soft import LogSums
+from fastprob._repeats import RepeatRule, RepeatSample, row_hashes, sample_repeats
 from fastprob._stored import Stored, require, stored_array
 
 # From records' ids and weights to a mask over them.
@@ -27,6 +29,8 @@ class Drawn(NamedTuple):
     labels: Codes
     weights: Doubles
     ids: Indices
+    sample_weights: Doubles
+    counts: Doubles
 
 
 @dataclass(eq=False, repr=False)
@@ -39,8 +43,9 @@ class Records(Stored):
     class_factors: Doubles
     sample_weights: Doubles | None = None  # None: all 1.
     ids: Indices | None = None  # Rising. None: 0, 1, ...
+    counts: Doubles | None = None  # How many rows each stands for, in records that are merged for tuning.
 
-    _transient = ("weights", "_log_weights")
+    _transient = ("counts", "weights", "_log_weights")
 
     @property
     def n_classes(self) -> int:
@@ -61,28 +66,48 @@ class Records(Stored):
         """Return each query's `k` nearest records, or all if there are fewer."""
         if not len(self):
             return Neighbors.fillers(self.metric, len(Q), 0)
-        keys, rows = self._segments().nearest(Q, min(k, len(self)))
-        ids = rows if self.ids is None else self.ids.take(rows)
-        weights = None if self.weights is None else self.weights.take(rows)
-        return Neighbors(self.metric, keys, ids, self.labels.take(rows), weights)
+        return self._neighbors(*self._segments().nearest(Q, min(k, len(self))))
 
-    def nearest_classes(self, Q: Floats, count: int) -> Neighbors:
-        """Return the nearest record of each query's `count` nearest classes."""
+    def voters(self, Q: Floats, k: int) -> Voters:
+        """Return `nearest(Q, k)`, and the records that tie with the k-th."""
+        if k >= len(self):
+            return Voters(self.nearest(Q, k))
+        keys, rows = self._segments().nearest(Q, k + 1)
+        near = self._neighbors(keys[:, :k], rows[:, :k])
+        (queries,) = (keys[:, k] == keys[:, k - 1]).nonzero()
+        if not len(queries):
+            return Voters(near)
+        at_last_key = partial(
+            self._segments().tied,
+            Q[queries],
+            keys[queries, k],
+            k,
+            labels=self.labels,
+            n_classes=self.n_classes,
+        )
+        counts, class_weights = at_last_key(weights=self.weights)
+        if self.counts is not None:
+            same = self.weights is not None and np.array_equal(self.weights, self.counts)
+            counts = (class_weights if same else at_last_key(weights=self.counts)[1]).sum(axis=1)
+        return Voters(near, Ties(queries, counts.astype(np.float64), class_weights))
+
+    def class_keys(self, Q: Floats, count: int) -> Doubles:
+        """Return the key of each class's nearest record: (queries, classes).
+
+        It may be infinity for a class that is farther than the query's `count` nearest classes.
+        """
         present = np.flatnonzero(np.bincount(self.labels))
         count = min(count, len(present))
-        found, pending, width = [], np.arange(len(Q)), 8 * count
+        keys, width = np.full((len(Q), self.n_classes), np.inf), 8 * count
+        pending = np.arange(len(Q) if count else 0)
         # Ever wider searches, for as long as they cost less than an index for each class.
-        while count and len(pending) and (width <= 32 * count or len(pending) * width <= len(self)):
-            leaders = self.nearest(Q[pending], width).leaders(count, self.n_classes)
-            done = leaders.ids[:, -1] != NO_ROW
-            found.append((pending[done], leaders.of_queries(done)))
-            pending, width = pending[~done], 4 * width
-        nearest = Neighbors.fillers(self.metric, len(pending), count)
-        for label in present if len(pending) and count else ():
+        while len(pending) and (width <= 32 * count or len(pending) * width <= len(self)):
+            keys[pending] = found = self.voters(Q[pending], width).class_keys(self.n_classes)
+            pending, width = pending[(found < np.inf).sum(axis=1) < count], 4 * width
+        for label in present if len(pending) else ():
             of_class = self._subset(np.flatnonzero(self.labels == label))
-            nearest = merge_neighbors([nearest, of_class.nearest(Q[pending], 1)], count)
-        queries, parts = zip(*found, (pending, nearest), strict=True)
-        return join(parts, axis=0).of_queries(np.argsort(np.concatenate(queries)))
+            keys[pending, label] = of_class.nearest(Q[pending], 1).keys[:, 0]
+        return keys
 
     def class_sums(self, Q: Floats, bandwidth: float, floor: float) -> LogSums:
         """Return each class's soft weight. Terms that vanish beside `floor` of the total may be skipped."""
@@ -98,18 +123,55 @@ class Records(Stored):
     def rows(self, choose: Choice) -> Drawn:
         """Return a copy of the chosen records."""
         chosen = self._chosen(choose)
-        weights = np.ones(len(chosen)) if self.weights is None else self.weights[chosen]
-        return Drawn(self._segments().take(chosen), self.labels[chosen], weights, self._ids_of(chosen))
+        weights, sample_weights, counts = (
+            np.ones(len(chosen)) if values is None else values[chosen]
+            for values in (self.weights, self.sample_weights, self.counts)
+        )
+        X = self._segments().take(chosen)
+        return Drawn(X, self.labels[chosen], weights, self._ids_of(chosen), sample_weights, counts)
 
     def where(self, choose: Choice) -> "Records":
         """Return the chosen records, in an index of their own."""
         return self._subset(self._chosen(choose))
+
+    def repeat_samples(self) -> list[RepeatSample]:
+        """Return what the rule for repeated rows needs to know."""
+        samples = []
+        for part in self._segments().parts:
+            rows = slice(part.first, part.end)
+            weights = None if self.sample_weights is None else self.sample_weights[rows]
+            samples.append(sample_repeats(part.values, row_hashes(part.values), self.labels[rows], weights))
+        return samples
+
+    def merged(self, rule: RepeatRule) -> tuple["Records", Merged]:
+        """Return one record for each cell, and how to hold one out."""
+        cells = self.cells()
+        return self.of_cells(cells), cells.summary(rule, self.n_classes)
+
+    def cells(self) -> Cells:
+        hashes = np.concatenate([row_hashes(part.values) for part in self._segments().parts])
+        ids = self._ids_of(np.arange(len(self)))
+        return Cells(hashes, self.labels, ids, np.ones(len(self)), self.explicit_sample_weights()).merged()
+
+    def of_cells(self, cells: Cells) -> "Records":
+        """Return a record for each of the cells whose first row is here."""
+        own_ids = self._ids_of(np.arange(len(self)))
+        here = np.flatnonzero(np.isin(cells.first_ids, own_ids))
+        return replace(
+            self._subset(np.searchsorted(own_ids, cells.first_ids[here])),
+            sample_weights=cells.sample_weights[here],
+            ids=cells.ids(self.n_classes)[here],
+            counts=cells.counts[here],
+        )
 
     def recoded(self, columns: Indices, class_factors: Doubles) -> "Records":
         """Return the same rows and index, with class c moved to `columns[c]`."""
         unmoved = np.array_equal(columns, np.arange(len(columns)))
         labels = self.labels if unmoved else columns.astype(np.int32).take(self.labels)
         return replace(self, labels=labels, class_factors=class_factors)
+
+    def codes(self) -> Indices:
+        return self.labels.astype(np.int64)
 
     def explicit_sample_weights(self) -> Doubles:
         return np.ones(len(self)) if self.sample_weights is None else self.sample_weights
@@ -121,6 +183,11 @@ class Records(Stored):
     def _segments(self) -> Segments:
         return segments_of(self.index)
 
+    def _neighbors(self, keys: Doubles, rows: Indices) -> Neighbors:
+        weights = None if self.weights is None else self.weights.take(rows)
+        counts = None if self.counts is None else self.counts.take(rows)
+        return Neighbors(self.metric, keys, self._ids_of(rows), self.labels.take(rows), weights, counts)
+
     def _chosen(self, choose: Choice) -> Indices:
         ids = np.arange(len(self)) if self.ids is None else self.ids
         return np.flatnonzero(choose(ids, np.ones(len(self)) if self.weights is None else self.weights))
@@ -131,7 +198,9 @@ class Records(Stored):
     def _subset(self, rows: Indices) -> "Records":
         index = NeighborIndex(segments_of(self.index).take(rows), metric=self.metric, copy=False)
         weights = None if self.sample_weights is None else self.sample_weights[rows]
-        return Records(self.metric, index, self.labels[rows], self.class_factors, weights, self._ids_of(rows))
+        counts = None if self.counts is None else self.counts[rows]
+        labels, ids = self.labels[rows], self._ids_of(rows)
+        return Records(self.metric, index, labels, self.class_factors, weights, ids, counts)
 
     @lazy
     def _log_weights(self) -> Doubles | None:

@@ -13,9 +13,10 @@ import numpy as np
 from fastprob._checks import Doubles, Indices, warn
 from fastprob._distribution import most_probable, ranked_columns
 from fastprob._kernels import log_softmax, logsumexp
-from fastprob._knn.evidence import Neighbors, exponents
+from fastprob._knn.evidence import Neighbors, Ties, Voters, exponents
 from fastprob._native.votes import vote
 from fastprob._neighbors.soft import LogSums
+from fastprob._training import half_a_row
 from fastprob._tuning import credit_absent_classes, smooth
 
 
@@ -23,21 +24,26 @@ def ballots(near: Neighbors, weighting: str, bandwidth: float) -> Doubles | None
     """Return the weight of each neighbour's vote, or None if all are 1. The nearest's is never 0."""
     if weighting == "uniform":
         return near.weights
-    if weighting == "soft":
-        factors = np.exp(exponents(near.gaps, bandwidth))
-    else:
-        # Relative to the nearest, so that records at distance 0 share the whole vote.
-        distances = near.distances
-        nearest = distances[:, :1]
-        factors = np.divide(nearest, distances, out=np.ones_like(distances), where=distances != nearest)
+    factors = _distance_factors(near, weighting, bandwidth)
     return factors if near.weights is None else factors * near.weights
+
+
+def _distance_factors(near: Neighbors, weighting: str, bandwidth: float) -> Doubles:
+    if weighting == "uniform":
+        return np.ones(near.keys.shape)
+    if weighting == "soft":
+        return np.exp(exponents(near.gaps, bandwidth))
+    # Relative to the nearest, so that records at distance 0 share the whole vote.
+    distances = near.distances
+    nearest = distances[:, :1]
+    return np.divide(nearest, distances, out=np.ones_like(distances), where=distances != nearest)
 
 
 @dataclass(frozen=True)
 class Rule:
     smoothing: float
     class_totals: Doubles
-    pseudo_count: float
+    n_records: int
 
     @property
     def n_classes(self) -> int:
@@ -45,14 +51,15 @@ class Rule:
 
     def _credit(self, log_probs: Doubles) -> Doubles:
         """Keep a declared class without rows possible. Smoothing does that already, and ranks it last."""
-        if self.smoothing:
+        if self.smoothing or self.class_totals.all():
             return log_probs
-        return credit_absent_classes(log_probs, self.class_totals, self.pseudo_count)
+        mean_weight = self.class_totals.sum(keepdims=True) / self.n_records
+        return credit_absent_classes(log_probs, self.class_totals, half_a_row(mean_weight))
 
 
 @dataclass(frozen=True)
 class NearestVote(Rule):
-    """The k nearest records vote."""
+    """The k nearest records vote. Those that tie at the k-th distance share the remaining places."""
 
     k: int
     weighting: str
@@ -63,11 +70,12 @@ class NearestVote(Rule):
         return self.k + self.n_classes
 
     def evidence(self, records: Any, Q: Any) -> Any:
-        return records.nearest(Q, self.k)
+        return records.voters(Q, self.k)
 
     @property
     def values_for_best(self) -> int:
-        return 4 * self.k if self._voters_decide else self.values_per_query
+        # A query with a tie has a weight for every class.
+        return max(4 * self.k, self.n_classes // 4) if self._voters_decide else self.values_per_query
 
     @property
     def _voters_decide(self) -> bool:
@@ -75,51 +83,82 @@ class NearestVote(Rule):
         plain = self.smoothing < 0.999 if self.smoothing else bool(self.class_totals.all())
         return plain and self.n_classes > 4 * self.k
 
-    def log_proba(self, near: Neighbors) -> Doubles:
-        _warn_of_overflow(near)
-        return self._credit(self._log_shares(near, self.smoothing))
+    def log_proba(self, voters: Voters) -> Doubles:
+        _warn_of_overflow(voters.near)
+        return self._credit(self._log_shares(voters, self.smoothing))
 
-    def best_columns(self, near: Neighbors) -> Indices:
+    def best_columns(self, voters: Voters) -> Indices:
         if not self._voters_decide:
-            return most_probable(self.log_proba(near))
+            return most_probable(self.log_proba(voters))
+        near, ties = voters
         _warn_of_overflow(near)
-        probs = np.exp(self._log_shares(near, self.smoothing, by_neighbor=True))
-        return np.where(probs == probs.max(axis=1, keepdims=True), near.labels, self.n_classes).min(axis=1)
+        probs = np.exp(self._vote(near, self.smoothing, by_neighbor=True))
+        best = np.where(probs == probs.max(axis=1, keepdims=True), near.labels, self.n_classes).min(axis=1)
+        if ties is not None:
+            best[ties.queries] = most_probable(self._tied_vote(near, ties, self.smoothing))
+        return best
 
     def list_evidence(self, records: Any, Q: Any, length: int) -> Any:
         # The last class needs no search to find its place.
         count = min(length, int(np.count_nonzero(self.class_totals)) - 1)
-        return self.evidence(records, Q), records.nearest_classes(Q, count)
+        return self.evidence(records, Q), records.class_keys(Q, count)
 
-    def ranking(self, evidence: tuple[Neighbors, Neighbors], length: int) -> Indices:
-        near, leaders = evidence
+    def ranking(self, evidence: tuple[Voters, Doubles], length: int) -> Indices:
+        voters, class_keys = evidence
         scores = (
-            self._credit(self._log_shares(near, 0)),
-            -near.first_positions(self.n_classes),
-            -leaders.first_positions(self.n_classes),
-            np.broadcast_to(self.class_totals, (len(near.keys), self.n_classes)),
+            self._credit(self._log_shares(voters, 0)),
+            -np.minimum(voters.class_keys(self.n_classes), class_keys),
+            np.broadcast_to(self.class_totals, class_keys.shape),
         )
-        return _best_first(self.log_proba(near), scores, length)
+        return _best_first(self.log_proba(voters), scores, length)
 
     def share_evidence(self, records: Any, Q: Any, count: int) -> Any:
-        return (records.nearest(Q, count),)
+        return None if count == self.k else records.nearest(Q, count), self.evidence(records, Q)
 
-    def shares(self, near: Neighbors) -> Doubles:
-        votes = ballots(near, self.weighting, self.bandwidth)
-        votes = near.explicit_weights() if votes is None else votes
-        return votes / votes.sum(axis=1, keepdims=True)
+    def shares(self, shown: Neighbors | None, voters: Voters) -> tuple[Neighbors, Doubles]:
+        """Return the rows to show, which by default are the k nearest, and their parts of the vote."""
+        near, ties = voters
+        shown = near if shown is None else shown
+        last = near.keys[:, -1:]
+        totals = self._ballots(near).sum(axis=1)
+        places = (shown.keys <= last).astype(np.float64)
+        if ties is not None:
+            queries = ties.queries
+            totals[queries] = self._tied_class_votes(near, ties).sum(axis=1) / ties.counts
+            part = (near.keys[queries] == last[queries]).sum(axis=1) / ties.counts
+            places[queries] *= np.where(shown.keys[queries] == last[queries], part[:, None], 1)
+        return shown, self._ballots(shown) * places / totals[:, None]
 
-    def _log_shares(self, near: Neighbors, smoothing: float, *, by_neighbor: bool = False) -> Doubles:
-        out = np.empty(near.keys.shape if by_neighbor else (len(near.keys), self.n_classes))
-        vote(
-            near.labels,
-            ballots(near, self.weighting, self.bandwidth),
-            smoothing,
-            self.n_classes,
-            by_neighbor,
-            out,
-        )
+    def _ballots(self, near: Neighbors) -> Doubles:
+        return _distance_factors(near, self.weighting, self.bandwidth) * near.explicit_weights()
+
+    def _log_shares(self, voters: Voters, smoothing: float) -> Doubles:
+        near, ties = voters
+        out = self._vote(near, smoothing)
+        if ties is not None:
+            out[ties.queries] = self._tied_vote(near, ties, smoothing)
         return out
+
+    def _vote(self, near: Neighbors, smoothing: float, *, by_neighbor: bool = False) -> Doubles:
+        out = np.empty(near.keys.shape if by_neighbor else (len(near.keys), self.n_classes))
+        weights = ballots(near, self.weighting, self.bandwidth)
+        vote(near.labels, weights, smoothing, self.n_classes, by_neighbor, out)
+        return out
+
+    def _tied_vote(self, near: Neighbors, ties: Ties, smoothing: float) -> Doubles:
+        votes = self._tied_class_votes(near, ties)
+        shares = votes / votes.sum(axis=1, keepdims=True)
+        with np.errstate(divide="ignore"):
+            return np.log((1 - smoothing) * shares + smoothing / self.n_classes)
+
+    def _tied_class_votes(self, near: Neighbors, ties: Ties) -> Doubles:
+        """Return each class's vote times the number of tied rows, so that whole votes stay exact."""
+        near = near.of_queries(ties.queries)
+        is_tied = near.keys == near.keys[:, -1:]
+        factors = _distance_factors(near, self.weighting, self.bandwidth)
+        nearer = near.class_sums(factors * near.explicit_weights() * ~is_tied, self.n_classes)
+        n_places = is_tied.sum(axis=1, keepdims=True)
+        return nearer * ties.counts[:, None] + n_places * factors[:, -1:] * ties.class_weights
 
 
 @dataclass(frozen=True)
@@ -158,11 +197,11 @@ class SoftVote(Rule):
     def share_evidence(self, records: Any, Q: Any, count: int) -> Any:
         return records.nearest(Q, count), self.evidence(records, Q)
 
-    def shares(self, near: Neighbors, sums: LogSums) -> Doubles:
+    def shares(self, near: Neighbors, sums: LogSums) -> tuple[Neighbors, Doubles]:
         log_sums, shift = sums
         log_shares = exponents(near.squared - shift[:, None], self.bandwidth)
         log_shares += np.log(near.explicit_weights()) - logsumexp(log_sums, keepdims=True)
-        return np.exp(np.minimum(log_shares, 0))
+        return near, np.exp(np.minimum(log_shares, 0))
 
 
 def _warn_of_overflow(near: Neighbors) -> None:

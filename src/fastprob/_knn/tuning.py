@@ -8,9 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastprob._checks import Doubles
+from fastprob._knn.cells import Merged
 from fastprob._knn.held_out import THINNING, HeldOut, Splits, hold_out
 from fastprob._knn.rules import ballots
 from fastprob._knn.soft_shares import SoftShares
+from fastprob._repeats import repeat_rule
 from fastprob._tuning import best_smoothing, smoothed_nll
 
 # Limits on how many rows are held out. The excess loss from choosing two or three settings on
@@ -28,6 +30,7 @@ _NEGLIGIBLE_GAIN, _TOLERATED_NOISE = 2e-4, 2.5e-3
 _HEAVY_SMOOTHING = 0.3
 # Three bandwidths this close in ratio, or in loss, lie on a parabola for all practical purposes.
 _FINEST_STEP, _GENTLE_RISE = 1.02, 5e-3
+_NARROWEST = 1e-150  # The least bandwidth whose square float64 holds.
 
 
 class Trial(NamedTuple):
@@ -48,17 +51,36 @@ class Tuner:
     splits: Splits | None
     smoothing: float | None
     advance: Callable[..., None]
+    merged: Merged | None = None  # If the records are cells.
+
+    @classmethod
+    def of(
+        cls,
+        records: Any,
+        n_features: int,
+        splits: Splits | None,
+        smoothing: float | None,
+        advance: Callable[..., None],
+    ) -> "Tuner":
+        """Without splits, repeated rows are merged, and held out by the rule for those."""
+        merged = None
+        if splits is None and (rule := repeat_rule(records.repeat_samples())).has_repeats:
+            records, merged = records.merged(rule)
+        return cls(records, n_features, splits, smoothing, advance, merged)
 
     def nearest_vote(self, k: int | None, weighting: str, bandwidth: float | None) -> list[Trial]:
         if k is not None:
             held_out = self._hold_out(min(k, self._most_neighbors), tail=False)
             if bandwidth is None:
-                return [trial._replace(n_neighbors=k) for trial in self._bandwidths(SoftShares(held_out))]
-            (truth,) = _vote_shares(held_out, [held_out.near.width], weighting, bandwidth)
+                return [trial._replace(n_neighbors=k) for trial in self._bandwidths_within(held_out, k)]
+            (truth,) = _vote_shares(held_out, [k], weighting, bandwidth)
             return self._smoothings(truth, held_out.weights, k, bandwidth)
         for held_out in self._ever_wider(_WIDEST_VOTE, tail=False):
             trials = self._counts(held_out, weighting, bandwidth or self._bandwidth_for_counts(held_out))
-            inner = [trial.average_nll for trial in trials if trial.n_neighbors < 0.7 * held_out.near.width]
+            reach = trials[-1].n_neighbors
+            if reach >= _most_voters(held_out):
+                break
+            inner = [trial.average_nll for trial in trials if trial.n_neighbors < 0.7 * reach]
             best = min(trials)
             if min(inner, default=0) < best.average_nll + _NEGLIGIBLE_GAIN and not self._is_noisy(best):
                 break
@@ -84,7 +106,9 @@ class Tuner:
 
     @property
     def _most_neighbors(self) -> int:
-        return len(self.records) - 1 if self.splits is None else max(len(train) for train, _ in self.splits)
+        if self.splits is not None:
+            return max(len(train) for train, _ in self.splits)
+        return len(self.records) - (self.merged is None)  # Part of a cell may stay.
 
     def _ever_wider(self, widest: int, *, tail: bool) -> Iterator[HeldOut]:
         widest = min(widest, self._most_neighbors)
@@ -105,13 +129,16 @@ class Tuner:
         entries = width * (1 + math.log(len(self.records) / width, THINNING) if tail else 1)
         most = min(_MOST_QUERIES, max(int(_MOST_ENTRIES / entries), _FEWEST_QUERIES // 8))
         n_queries = min(max(int(share * len(self.records)), fewest), most)
-        held_out = hold_out(self.records, self.splits, n_queries, width, tail=tail)
+        held_out = hold_out(self.records, self.splits, n_queries, width, tail=tail, merged=self.merged)
         self.advance(neighbors=width)
         return held_out
 
     def _counts(self, held_out: HeldOut, weighting: str, bandwidth: float) -> list[Trial]:
-        """Try every k up to 8, and then three to each doubling."""
-        width = held_out.near.width
+        """Try every k up to 8, and then three to each doubling, as far as the search has reached."""
+        reached = held_out.near.explicit_counts().sum(axis=1)
+        saw_all = held_out.n_exact >= self._most_neighbors
+        width = int(reached.max() if saw_all else max(reached.min(), held_out.n_exact))
+        width = min(width, _most_voters(held_out))
         spread = np.round(2 ** np.arange(3, math.log2(width), 1 / 3)).astype(int).tolist()
         counts = sorted({*range(1, min(width, 8)), *spread, width})
         truths = _vote_shares(held_out, counts, weighting, bandwidth)
@@ -123,7 +150,10 @@ class Tuner:
         k = min(self._counts(held_out, "soft", first)).n_neighbors
         if k == 1:
             return first
-        return min(self._bandwidths(SoftShares(replace(held_out, near=held_out.near.first(k))))).bandwidth
+        return min(self._bandwidths_within(held_out, k)).bandwidth
+
+    def _bandwidths_within(self, held_out: HeldOut, k: int) -> list[Trial]:
+        return self._bandwidths(SoftShares(replace(held_out, near=held_out.near.within(k))))
 
     def _bandwidths(self, shares: SoftShares) -> list[Trial]:
         """Try a coarse grid over all the scales that matter, and then close in on the best."""
@@ -132,6 +162,11 @@ class Tuner:
             return self._trial(shares.of_truth(bandwidth), shares.weights, 0, bandwidth)
 
         trials = [attempt(bandwidth) for bandwidth in shares.grid()]
+        # Among natural repeats the nearest rows are many, and it may be best to hear no others at all.
+        while self.merged and len(trials) > 1 and trials[0] == min(trials):
+            if trials[1].average_nll - trials[0].average_nll < _NEGLIGIBLE_GAIN:
+                break
+            trials.insert(0, attempt(max(trials[0].bandwidth ** 2 / trials[1].bandwidth, _NARROWEST)))
         while 0 < (best := trials.index(min(trials))) < len(trials) - 1:
             below, middle, above = trials[best - 1 : best + 2]
             step = math.sqrt(above.bandwidth / below.bandwidth)
@@ -158,18 +193,52 @@ class Tuner:
         n_classes = self.records.n_classes
         smoothing = best_smoothing(truth, n_classes, weights) if self.smoothing is None else self.smoothing
         # Without any smoothing, one miss would make every candidate's loss infinite.
-        scored = smoothing or (0.5 / len(truth) if k else 1e-30)
-        return Trial(smoothed_nll(truth, n_classes, weights, scored), k, bandwidth, smoothing)
+        scored = smoothing or (0.5 / weights.sum() if k else 1e-30)
+        # Within one tie every k gives the same vote but for rounding, and the least k is the quickest.
+        return Trial(round(smoothed_nll(truth, n_classes, weights, scored), 12), k, bandwidth, smoothing)
+
+
+def _most_voters(held_out: HeldOut) -> int:
+    return int(_WIDEST_VOTE * held_out.rows_per_observation)
 
 
 def _vote_shares(held_out: HeldOut, counts: list[int], weighting: str, bandwidth: float) -> Doubles:
     """Return the share of the vote for each row's own class, for each rising k: (counts, rows)."""
+    near, matches = held_out.near, held_out.matches()
+    votes, ends = ballots(near, weighting, bandwidth), near.ends_of_ties()
+    if near.counts is not None or counts[-1] != near.width or not ends.all():
+        votes = np.ones(matches.shape) if votes is None else votes
+        own, total = _sums_over_places([votes * matches, votes], near.explicit_counts(), ends, counts)
+        return own / total
     starts = [0, *counts[:-1]]
 
     def running_sums(votes: np.ndarray) -> Doubles:
         return np.add.reduceat(votes, starts, axis=1, dtype=np.float64).T.cumsum(axis=0)
 
-    votes, matches = ballots(held_out.near, weighting, bandwidth), held_out.matches()
     if votes is None:
         return running_sums(matches) / np.array(counts)[:, None]
     return running_sums(votes * matches) / running_sums(votes)
+
+
+def _sums_over_places(
+    values: list[Doubles], n_rows: Doubles, ends: np.ndarray, ks: list[int]
+) -> list[Doubles]:
+    """Sum each array of values over the first k places, for each k: (ks, queries).
+
+    Tied rows share their places, so a running sum is linear in k between the `ends` of ties.
+    """
+    knots = np.flatnonzero(np.pad(ends, ((0, 0), (1, 0)), constant_values=True))
+
+    def running_sums(terms: Doubles) -> Doubles:
+        sums = np.zeros((len(terms), terms.shape[1] + 1))
+        np.cumsum(terms, axis=1, out=sums[:, 1:])
+        return sums.take(knots)
+
+    # All queries' places are numbered in one sequence, so that one binary search serves them all.
+    totals = n_rows.sum(axis=1)
+    firsts = np.cumsum(totals) - totals
+    places = running_sums(n_rows) + np.repeat(firsts, ends.sum(axis=1) + 1)
+    wanted = firsts[:, None] + np.minimum(ks, totals[:, None])
+    after = np.searchsorted(places, wanted)
+    part = (wanted - places[after - 1]) / (places[after] - places[after - 1])
+    return [((1 - part) * sums[after - 1] + part * sums[after]).T for sums in map(running_sums, values)]

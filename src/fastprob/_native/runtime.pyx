@@ -90,3 +90,17 @@ def all_finite(cnp.ndarray values, cnp.ndarray copy=None):
         status = fp_check_finite(dtype, &job)
     check(status)
     return finite
+
+
+def is_plain_matrix(X, Py_ssize_t n_columns):
+    """Return whether X is a finite matrix of this width, which the kernels can read as it is."""
+    if not cnp.PyArray_CheckExact(X):
+        return False
+    cdef cnp.ndarray values = <cnp.ndarray>X
+    return (
+        cnp.PyArray_TYPE(values) in (cnp.NPY_FLOAT32, cnp.NPY_FLOAT64)
+        and cnp.PyArray_ISCARRAY_RO(values)
+        and cnp.PyArray_NDIM(values) == 2
+        and cnp.PyArray_DIM(values, 1) == n_columns
+        and all_finite(values)
+    )

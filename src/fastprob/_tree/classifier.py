@@ -136,7 +136,8 @@ class TreeClassifier(ProbabilisticClassifier):
 
         def describe(node: int) -> str:
             probs = np.exp(model._node_log_proba(np.array([node], np.int64))[0])
-            return f"{model.classes_[probs.argmax()]} (p={probs.max():.3f}, n={model._nodes['weight'][node]:.10g})"
+            label, weight = model.classes_[probs.argmax()], model._nodes["weight"][node]
+            return f"{label} (p={probs.max():.3f}, n={weight:.10g})"
 
         names, depth = model._feature_names(feature_names), _depth_limit(max_depth)
         return render(model._tree, names, describe, depth, check_flag(show_missing, "show_missing"))

@@ -30,7 +30,7 @@ class _ShardedClassifier(LazyClassifier, RecordClassifier):
         chunks = TrainingChunks(self._training_features(X), y, sample_weight)
         self._records = self._shards(chunks, self._learn_classes(chunks.tally, expected), 0)
         self._gaps = chunks.gaps()
-        self._tune(chunks.codes)
+        self._tune()
 
     def _add_rows(self, X: Any, y: Any, sample_weight: Any, expected: Any) -> None:
         chunks = TrainingChunks(self._query_blocks(X), y, sample_weight)

@@ -11,9 +11,11 @@ from dask.sizeof import sizeof
 
 from fastprob._batches import Encoded
 from fastprob._checks import Doubles, Floats, Indices
-from fastprob._knn.evidence import Neighbors, join, merge_leaders, merge_neighbors
+from fastprob._knn.cells import Cells, Merged, merge_cells
+from fastprob._knn.evidence import Neighbors, join, join_voters, merge_neighbors, merge_voters
 from fastprob._knn.records import Choice, Drawn, Records
 from fastprob._neighbors import NeighborIndex, merge_log_sums, segments_of
+from fastprob._repeats import RepeatRule, RepeatSample
 from fastprob.dask._tasks import combined, fetch, fetch_each, keep, task
 
 # Dask runs a task where most of its input's bytes are. So small batches of queries go to the shards, and
@@ -35,12 +37,16 @@ class ShardedRecords:
     def nearest(self, Q: Floats | Delayed, k: int) -> Any:
         if isinstance(Q, Delayed):
             return self._ask(partial(merge_neighbors, k=k), Records.nearest, Q, k)
-        batches = np.array_split(Q, -(-Q.nbytes // QUERY_BYTES))
-        return join([fetch([self.nearest(task(np.asarray, batch)(), k)])[0] for batch in batches], axis=0)
+        return join(_in_batches(partial(self.nearest, k=k), Q), axis=0)
 
-    def nearest_classes(self, Q: Delayed, count: int) -> Delayed:
-        merge = partial(merge_leaders, count=count, n_classes=self.n_classes)
-        return self._ask(merge, Records.nearest_classes, Q, count)
+    def voters(self, Q: Floats | Delayed, k: int) -> Any:
+        if isinstance(Q, Delayed):
+            return self._ask(partial(merge_voters, k=k, n_classes=self.n_classes), Records.voters, Q, k)
+        return join_voters(_in_batches(partial(self.voters, k=k), Q))
+
+    def class_keys(self, Q: Delayed, count: int) -> Delayed:
+        # A class among the `count` nearest overall is among them in the shard that has its nearest record.
+        return self._ask(partial(np.min, axis=0), Records.class_keys, Q, count)
 
     def class_sums(self, Q: Delayed, bandwidth: float, floor: float) -> Delayed:
         return self._ask(
@@ -52,7 +58,21 @@ class ShardedRecords:
         return Drawn(*map(np.concatenate, zip(*parts, strict=True)))
 
     def where(self, choose: Choice) -> "ShardedRecords":
-        shards = self._map(partial(Records.where, choose=choose))
+        return self._without_empty(self._map(partial(Records.where, choose=choose)))
+
+    def repeat_samples(self) -> list[RepeatSample]:
+        return [sample for samples in fetch_each(Records.repeat_samples, self.shards) for sample in samples]
+
+    def merged(self, rule: RepeatRule) -> tuple["ShardedRecords", Merged]:
+        (cells,) = keep([combined([task(Records.cells)(shard) for shard in self.shards], merge_cells)])
+        (summary,) = fetch_each(partial(Cells.summary, rule=rule, n_classes=self.n_classes), [cells])
+        shards = keep([task(Records.of_cells)(shard, cells) for shard in self.shards])
+        return self._without_empty(shards), summary
+
+    def codes(self) -> Indices:
+        return np.concatenate(fetch_each(Records.codes, self.shards))
+
+    def _without_empty(self, shards: list[Delayed]) -> "ShardedRecords":
         pairs = list(zip(shards, fetch_each(len, shards), strict=True))
         pairs = [pair for pair in pairs if pair[1]] or pairs[:1]
         return ShardedRecords([shard for shard, _ in pairs], [size for _, size in pairs], self.n_classes)
@@ -83,6 +103,11 @@ class ShardedRecords:
         self, merge: Callable[..., Any], method: Callable[..., Any], Q: Delayed, *settings: Any
     ) -> Delayed:
         return combined([task(_search, method, settings)(shard, Q) for shard in self.shards], merge)
+
+
+def _in_batches(ask: Callable[[Delayed], Delayed], Q: Floats) -> list[Any]:
+    batches = np.array_split(Q, -(-Q.nbytes // QUERY_BYTES))
+    return [fetch([ask(task(np.asarray, batch)())])[0] for batch in batches]
 
 
 def make_records(
