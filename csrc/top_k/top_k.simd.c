@@ -13,7 +13,14 @@ enum {
     ROUNDS = 16,
     MAX_PIVOTS = 64,
     STRETCH = 4 * LANES, // scores tested with one branch
+    PIECE = 1 << 18,     // steps between checkpoints: tens of milliseconds if each one misses the cache
 };
+
+// for (i = 0; i < end; i += step), with a checkpoint between pieces, since one row may take many seconds.
+// `step` divides PIECE.
+#define INTERRUPTIBLE_FOR(i, end, step)                                                                      \
+    for (int64_t i = 0, stop_; i < (end);)                                                                   \
+        for (stop_ = min_i64(end, i + PIECE), ({ TRY(i ? fp_checkpoint() : FP_OK); }); i < stop_; i += (step))
 
 typedef struct {
     real_int *keys;
@@ -61,13 +68,12 @@ INLINE unsigned byte_of(real_int key, int shift) {
 static fp_status sort_by_bytes(candidates *c) {
     int64_t count = c->count;
     for (int shift = 0; shift < FP_BITS; shift += 8) {
-        if (count > TASK_VALUES) TRY(fp_checkpoint());
         list from = c->held, to = c->spare;
         int64_t places[257] = {0};
-        for (int64_t i = 0; i < count; i++) places[byte_of(from.keys[i], shift) + 1]++;
+        INTERRUPTIBLE_FOR(i, count, 1) places[byte_of(from.keys[i], shift) + 1]++;
         if (places[byte_of(from.keys[0], shift) + 1] == count) continue;
         for (int byte = 1; byte < 256; byte++) places[byte] += places[byte - 1];
-        for (int64_t i = 0; i < count; i++) {
+        INTERRUPTIBLE_FOR(i, count, 1) {
             int64_t place = places[byte_of(from.keys[i], shift)]++;
             to.keys[place] = from.keys[i];
             to.indices[place] = from.indices[i];
@@ -79,7 +85,7 @@ static fp_status sort_by_bytes(candidates *c) {
 
 // Sorts the held indices by their scores.
 static fp_status sort_held(candidates *c, const real *scores) {
-    for (int64_t i = 0; i < c->count; i += LANES) {
+    INTERRUPTIBLE_FOR(i, c->count, LANES) {
         vreal gathered = {0};
         UNROLL
         for (int lane = 0; lane < LANES; lane++)
@@ -100,17 +106,19 @@ INLINE int64_t groups_for(int64_t width, int64_t k) {
 
 // Deals the scores in turn into groups, which keeps the bound tight for sorted scores too. The last few
 // scores need not take part.
-static void find_maxima(const real *scores, int64_t width, int64_t groups, real *maxima) {
-    for (int64_t j = 0; j < groups; j += LANES) v_store(maxima + j, v_splat(-INFINITY));
+static fp_status find_maxima(const real *scores, int64_t width, int64_t groups, real *maxima) {
+    INTERRUPTIBLE_FOR(j, groups, LANES) v_store(maxima + j, v_splat(-INFINITY));
     // Several rounds at a time, so that a maximum does not wait for its own store.
     for (int64_t start = 0; start < width; start += ROUNDS * groups) {
+        if (start % (ROUNDS * PIECE) + ROUNDS * groups >= ROUNDS * PIECE) TRY(fp_checkpoint());
         int64_t last = min_i64(start + ROUNDS * groups, width) - LANES;
-        for (int64_t j = 0; j < groups; j += LANES) {
+        INTERRUPTIBLE_FOR(j, groups, LANES) {
             vreal best = v_splat(-INFINITY);
             for (int64_t i = start + j; i <= last; i += groups) best = v_max(v_load(scores + i), best);
             v_store(maxima + j, v_max(best, v_load(maxima + j)));
         }
     }
+    return FP_OK;
 }
 
 INLINE int64_t count_reaching(const real *maxima, int64_t groups, real bound) {
@@ -123,18 +131,21 @@ INLINE int64_t count_reaching(const real *maxima, int64_t groups, real bound) {
 
 // A value that k maxima reach, and not many more. This is a bisection with the maxima themselves as pivots,
 // taken in golden-ratio steps, which spread evenly over any order.
-static real find_bound(const real *maxima, int64_t groups, int64_t k) {
+static fp_status find_bound(const real *maxima, int64_t groups, int64_t k, real *bound) {
     real low = -INFINITY, high = NAN;
     uint32_t turn = 0;
     for (int64_t step = 0, counts = 0; step < groups && counts < MAX_PIVOTS; step++) {
+        if (UNLIKELY(step % PIECE == PIECE - 1)) TRY(fp_checkpoint());
         real pivot = maxima[(turn += 0x9e3779b9) * (uint64_t)groups >> 32];
         if ((pivot <= low) | (pivot >= high)) continue;
+        if (UNLIKELY(groups > PIECE)) TRY(fp_checkpoint());
         int64_t count = count_reaching(maxima, groups, pivot);
-        if (count >= k && count <= k + 1 + k / 16) return pivot;
         *(count < k ? &high : &low) = pivot;
+        if (count >= k && count <= k + 1 + k / 16) break;
         counts++;
     }
-    return low;
+    *bound = low;
+    return FP_OK;
 }
 
 // Bit i tells whether score i of a stretch reaches the bound.
@@ -154,7 +165,7 @@ INLINE uint64_t reaching(const real *scores, int64_t count, real bound) {
 
 static fp_status collect(candidates *c, const real *scores, int64_t width, int64_t k, real bound) {
     int64_t count = 0;
-    for (int64_t start = 0; start < width; start += STRETCH) {
+    INTERRUPTIBLE_FOR(start, width, STRETCH) {
         for (uint64_t bits = reaching(scores + start, width - start, bound); bits; bits &= bits - 1)
             c->held.indices[count++] = start + __builtin_ctzll(bits);
         if (count < c->capacity) continue;
@@ -165,8 +176,10 @@ static fp_status collect(candidates *c, const real *scores, int64_t width, int64
         real kth = scores[c->held.indices[k - 1]];
         bound = kth == INFINITY ? NAN : BY_TYPE(nextafterf, nextafter)(kth, INFINITY);
     }
-    for (int64_t i = 0; count < k; i++)
+    for (int64_t i = 0; count < k; i++) {
+        if (i % PIECE == PIECE - 1) TRY(fp_checkpoint());
         if (isnan(scores[i])) c->held.indices[count++] = i;
+    }
     c->count = count;
     return FP_OK;
 }
@@ -198,14 +211,16 @@ static fp_status select_rows(const void *context, int64_t task, void *scratch) {
     for (int64_t row = first; row < end; row++) {
         const real *scores = (const real *)job->scores + row * width;
         if (sorts_whole_row(job)) {
-            for (int64_t i = 0; i < width; i++) c.held.indices[i] = i;
+            INTERRUPTIBLE_FOR(i, width, 1) c.held.indices[i] = i;
             c.count = width;
         } else {
-            find_maxima(scores, width, groups, maxima);
-            TRY(collect(&c, scores, width, k, find_bound(maxima, groups, k)));
+            real bound;
+            TRY(find_maxima(scores, width, groups, maxima));
+            TRY(find_bound(maxima, groups, k, &bound));
+            TRY(collect(&c, scores, width, k, bound));
         }
         TRY(sort_held(&c, scores));
-        for (int64_t i = 0; i < k; i++) {
+        INTERRUPTIBLE_FOR(i, k, 1) {
             job->indices[row * k + i] = c.held.indices[i];
             ((real *)job->values)[row * k + i] = scores[c.held.indices[i]];
         }

@@ -57,12 +57,21 @@ def interrupt_kernel():
     return delay
 
 
+def interrupt_top_k():
+    """One row is one task, so only the checkpoints inside it can end the call."""
+    x = np.random.default_rng(0).random(2**25, np.float32)
+    delay = seconds_to_stop(lambda: fp.top_k(x, len(x) // 2), after=0.05)
+    assert fp.top_k(x, 1)[1] == x.argmax()
+    return delay * N_THREADS
+
+
 def _index(X, y):
     return fp.NeighborIndex(X)
 
 
 CASES = {
     "logsumexp": interrupt_kernel,
+    "top_k": interrupt_top_k,
     "search": lambda: interrupt_queries(_index, lambda index, X: index.search(X, 5)),
     "soft_search": lambda: interrupt_queries(_index, lambda index, X: index.soft_search(X, 5, bandwidth=2.0)),
     "soft-knn predict": lambda: interrupt_queries(
