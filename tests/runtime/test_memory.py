@@ -52,9 +52,10 @@ def test_nothing_leaks():
         fp.set_num_threads(2)
 
         class Usage(ctypes.Structure):
-            _fields_ = [("counts", ctypes.c_size_t * 10)]
+            _fields_ = [("counts", ctypes.c_uint * 10)]
 
-        mallinfo = ctypes.CDLL(None).mallinfo2
+        # mallinfo2 needs glibc 2.33. This one counts up to 4 GB, far more than the process allocates.
+        mallinfo = ctypes.CDLL(None).mallinfo
         mallinfo.restype = Usage
         MAPPED, IN_USE, REPEATS = 4, 7, 8
 
