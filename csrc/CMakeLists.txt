@@ -10,8 +10,18 @@ list(FILTER plain_sources EXCLUDE REGEX "\\.(tier|simd)\\.c$")
 option(FASTPROB_WERROR "Treat C warnings as errors" OFF)
 option(FASTPROB_EMULATE_AVX512 "For tests: compile the AVX-512 tier to AVX2 code, with Clang and SIMDe" OFF)
 
+# A build for the other kind of Mac names its target here, and CMAKE_SYSTEM_PROCESSOR stays the builder's.
+set(architecture "${CMAKE_SYSTEM_PROCESSOR}")
+if(APPLE AND CMAKE_OSX_ARCHITECTURES)
+  set(architecture "${CMAKE_OSX_ARCHITECTURES}")
+endif()
+if(architecture MATCHES ";")
+  message(FATAL_ERROR "fastprob builds for one architecture at a time, but CMAKE_OSX_ARCHITECTURES is "
+                      "'${architecture}'. Set ARCHFLAGS to '-arch arm64' or '-arch x86_64'.")
+endif()
+
 # Keep in step with FP_EACH_TIER in runtime/dispatch.h.
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64|ARM64)$")
+if(architecture MATCHES "^(aarch64|arm64|ARM64)$")
   set(tiers neon)
 else()
   set(tiers baseline avx2 avx512)
