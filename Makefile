@@ -3,6 +3,7 @@
 
 PYTHON ?= python3
 PYTHONS ?= python3.11 python3.12 python3.13
+FREE_THREADED_PYTHON ?= python3.14t
 unexport PYTHONPATH
 
 # Folders are listed too, so that deleting a file counts as a change.
@@ -12,8 +13,8 @@ PYTEST = pytest --numprocesses=auto --maxprocesses=4 $(ARGS)
 EMULATED_TESTS = tests/kernels tests/neighbors tests/stored/test_samples.py
 inside = PATH="$(CURDIR)/.venv/$(1)/bin:$$PATH"
 
-.PHONY: demo test bench performance lint format clean wheel test-install test-oldest
-.PHONY: test-tiers test-windows test-avx512 test-neon sanitize sanitize-pool always
+.PHONY: demo test bench performance lint format clean wheel test-install test-oldest test-free-threaded
+.PHONY: test-c test-tiers test-windows test-avx512 test-neon sanitize sanitize-pool always
 .SECONDARY:
 
 demo: .venv/demo/installed
@@ -58,12 +59,22 @@ test-install: wheelhouse
 	for python in $(PYTHONS); do tools/try_install.sh $$python wheelhouse/*.whl || exit; done
 	tools/try_install.sh $(PYTHON) "git+file://$(CURDIR)"
 
+# Other versions of the dependencies and of Python
+
 # Old scikit-learn hands pytest a generator, of which new pytest warns.
-test-oldest: wheelhouse .venv/oldest/ready
-	.venv/oldest/bin/pip install --quiet --force-reinstall --no-deps wheelhouse/*.whl
+test-oldest: .venv/oldest/installed
 	.venv/oldest/bin/$(PYTEST) -W "ignore:Passing a non-Collection iterable"
 
-# Other CPUs and compilers, and the sanitizers
+.venv/free-threaded/ready: override PYTHON = $(FREE_THREADED_PYTHON)
+test-free-threaded: ARGS = tests/runtime
+test-free-threaded: .venv/free-threaded/installed
+	.venv/free-threaded/bin/$(PYTEST)
+
+# The C tests, other CPUs and compilers, and the sanitizers
+
+test-c: build/c/native
+	$</test_pool
+	$</test_kernels
 
 test-tiers: build/c/aarch64 build/c/x86-64 build/c/avx512
 	qemu-aarch64 build/c/aarch64/test_pool
@@ -95,7 +106,9 @@ sanitize-pool:
 	TSAN_OPTIONS=allocator_may_return_null=1 build/test_pool_tsan
 
 CLANG_X86 = -DCMAKE_C_COMPILER=clang -DCMAKE_SYSTEM_PROCESSOR=x86_64
+build/c/%: CROSS = -DCMAKE_SYSTEM_NAME=$(SYSTEM) -DCMAKE_EXE_LINKER_FLAGS="-static $(LINK)"
 build/c/%: SYSTEM = Linux
+build/c/native: CROSS =
 build/c/aarch64: OPTIONS = -DCMAKE_C_COMPILER=aarch64-linux-gnu-gcc -DCMAKE_SYSTEM_PROCESSOR=aarch64
 build/c/x86-64: OPTIONS = $(CLANG_X86) -DCMAKE_C_COMPILER_TARGET=x86_64-linux-gnu
 build/c/avx512: OPTIONS = $(CLANG_X86) -DCMAKE_C_COMPILER_TARGET=x86_64-linux-gnu -DFASTPROB_EMULATE_AVX512=ON
@@ -105,7 +118,7 @@ build/c/windows: LINK = -L$(dir $(shell x86_64-w64-mingw32-gcc -print-libgcc-fil
 
 build/c/%: .venv/build/ready always
 	$(call inside,build) cmake -S tests/c -B $@ -G Ninja --log-level=WARNING -DCMAKE_BUILD_TYPE=Release \
-	    -DCMAKE_SYSTEM_NAME=$(SYSTEM) -DCMAKE_EXE_LINKER_FLAGS="-static $(LINK)" $(OPTIONS)
+	    $(CROSS) $(OPTIONS)
 	.venv/build/bin/ninja --quiet -C $@
 
 build/python/avx512: SETTINGS = CC=clang SKBUILD_CMAKE_DEFINE="FASTPROB_EMULATE_AVX512=ON"

@@ -25,6 +25,18 @@ cdef extern from "numpy/arrayobject.h":
 cdef extern from "runtime/platform.h":
     void fp_offer_pages(void *block, size_t size)
 
+cdef extern from "<stdatomic.h>":
+    """
+    // Whoever takes the block out owns it. There is no lock, so a fork cannot leave one held.
+    static void *_Atomic spare;
+    static void *exchange_spare(void *block) { return atomic_exchange(&spare, block); }
+    """
+    void *exchange_spare(void *block)
+
+# The first bytes of a kept block. Their page is not offered to the system.
+cdef struct Spare:
+    size_t size
+
 cdef enum:
     SMALLEST_KEPT = 31 << 20
     LARGEST_KEPT = 512 << 20
@@ -33,33 +45,29 @@ cdef PyDataMem_Handler handler = (
     <PyDataMem_Handler *>PyCapsule_GetPointer(<object>PyDataMem_DefaultHandler, "mem_handler")
 )[0]
 cdef PyDataMemAllocator numpy_allocator = handler.allocator
-# NumPy holds the GIL when it calls the two functions below.
-cdef void *spare = NULL
-cdef size_t spare_size = 0
 
 
-cdef void replace_spare(void *block, size_t size) noexcept:
-    global spare, spare_size
-    if spare:
-        numpy_allocator.free(numpy_allocator.ctx, spare, spare_size)
-    spare, spare_size = block, size
+cdef void discard(Spare *block) noexcept:
+    if block:
+        numpy_allocator.free(numpy_allocator.ctx, block, block.size)
 
 
 cdef void *take(void *context, size_t size) noexcept:
-    global spare
-    cdef void *block = NULL
-    if size == spare_size:
-        block, spare = spare, NULL
-    replace_spare(NULL, 0)
-    return block if block else numpy_allocator.malloc(context, size)
+    cdef Spare *block = <Spare *>exchange_spare(NULL)
+    if block and block.size == size:
+        return block
+    discard(block)
+    return numpy_allocator.malloc(context, size)
 
 
-cdef void give_back(void *context, void *block, size_t size) noexcept:
+cdef void give_back(void *context, void *memory, size_t size) noexcept:
+    cdef Spare *block = <Spare *>memory
     if block and SMALLEST_KEPT <= size <= LARGEST_KEPT:
-        fp_offer_pages(block, size)
-        replace_spare(block, size)
+        block.size = size
+        fp_offer_pages(block + 1, size - sizeof(Spare))
+        discard(<Spare *>exchange_spare(block))
     else:
-        numpy_allocator.free(context, block, size)
+        numpy_allocator.free(context, memory, size)
 
 
 handler.allocator.malloc, handler.allocator.free = take, give_back
