@@ -19,15 +19,25 @@ int main(int argc, char **argv) {
         fp_set_tier(tier);
         for (dtype = FP_FLOAT32; dtype <= FP_FLOAT64; dtype++) {
             printf("%s, %s\n", fp_tier_name(tier), dtype == FP_FLOAT32 ? "float32" : "float64");
+            restart_random();
             RUN(test_finite);
             RUN(test_elementwise);
             RUN(test_softmax);
             RUN(test_cross_entropy);
             RUN(test_top_k);
+            RUN(test_product);
             RUN(test_neighbors);
+            RUN(test_neighbors_building);
             RUN(test_linear);
+            RUN(test_linear_curvature);
+            RUN(test_linear_products);
+            RUN(test_linear_vectors);
+            RUN(test_linear_blocks);
             RUN(test_mlp);
+            RUN(test_mlp_training);
+            RUN(test_column_summary);
             RUN(test_tree);
+            RUN(test_entropy_terms);
             RUN(test_votes);
         }
     }

@@ -1,4 +1,5 @@
 #include <stdlib.h>
+#include <string.h>
 
 #include "families.h"
 
@@ -16,8 +17,11 @@ void free_arrays(void) {
 
 void *new_reals(int64_t count) { return new_array(count, dtype == FP_FLOAT32 ? 4 : 8); }
 
-static double uniform(void) {
-    static uint64_t state;
+static uint64_t state;
+
+void restart_random(void) { state = 0; }
+
+double uniform(void) {
     state = state * UINT64_C(6364136223846793005) + 1;
     return (double)(state >> 11) * 0x1p-53;
 }
@@ -26,6 +30,16 @@ void *random_reals(int64_t count, double scale) {
     void *reals = new_reals(count);
     for (int64_t i = 0; i < count; i++) put(reals, i, scale * (2 * uniform() - 1));
     return reals;
+}
+
+void *positive_reals(int64_t count) {
+    void *reals = new_reals(count);
+    for (int64_t i = 0; i < count; i++) put(reals, i, 0.5 + uniform());
+    return reals;
+}
+
+void *copy_reals(const void *reals, int64_t count) {
+    return memcpy(new_reals(count), reals, (size_t)(count * dtype_bytes(dtype)));
 }
 
 int64_t *random_labels(int64_t count, int64_t n_classes) {

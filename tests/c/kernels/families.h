@@ -13,18 +13,32 @@ void test_elementwise(void);
 void test_softmax(void);
 void test_cross_entropy(void);
 void test_top_k(void);
+void test_product(void);
 void test_neighbors(void);
+void test_neighbors_building(void);
 void test_linear(void);
+void test_linear_curvature(void);
+void test_linear_products(void);
+void test_linear_vectors(void);
+void test_linear_blocks(void);
 void test_mlp(void);
+void test_mlp_training(void);
+void test_column_summary(void);
 void test_tree(void);
+void test_entropy_terms(void);
 void test_votes(void);
 
 // All memory is zeroed, and lasts until `free_arrays`.
 void *new_array(int64_t count, size_t size);
 void *new_reals(int64_t count);
 void *random_reals(int64_t count, double scale); // uniform in (-scale, scale)
+void *positive_reals(int64_t count);             // uniform in (0.5, 1.5)
+void *copy_reals(const void *reals, int64_t count);
 int64_t *random_labels(int64_t count, int64_t n_classes);
 void free_arrays(void);
+
+double uniform(void);      // in [0, 1)
+void restart_random(void); // so that every tier sees the same inputs
 
 double get(const void *reals, int64_t i);
 void put(void *reals, int64_t i, double value);

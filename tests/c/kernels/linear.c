@@ -52,7 +52,33 @@ static void compare_loss(int64_t d, int classes) {
     free_arrays();
 }
 
+static void compare_predictions(int64_t d, int classes) {
+    char *parameters = random_reals((d + 1) * classes, 0.5);
+    fp_predict_job job = {.rows = {.n_rows = ROWS,
+                                   .n_columns = d,
+                                   .values = random_reals(ROWS * d, 1),
+                                   .n_values = ROWS * d,
+                                   .dtype = dtype,
+                                   .bias = 1},
+                          .coefficients = parameters,
+                          .intercepts = parameters + d * classes * dtype_bytes(dtype),
+                          .n_scores = classes,
+                          .n_outputs = classes,
+                          .normalize = true,
+                          .out = new_reals(ROWS * classes + 1)};
+    CHECK(fp_linear_predict(dtype, &job) == FP_OK && get(job.out, ROWS * classes) == 0);
+    for (int row = 0; row < ROWS; row++) {
+        double log_p[MOST_CLASSES];
+        log_probabilities(&job.rows, row, parameters, classes, log_p);
+        for (int c = 0; c < classes; c++) CHECK(is_close(get(job.out, row * classes + c), log_p[c], 64));
+    }
+    free_arrays();
+}
+
 void test_linear(void) {
     for (int64_t d = 1; d < 70; d += 15)
-        for (int classes = 3; classes <= MOST_CLASSES; classes += 4) compare_loss(d, classes);
+        for (int classes = 3; classes <= MOST_CLASSES; classes += 4) {
+            compare_loss(d, classes);
+            compare_predictions(d, classes);
+        }
 }

@@ -15,8 +15,9 @@ static double squared_distance(const fp_search *search, int64_t query, int64_t r
 
 static fp_sketch sketch_of(fp_rows rows, fp_frame frame, bool for_queries) {
     size_t code_bytes = frame.code_widths[FP_WHOLE] + sizeof(fp_code_terms);
-    fp_sketch sketch = {.norms = new_array(rows.n, sizeof(float)),
-                        .codes[FP_WHOLE] = new_array(rows.n + PADDING, code_bytes)};
+    fp_sketch sketch = {.norms = new_array(rows.n, sizeof(float))};
+    if (frame.n_guides) sketch.guides = new_array(rows.n * frame.n_guides, sizeof(float));
+    if (frame.code_widths[FP_WHOLE]) sketch.codes[FP_WHOLE] = new_array(rows.n + PADDING, code_bytes);
     fp_sketch_job job = {.rows = rows, .frame = frame, .sketch = sketch, .for_queries = for_queries};
     CHECK(fp_sketch_rows(&job) == FP_OK);
     return sketch;
@@ -61,6 +62,40 @@ static void compare_nearest(fp_status (*find)(const fp_nearest_job *), fp_search
     free_arrays();
 }
 
+// A root over leaves that hold the rows in their own order. The frame leaves the rows where they are, so they
+// are their own guides.
+static fp_status tree_nearest(const fp_nearest_job *shared) {
+    enum { TREE_LEAVES = ROWS / FP_TREE_LEAF + 1 };
+    fp_nearest_job job = *shared;
+    fp_search *search = &job.search;
+    int64_t d = search->frame.n_guides = search->rows.d;
+    int32_t starts[TREE_LEAVES + 1], children[] = {0, TREE_LEAVES};
+    for (int leaf = 0; leaf <= TREE_LEAVES; leaf++)
+        starts[leaf] = (int32_t)min_i64(leaf * FP_TREE_LEAF, ROWS);
+    search->leaves.starts = starts;
+    search->leaves.count = TREE_LEAVES;
+    search->query_sketch = sketch_of(search->queries, search->frame, true);
+    fp_pack_job leaves = {.items = sketch_of(search->rows, search->frame, false).guides,
+                          .starts = starts,
+                          .n_groups = TREE_LEAVES,
+                          .width = d,
+                          .n_guides = d,
+                          .boxes = new_array(TREE_LEAVES * 2 * d, sizeof(float)),
+                          .packed = new_array(ROWS * d + FP_TREE_LEAF, sizeof(float))};
+    fp_pack_job root = {.items = leaves.boxes,
+                        .starts = children,
+                        .n_groups = 1,
+                        .width = 2 * d,
+                        .n_guides = d,
+                        .boxes = new_array(2 * d, sizeof(float)),
+                        .packed = new_array(TREE_LEAVES * 2 * d + FP_TREE_FAN, sizeof(float))};
+    TRY(fp_pack_groups(&leaves));
+    TRY(fp_pack_groups(&root));
+    job.tree = (fp_kdtree){
+        .points = leaves.packed, .boxes = root.packed, .first_child = children, .root = TREE_LEAVES};
+    return fp_tree_nearest(&job);
+}
+
 // Each leaf is a class.
 static void compare_soft_sums(fp_search search) {
     double log_sums[QUERIES * LEAVES], shifts[QUERIES];
@@ -91,5 +126,6 @@ void test_neighbors(void) {
         compare_nearest(fp_sweep_nearest, random_search(d, false));
         compare_nearest(fp_sweep_nearest, random_search(d, true));
         compare_soft_sums(random_search(d, false));
+        if (d <= FP_MAX_GUIDES) compare_nearest(tree_nearest, random_search(d, false));
     }
 }

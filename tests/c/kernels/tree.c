@@ -1,6 +1,7 @@
 #include <stdlib.h>
 
 #include "families.h"
+#include "tree/terms.h"
 #include "tree/tree.h"
 
 enum { ROWS = 700, COLUMNS = 5, CLASSES = 3 };
@@ -37,4 +38,17 @@ void test_tree(void) {
     free(tree.nodes);
     free(tree.tallies);
     free_arrays();
+}
+
+void test_entropy_terms(void) {
+    for (int64_t size = 1; size <= 40; size++) {
+        void *x = random_reals(size + 1, 100);
+        put(x, size / 2, 0);
+        void *terms = copy_reals(x, size + 1);
+        CHECK(fp_entropy_terms(dtype, &(fp_terms_job){.values = terms, .size = size}) == FP_OK);
+        for (int64_t i = 0; i < size; i++)
+            CHECK(is_close(get(terms, i), get(x, i) > 0 ? get(x, i) * log(get(x, i)) : 0, 16));
+        CHECK(get(terms, size) == get(x, size));
+        free_arrays();
+    }
 }

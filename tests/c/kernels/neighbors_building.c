@@ -1,0 +1,146 @@
+// The kernels that build an index.
+#include "families.h"
+#include "neighbors/neighbors.h"
+
+static float *random_floats(int64_t count) {
+    float *values = new_array(count, sizeof *values);
+    for (int64_t i = 0; i < count; i++) values[i] = (float)(2 * uniform() - 1);
+    return values;
+}
+
+static double dot(const void *a, int64_t i, const void *b, int64_t j, int64_t d) {
+    double sum = 0;
+    for (int64_t l = 0; l < d; l++) sum += get(a, i * d + l) * get(b, j * d + l);
+    return sum;
+}
+
+static void compare_lengths(int64_t d) {
+    enum { ROWS = 4 };
+    void *x = random_reals(ROWS * d, 1), *scaled = new_reals(ROWS * d);
+    // The squares of rows 1 and 2 are out of the float type's range.
+    double far = dtype == FP_FLOAT32 ? 0x1p80 : 0x1p600, scales[ROWS] = {1, far, 1 / far, 0};
+    for (int64_t i = 0; i < ROWS * d; i++) put(scaled, i, get(x, i) * scales[i / d]);
+    fp_length lengths[ROWS];
+    fp_rows rows = {
+        .values = scaled, .dtype = dtype, .n = ROWS, .d = d, .metric = FP_COSINE, .lengths = lengths};
+    CHECK(fp_measure_lengths(&rows) == FP_OK);
+    for (int i = 0; i < ROWS; i++) {
+        double expected = sqrt(dot(x, i, x, i, d)) * (scales[i] * lengths[i].shrink);
+        CHECK(fabs(lengths[i].norm - expected) <= 1e-14 * expected);
+    }
+    free_arrays();
+}
+
+// Gram-Schmidt leaves each axis orthogonal to the rows before it, and on the side of its own row.
+static void compare_orthonormal(int64_t d) {
+    int64_t n = min_i64(d, 6), zero_row = 2;
+    void *x = random_reals(n * d, 1);
+    for (int64_t j = 0; n > zero_row && j < d; j++) put(x, zero_row * d + j, 0);
+    void *axes = copy_reals(x, n * d);
+    CHECK(fp_orthonormalize(dtype, &(fp_orthonormal_job){.axes = axes, .n_axes = n, .d = d}) == FP_OK);
+    for (int64_t i = 0; i < n; i++) {
+        CHECK(is_close(dot(axes, i, axes, i, d), i != zero_row, 16));
+        CHECK(i == zero_row || dot(axes, i, x, i, d) > 0);
+        for (int64_t j = 0; j < i; j++)
+            CHECK(is_close(dot(axes, i, axes, j, d), 0, 16) && is_close(dot(axes, i, x, j, d), 0, 64));
+    }
+    free_arrays();
+}
+
+static void compare_pooled_product(int64_t m, int64_t n, int64_t k, bool transposed) {
+    fp_pooled_product_job job = {.a = random_floats(m * k),
+                                 .b = random_floats(k * n),
+                                 .c = random_floats(m * n),
+                                 .rows = m,
+                                 .columns = n,
+                                 .depth = k,
+                                 .a_row_step = transposed ? 1 : k,
+                                 .a_depth_step = transposed ? m : 1};
+    CHECK(fp_pooled_product(&job) == FP_OK);
+    for (int64_t i = 0; i < m * n; i++) {
+        double sum = 0;
+        for (int64_t l = 0; l < k; l++)
+            sum += (double)job.a[i / n * job.a_row_step + l * job.a_depth_step] * job.b[l * n + i % n];
+        CHECK(fabs(job.c[i] - sum) < 1e-5);
+    }
+    free_arrays();
+}
+
+// Guide `widest` spreads so much more than the others that every split is on it. So the leaves are in its
+// order, except where a side was widened to an eighth of its range.
+static void compare_partition(int32_t n, int64_t n_guides) {
+    enum { LEAF = 32 };
+    int64_t widest = n_guides * 2 / 3, n_leaves = 1, out_of_order = 0;
+    float *guides = random_floats(n * n_guides), highest_before = -INFINITY, highest = -INFINITY;
+    int32_t *order = new_array(n, sizeof *order);
+    uint8_t *cuts = new_array(n, 1), *seen = new_array(n, 1);
+    for (int32_t i = 0; i < n; i++) order[i] = i, guides[i * n_guides + widest] *= 1e5f;
+    cuts[0] = 1;
+    fp_partition_job job = {.guides = guides,
+                            .n_guides = n_guides,
+                            .leaf_size = LEAF,
+                            .range_starts = (int32_t[]){0, n},
+                            .n_ranges = 1,
+                            .order = order,
+                            .spare = new_array(n, sizeof *order),
+                            .cuts = cuts};
+    CHECK(fp_partition(&job) == FP_OK);
+    for (int32_t i = 0, start = 0; i < n; i++) {
+        if (i && cuts[i]) start = i, highest_before = highest, highest = -INFINITY, n_leaves++;
+        float value = guides[order[i] * n_guides + widest];
+        highest = fmaxf(highest, value);
+        out_of_order += value < highest_before;
+        CHECK(!seen[order[i]]++ && i - start < LEAF);
+    }
+    CHECK(out_of_order <= n / 100 && n_leaves <= 1 + 2 * n / LEAF);
+    free_arrays();
+}
+
+static void compare_packing(int64_t n_guides, bool of_boxes) {
+    enum { ITEMS = 23, GROUPS = 3 };
+    static const int32_t starts[GROUPS + 1] = {0, 1, 17, ITEMS};
+    int32_t order[ITEMS];
+    for (int i = 0; i < ITEMS; i++) order[i] = of_boxes ? i : i * 5 % ITEMS;
+    int64_t width = of_boxes ? 2 * n_guides : n_guides;
+    fp_pack_job job = {.items = random_floats(ITEMS * width),
+                       .order = of_boxes ? NULL : order,
+                       .starts = starts,
+                       .n_groups = GROUPS,
+                       .width = width,
+                       .n_guides = n_guides,
+                       .boxes = new_array(GROUPS * 2 * n_guides, sizeof(float)),
+                       .packed = new_array(ITEMS * width, sizeof(float))};
+    CHECK(fp_pack_groups(&job) == FP_OK);
+    for (int group = 0; group < GROUPS; group++) {
+        int64_t start = starts[group], count = starts[group + 1] - start;
+        const float *box = job.boxes + group * 2 * n_guides;
+        for (int64_t j = 0; j < width; j++) {
+            float low = INFINITY, high = -INFINITY;
+            for (int64_t i = 0; i < count; i++) {
+                float value = job.items[order[start + i] * width + j];
+                low = fminf(low, value), high = fmaxf(high, value);
+                CHECK(job.packed[start * width + j * count + i] == value);
+            }
+            if (j < n_guides) CHECK(box[j] == low);
+            if (j >= width - n_guides) CHECK(box[n_guides + j % n_guides] == high);
+        }
+    }
+    free_arrays();
+}
+
+void test_neighbors_building(void) {
+    for (int64_t d = 1; d <= 70; d++) {
+        compare_lengths(d);
+        compare_orthonormal(d);
+    }
+    if (dtype != FP_FLOAT32) return; // The other kernels have no other type.
+    compare_pooled_product(1, 1, 1, false);
+    compare_pooled_product(50, 19, 70, false);
+    compare_pooled_product(50, 19, 70, true);
+    for (int64_t n_guides = 1; n_guides <= FP_MAX_GUIDES; n_guides++) {
+        compare_partition(300, n_guides);
+        compare_packing(n_guides, false);
+        compare_packing(n_guides, true);
+    }
+    compare_partition(5000, 3); // shared out among the threads
+}
