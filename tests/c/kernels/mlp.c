@@ -1,7 +1,11 @@
 #include "mlp/mlp.h"
 #include "families.h"
 
-enum { ROWS = 29, INPUTS = 21, HIDDEN = 37, CLASSES = 5 };
+enum { ROWS = 29, INPUTS = 21, HIDDEN = 37, CLASSES = 5, KNEE = 2 };
+
+static double compress(double z) {
+    return fabs(z) > KNEE ? copysign(KNEE + log1p(log(fabs(z) / KNEE)), z) : z;
+}
 
 // Returns where the next layer starts.
 static float *fill_layer(float *layer, int inputs, int outputs) {
@@ -29,12 +33,14 @@ void test_mlp(void) {
         .inputs = {.values = random_reals(ROWS * INPUTS, 1),
                    .dtype = dtype,
                    .centers = centers,
-                   .factors = factors},
+                   .factors = factors,
+                   .knee = KNEE},
         .n_rows = ROWS,
         .logits = logits};
     CHECK(fp_network_logits(&job) == FP_OK);
     for (int row = 0; row < ROWS; row++) {
-        for (int i = 0; i < INPUTS; i++) x[i] = (get(job.inputs.values, row * INPUTS + i) - 0.5) * 2;
+        for (int i = 0; i < INPUTS; i++)
+            x[i] = compress((get(job.inputs.values, row * INPUTS + i) - 0.5) * 2);
         for (int i = 0; i < HIDDEN; i++) hidden[i] = fmax(unit(first, x, INPUTS, HIDDEN, i), 0);
         for (int c = 0; c < CLASSES; c++)
             CHECK(fabs(logits[row * CLASSES + c] - unit(second, hidden, HIDDEN, CLASSES, c)) < 1e-5);

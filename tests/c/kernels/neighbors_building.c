@@ -26,7 +26,7 @@ static void compare_lengths(int64_t d) {
     CHECK(fp_measure_lengths(&rows) == FP_OK);
     for (int i = 0; i < ROWS; i++) {
         double expected = sqrt(dot(x, i, x, i, d)) * (scales[i] * lengths[i].shrink);
-        CHECK(fabs(lengths[i].norm - expected) <= 1e-14 * expected);
+        CHECK(fabs(shrunk_norm(lengths[i]) - expected) <= 1e-14 * expected);
     }
     free_arrays();
 }
