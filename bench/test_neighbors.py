@@ -82,6 +82,17 @@ def test_one_query_at_a_time(race, library, n, d):
     race(f"kNN, one query on a built index: {n}x{d}", partial(search, Q[:1]), queries=1)
 
 
+@pytest.mark.parametrize("n", [50_000, 500_000])
+@pytest.mark.parametrize("values", ["continuous", "binary"])
+@libraries("fastprob")
+def test_search_among_equal_rows(race, library, n, values):
+    X = gaussian(n, 3, 1)[0]
+    X = (X > 0).astype(X.dtype) if values == "binary" else X
+    race(
+        f"kNN of every row with build: {values} {n}x3", lambda: fp.NeighborIndex(X).search(None, 8), queries=n
+    )
+
+
 @pytest.mark.parametrize("n", [10_000, 100_000])
 @pytest.mark.parametrize("d", [32, 384])
 def test_bytes_held_by_the_index(n, d, record_property):
@@ -89,14 +100,15 @@ def test_bytes_held_by_the_index(n, d, record_property):
     tracemalloc.start()
     index = fp.NeighborIndex(X)
     index.search(Q, 8)
-    index.soft_search(Q, 8, bandwidth=0.2)
+    for m in 1, 300, 3000:  # Calls of different sizes must not each keep a layout.
+        index.soft_search(X[:m], 8, bandwidth=0.2)
     held = tracemalloc.get_traced_memory()[0] / X.nbytes
     tracemalloc.stop()
     record_property("bytes_per_byte_of_X", held)
     assert held <= 2.5
 
 
-def peak_beyond_the_output(n, m):
+def peak_beyond_the_output(n, m, soft):
     """From the process's peak, which sees C's allocations too."""
     import resource
 
@@ -104,18 +116,27 @@ def peak_beyond_the_output(n, m):
     X[:, 4:] *= 0.01
     Q[:, 4:] *= 0.01
     index = fp.NeighborIndex(X)
-    index.search(Q[:5000], 8)
+    search = partial(index.soft_search, bandwidth=0.05) if soft else index.search
+    search(Q[:5000], 8)
     before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    output = index.search(Q, 8)
+    output = search(Q, 8)
     return 1024 * (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) - 2 * output[0].nbytes
 
 
 @pytest.mark.skipif("sys.platform != 'linux'")
-@pytest.mark.parametrize(("n", "m"), [(20_000, 100_000), (20_000, 1_000_000), (200_000, 1_000_000)])
-def test_memory_of_a_search(n, m, record_property, monkeypatch, pytestconfig):
+@pytest.mark.parametrize(
+    ("n", "m", "soft"),
+    [
+        (20_000, 100_000, False),
+        (20_000, 1_000_000, False),
+        (200_000, 1_000_000, False),
+        (1000, 1_000_000, True),
+    ],
+)
+def test_memory_of_a_search(n, m, soft, record_property, monkeypatch, pytestconfig):
     # A plain fork is unsafe once JAX has run, and a spawned process would inherit this one's peak.
     monkeypatch.syspath_prepend(pytestconfig.rootpath)
     with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as fresh:
-        extra = fresh.submit(peak_beyond_the_output, n, m).result()
+        extra = fresh.submit(peak_beyond_the_output, n, m, soft).result()
     record_property("extra_bytes", extra)
     assert extra <= 64e6

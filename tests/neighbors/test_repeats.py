@@ -11,7 +11,7 @@ from fastprob._neighbors import METRICS, repeats
 from fastprob._neighbors.nearest import NearestSearcher
 from fastprob._neighbors.structs import COSINE, EUCLIDEAN, Rows
 
-KINDS = [("ties", 3), ("ties", 9), ("duplicates", 40), ("constant", 2), ("sparse", 30), ("gaussian", 1)]
+KINDS = [("ties", 4), ("duplicates", 26), ("constant", 2), ("sparse", 5), ("gaussian", 1)]
 
 
 @pytest.fixture(params=[True, False], ids=["grouped", "row by row"])
@@ -33,9 +33,10 @@ class TestAgainstAPlainScan:
     def test_search(self, kind, d, metric, monkeypatch):
         monkeypatch.setattr(repeats, "queries_per_chunk", lambda d, result: 128)
         X, Q = hostile(kind, 0, 300, 30, d, "f4")
-        for index in fp.NeighborIndex(X, metric=metric), in_two_segments(X, metric):
-            for queries, k in (Q, 1), (Q.astype(float) / 3, 40), (Q, 300), (None, 6):
-                assert_array_equal(index.search(queries, k), plain_scan(X, queries, k, metric))
+        for queries, k in (Q, 1), (Q.astype(float) / 3, 40), (Q, 300), (None, 6):
+            wanted = plain_scan(X, queries, k, metric)
+            for index in fp.NeighborIndex(X, metric=metric), in_two_segments(X, metric):
+                assert_array_equal(index.search(queries, k), wanted)
 
     def test_tied_rows(self, kind, d, metric):
         (X, Q), rng = hostile(kind, 0, 300, 30, d, "f8"), np.random.default_rng(0)

@@ -154,3 +154,10 @@ def test_estimates_that_all_round_the_same_way(tier, dtype, gap, n_queries):
         X, Q = points[labels].astype(dtype), (offset * np.resize([1, -1], (n_queries, 1))).astype(dtype)
         squares = squares_of(X, Q, "euclidean")
         assert_within_the_bound(fp.NeighborIndex(X), squares, Q, 1.0, labels, None, 0, TOLERANCE[dtype])
+
+
+def test_soft_search_takes_its_totals_in_chunks(monkeypatch):
+    monkeypatch.setattr("fastprob._neighbors.index._TOTALS_AT_ONCE", 7)
+    X, Q = hostile("gaussian", 0, 50, 30, 3, "f8")
+    weights, _ = fp.NeighborIndex(X).soft_search(Q, 50, bandwidth=9)
+    assert_allclose(weights, softmax(np.sort(squares_of(X, Q, "euclidean")) / -81, axis=1), rtol=1e-9)

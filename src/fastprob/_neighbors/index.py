@@ -21,10 +21,12 @@ from fastprob._checks import (
     check_number,
 )
 from fastprob._native.runtime import all_finite
-from fastprob._neighbors.keys import distances_of, squares_of
-from fastprob._neighbors.segments import Segments
+from fastprob._neighbors.keys import distances_of, keys_to_weights
+from fastprob._neighbors.segments import Segment, Segments
 from fastprob._neighbors.structs import METRICS
 from fastprob._stored import Stored, require, stored_array
+
+_TOTALS_AT_ONCE = 1 << 17  # Queries. Their soft totals take a few MB for each segment.
 
 
 def check_bandwidth(bandwidth: Any) -> float:
@@ -123,19 +125,19 @@ class NeighborIndex(Stored):
             Heaviest first. What a row of weights lacks of 1 lies on the other stored rows.
         """
         bandwidth, segments = check_bandwidth(bandwidth), self._segments
+        blocks: list[tuple[int, Floats, Segment | None]]
         if Q is None:
             keys, ids = segments.nearest_others(_check_k(k, segments, n_left_out=1))
-            sums = [segments.class_log_sums(p.values, bandwidth, own=p) for p in segments.parts]
-            log_totals, shift = (np.concatenate(arrays) for arrays in zip(*sums, strict=True))
+            blocks = [(part.first, part.values, part) for part in segments.parts]
         else:
             queries = self._queries(Q)
             keys, ids = segments.nearest(queries, _check_k(k, segments))
-            log_totals, shift = segments.class_log_sums(queries, bandwidth)
-        with np.errstate(over="ignore", under="ignore"):
-            weights = np.exp((shift[:, None] - squares_of(self._metric, keys)) / bandwidth**2 - log_totals)
-        # The totals are good to 1e-4 or 1e-9, and the listed terms exact: those must not add up to over 1.
-        weights /= np.maximum(weights.sum(axis=1, keepdims=True), 1)
-        return weights, ids
+            starts = range(0, len(queries), _TOTALS_AT_ONCE)
+            blocks = [(start, queries[start : start + _TOTALS_AT_ONCE], None) for start in starts]
+        for start, values, own in blocks:
+            totals = segments.class_log_sums(values, bandwidth, own=own)
+            keys_to_weights(self._metric, keys[start : start + len(values)], bandwidth, *totals)
+        return keys, ids
 
     def add(self, X: ArrayLike) -> None:
         """Append a copy of more rows. They take the next indices.

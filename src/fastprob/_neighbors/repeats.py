@@ -4,6 +4,7 @@ Rows count as equal if they have the same key to every query. Under cosine, posi
 """
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -55,6 +56,20 @@ def has_many_repeats(rows: Rows) -> bool:
     return bool((sizes * (sizes - 1)).sum() >= _PAIRS_IN_A_SAMPLE)
 
 
+def distinct_queries(
+    values: np.ndarray, metric: int, bytes_per_result: int
+) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
+    """Yield a slice of the queries, the distinct ones in it, and each query's place among those.
+
+    Where rows repeat, queries do too. Under cosine, each zero vector would take a key for every group.
+    """
+    chunk = queries_per_chunk(2 * values.shape[1], bytes_per_result)
+    for start in range(0, len(values), chunk):
+        some = slice(start, start + chunk)
+        groups = Groups.of(Rows.of(values[some], metric))
+        yield some, values[some][groups.firsts], groups.numbers
+
+
 class RepeatSearcher:
     """Searches fixed rows through one row of each group."""
 
@@ -63,18 +78,10 @@ class RepeatSearcher:
         self.distinct = NearestSearcher(rows.take(self.groups.firsts))
 
     def search(self, values: np.ndarray, keys: np.ndarray, ids: np.ndarray) -> None:
-        """Fill (queries, k) keys and ids.
-
-        The first k rows by (key, row) lie in the first k groups by (key, first row). Equal queries are
-        searched once too, since a zero vector under cosine ties with every group.
-        """
+        """Fill (queries, k) keys and ids. The first k rows lie in the first k groups by (key, first row)."""
         groups, rows, k = self.groups, self.distinct.rows, keys.shape[1]
-        chunk = queries_per_chunk(values.shape[1], 48 * k)
-        for start in range(0, len(values), chunk):
-            some = slice(start, start + chunk)
-            alike = Groups.of(Rows.of(values[some], rows.metric))
-            found = self.distinct.find(values[some][alike.firsts], min(k, len(rows.values)))
-            shape = len(found[0]), k
-            row_keys, row_ids = np.empty(shape), np.empty(shape, np.int64)
+        for some, distinct, numbers in distinct_queries(values, rows.metric, 48 * k):
+            found = self.distinct.find(distinct, min(k, len(rows.values)))
+            row_keys, row_ids = np.empty((len(distinct), k)), np.empty((len(distinct), k), np.int64)
             native.expand_groups(*found, groups.members, groups.starts, row_keys, row_ids)
-            keys[some], ids[some] = row_keys[alike.numbers], row_ids[alike.numbers]
+            keys[some], ids[some] = row_keys[numbers], row_ids[numbers]

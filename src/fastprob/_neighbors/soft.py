@@ -5,13 +5,14 @@ alone, and never from the number of threads or from earlier calls.
 """
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from fastprob._native import neighbors as native
 from fastprob._neighbors.frame import plain_frame, with_guides
 from fastprob._neighbors.layout import SMALL_CLASS, Layout, build_sweep, queries_per_chunk
-from fastprob._neighbors.repeats import Groups
+from fastprob._neighbors.repeats import Groups, distinct_queries
 from fastprob._neighbors.structs import COSINE, LeafClasses, Rows
 
 LogSums = tuple[np.ndarray, np.ndarray]
@@ -125,24 +126,31 @@ class RepeatSummer:
     ) -> LogSums:
         term_costs = self._term_costs(costs)
         least = term_costs.min()
-        rows = self._summer.rows
-        log_sums, shift = self._summer.log_sums(
-            rows.values if leave_out else values,
-            bandwidth,
-            term_costs - least,
-            floor,
-            double_precision,
-            leave_out,
+        over_terms = partial(
+            self._summer.log_sums,
+            bandwidth=bandwidth,
+            costs=term_costs - least,
+            floor=floor,
+            double_precision=double_precision,
         )
-        log_sums -= least
-        if not leave_out:
-            return log_sums, shift
-        # Each term has left itself out, where a row leaves out only its own part. Zero vectors are 2 apart.
-        own_keys = np.where((rows.metric == COSINE) & ~rows.values.any(axis=1), 2.0, 0.0)
+        if leave_out:
+            log_sums, shift = over_terms(self._summer.rows.values, leave_out=True)
+            log_sums, shift = merge_log_sums([(log_sums - least, shift), self._copies()], bandwidth)
+            return log_sums[self._terms], shift[self._terms]
+        log_sums, shift = np.empty((len(values), self.n_classes)), np.empty(len(values))
+        for some, distinct, numbers in distinct_queries(
+            values, self._summer.rows.metric, 32 * self.n_classes
+        ):
+            sums, shifts = over_terms(distinct, leave_out=False)
+            log_sums[some], shift[some] = (sums - least)[numbers], shifts[numbers]
+        return log_sums, shift
+
+    def _copies(self) -> LogSums:
+        """Return what a row gets from the others of its term. Under cosine, zero vectors have a key of 2."""
+        rows = self._summer.rows
+        keys = np.where((rows.metric == COSINE) & ~rows.values.any(axis=1), 2.0, 0.0)
         with np.errstate(divide="ignore"):
-            copies = np.log(self._sizes - 1)[:, None], own_keys
-        log_sums, shift = merge_log_sums([(log_sums, shift), copies], bandwidth)
-        return log_sums[self._terms], shift[self._terms]
+            return np.log(self._sizes - 1)[:, None], keys
 
     def _term_costs(self, costs: np.ndarray | None) -> np.ndarray:
         """Return -log sum(exp(-cost)) over the rows of each term."""
