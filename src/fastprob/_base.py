@@ -16,7 +16,8 @@ from sklearn.exceptions import NotFittedError
 
 from fastprob._checks import Doubles, Indices, check_integer
 from fastprob._distribution import Distribution, most_probable, ranked_columns
-from fastprob._features import as_features, check_feature_names, feature_names
+from fastprob._features import as_features, check_feature_names, name_attributes
+from fastprob._judging.outcomes import accuracy
 from fastprob._labels import Labels, as_classes
 from fastprob._native.runtime import is_plain_matrix
 from fastprob._stored import Stored
@@ -98,8 +99,7 @@ class Classifier(Stored, ClassifierMixin, BaseEstimator):
         """Return the checked training features, and record their number and names."""
         rows = as_features(X, allow_sparse=self._takes_sparse, allow_nan=self._takes_nan)
         self.n_features_in_ = rows.shape[1]
-        if (names := feature_names(X)) is not None:
-            self.feature_names_in_ = names
+        vars(self).update(name_attributes(X))
         return rows
 
     def _check_fitted(self) -> None:
@@ -113,7 +113,7 @@ class Classifier(Stored, ClassifierMixin, BaseEstimator):
             return X
         self._check_fitted()
         model = type(self).__name__
-        check_feature_names(feature_names(X), state.get("feature_names_in_"), model)
+        check_feature_names(X, state, model)
         rows = as_features(X, allow_sparse=self._takes_sparse, allow_nan=self._takes_nan)
         if rows.shape[1] != self.n_features_in_:
             raise ValueError(
@@ -121,6 +121,10 @@ class Classifier(Stored, ClassifierMixin, BaseEstimator):
                 f"{self.n_features_in_} features as input."
             )
         return rows
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the accuracy: the weighted share of rows for which `predict(X)` is `y`."""
+        return accuracy(y, self.predict(X), sample_weight)
 
     def __sklearn_is_fitted__(self) -> bool:
         return "classes_" in self.__dict__

@@ -7,7 +7,7 @@ import numpy as np
 
 from fastprob._checks import Doubles, Indices, as_weights
 from fastprob._distribution import Distribution
-from fastprob._labels import Labels, columns_of, encode, quote
+from fastprob._labels import Labels, columns_of, encode, join_labels
 from fastprob._training import TrainingSet, class_factors, training_set
 from fastprob._tuning import cv_splits
 
@@ -20,10 +20,7 @@ class Tally(NamedTuple):
 
 
 def add_tallies(tallies: Sequence[Tally]) -> Tally:
-    if len({tally.labels.dtype.kind in "OU" for tally in tallies}) > 1:
-        examples = np.array([tally.labels[:1].tolist()[0] for tally in tallies], dtype=object)
-        raise ValueError(f"y mixes text with other labels: {quote(examples)}. Convert all to one type.")
-    labels, codes = encode(np.concatenate([tally.labels for tally in tallies]))
+    labels, codes = encode(join_labels([tally.labels for tally in tallies]))
     totals = np.bincount(codes, np.concatenate([tally.totals for tally in tallies]))
     return Tally(labels, totals.astype(np.float64))
 

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastprob._native.runtime import all_finite
+from fastprob._shuffles import ADVICE_ON_SHUFFLES, shuffles_in
 
 Floats = NDArray[Any]  # float32 or float64
 Doubles = NDArray[np.float64]
@@ -50,12 +51,28 @@ def as_array(value: Any, name: str) -> NDArray[Any]:
         # A PyTorch tensor. NumPy can view neither one that records gradients nor bfloat16.
         narrow = value.is_floating_point() and value.element_size() < 4
         value = value.detach().float() if narrow else value.detach()
+    elif _is_arrow(value):
+        value = _without_dictionaries(value)
+    elif hasattr(type(value), "__dask_graph__") and shuffles_in(value):
+        warn(f"{name} is computed by itself, so its rows may not match others. {ADVICE_ON_SHUFFLES}")
     try:
         return np.asarray(value)
     except ValueError as error:
         raise ValueError(f"{name} must be a rectangular array, with rows of one length: {error}") from None
     except TypeError as error:
         raise TypeError(f"{name} cannot be read as an array: {error}") from None
+
+
+def _is_arrow(value: Any) -> bool:
+    return type(value).__module__.startswith("pyarrow.")
+
+
+def _without_dictionaries(value: Any) -> Any:
+    """Decode an Arrow column or table: on the way to NumPy, a dictionary column's nulls become values."""
+    if hasattr(value, "column_names"):
+        return value.from_arrays(list(map(_without_dictionaries, value.columns)), names=value.column_names)
+    kind: Any = getattr(value, "type", None)
+    return value.cast(kind.value_type) if hasattr(kind, "index_type") else value
 
 
 def is_sparse(value: Any) -> bool:
@@ -72,7 +89,8 @@ def as_floats(value: Any, name: str) -> Floats:
     elif value is None:
         raise TypeError(f"{name} is None, but must hold numbers.")
     else:
-        array = as_array(_numeric_table(value, name) if hasattr(value, "dtypes") else value, name)
+        is_table = hasattr(value, "dtypes") or _is_arrow(value)
+        array = as_array(_numeric_table(value, name) if is_table else value, name)
     dtype = array.dtype
     if dtype in FLOAT_TYPES and array is value and array.flags.aligned:
         return array
@@ -88,17 +106,26 @@ def as_floats(value: Any, name: str) -> Floats:
 
 
 def _numeric_table(table: Any, name: str) -> Any:
-    """Check a pandas or Polars table column by column: as a whole, Polars turns dates into numbers."""
+    """Check a pandas, Polars or Arrow table column by column: as a whole, Polars turns dates into numbers."""
     labels = column_names(table)
-    kinds = {str(dtype).lower() for dtype in table.dtypes} if labels else set()
-    if all(kind.startswith(("float", "int", "uint")) and "interval" not in kind for kind in kinds):
+    if not labels or (not _is_arrow(table) and all(map(_is_plain_number, set(map(str, table.dtypes))))):
         return table
-    frame = getattr(table, "iloc", table)
-    columns = [np.asarray(frame[:, position]) for position in range(len(labels))]
-    named = list(zip(labels, columns, strict=True))
+    named = list(zip(labels, table_columns(table, name), strict=True))
     if text := [(label, column) for label, column in named if _has_text(column)]:
         raise ValueError(f"{name} must hold numbers, but has text. {_advice_on_text(text)}")
     return np.column_stack([as_floats(column, f"{name}'s column {label!r}") for label, column in named])
+
+
+def _is_plain_number(dtype: str) -> bool:
+    return dtype.lower().startswith(("float", "int", "uint")) and "interval" not in dtype.lower()
+
+
+def table_columns(table: Any, name: str) -> list[NDArray[Any]]:
+    """Return each column of a pandas, Polars or Arrow table, in its own dtype."""
+    if _is_arrow(table):
+        return [as_array(column, name) for column in table.columns]
+    frame = getattr(table, "iloc", table)
+    return [as_array(frame[:, position], name) for position in range(len(table.columns))]
 
 
 def _has_text(column: NDArray[Any]) -> bool:

@@ -8,9 +8,10 @@ from numpy.typing import ArrayLike, NDArray
 
 from fastprob._checks import Doubles, Indices, as_floats, check_integer, check_number, warn
 from fastprob._kernels import log_softmax, top_k
-from fastprob._labels import Labels, as_classes, as_labels, columns_of, encode, quote
+from fastprob._labels import Labels, as_classes, as_labels, columns_of, encode, is_one_label, quote
+from fastprob._rounding import rounding_error
 
-# Rows from a float32 softmax over very many classes pass; rows rounded for printing do not.
+# Rows from a float32 softmax over very many classes pass as they are.
 _SUM_TOLERANCE = 1e-4
 # So that 0.7 + 0.2, which rounds to just below 0.9, holds a mass of 0.9.
 _MASS_TOLERANCE = 1e-12
@@ -183,8 +184,8 @@ class Distribution:
 
     def _columns(self, y: Any, owner: str = "the model") -> Indices:
         """Return the column of one label, or of one label a row. It is -1 for an unknown label."""
-        single = np.isscalar(y) or getattr(y, "ndim", None) == 0
-        labels = as_labels(np.reshape(y, 1) if single else y, "y")
+        single = is_one_label(y)
+        labels = as_labels((y.reshape(1) if hasattr(y, "reshape") else [y]) if single else y, "y")
         if not single and self._probs.ndim == 2 and len(labels) != len(self):
             raise ValueError(f"y has {len(labels)} labels, but there are {len(self)} rows of probabilities.")
         columns = known_columns(labels, self._classes, owner)
@@ -217,7 +218,7 @@ def _read_only(array: NDArray[Any]) -> NDArray[Any]:
 
 
 def as_probabilities(values: Any, name: str) -> Doubles:
-    """Return float64 probabilities that sum to 1 along the last axis."""
+    """Return float64 probabilities that sum to 1 along the last axis. Rounded rows are rescaled."""
     probs = as_floats(values, name).astype(np.float64, copy=False)
     if not probs.ndim:
         raise ValueError(f"{name} must have a probability for each class, but is one number.")
@@ -228,10 +229,12 @@ def as_probabilities(values: Any, name: str) -> Doubles:
         )
     totals = np.einsum("...k->...", probs).reshape(-1)
     wrong = abs(totals - 1) > _SUM_TOLERANCE
-    if wrong.any():
-        row = wrong.argmax()
+    if not wrong.any():
+        return probs
+    rows, row = probs.reshape(len(totals), probs.shape[-1]), abs(totals - 1).argmax()
+    if abs(totals[row] - 1) > rounding_error(rows[wrong]):
         raise ValueError(f"Each row of {name} must sum to 1, but row {row} sums to {totals[row]:.6g}.")
-    return probs
+    return (rows / np.where(wrong, totals, 1)[:, None]).reshape(probs.shape)
 
 
 def known_columns(labels: Labels, classes: Labels, owner: str) -> Indices:

@@ -1,12 +1,14 @@
 """The feature matrix of an estimator: dense or sparse, and the names of its columns."""
 
+import reprlib
+from collections.abc import Mapping
+from numbers import Number
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from fastprob._checks import as_floats, as_matrix, check_matrix_shape, column_names, is_sparse, warn
-from fastprob._labels import Labels
 from fastprob._native.runtime import all_finite
 
 
@@ -42,34 +44,55 @@ def _as_csr(X: Any) -> Any:
     return matrix
 
 
-def feature_names(X: Any) -> Labels | None:
-    """Return a table's column names, if all are text."""
+def name_attributes(X: Any) -> dict[str, Any]:
+    """Return the fitted attributes that record a table's column names. An array has none.
+
+    scikit-learn's `feature_names_in_` is for names that are all text, so others are kept privately.
+    """
     names = column_names(X)
-    return np.array(names, dtype=object) if names and all(isinstance(x, str) for x in names) else None
+    if _all_text(names):
+        return {"feature_names_in_": np.array(names, dtype=object)}
+    return {"_column_names_": [x if isinstance(x, Number) else str(x) for x in names]} if names else {}
 
 
-def check_feature_names(names: Labels | None, fitted: Labels | None, model: str) -> None:
-    """Compare the names at prediction with those at fit, in the words that scikit-learn's users filter on."""
-    if names is not None and fitted is not None:
-        if names.tolist() != fitted.tolist():
-            problem = _name_difference(names, fitted)
-            raise ValueError(f"The feature names should match those that were passed during fit.\n{problem}")
-    elif names is not None:
+def check_feature_names(X: Any, state: Mapping[str, Any], model: str) -> None:
+    """Compare the names of X with those in a model's attributes. The words are scikit-learn's, for filters.
+
+    Names that are all numbers may be mere positions, so only the same ones in another order are refused.
+    """
+    names, public = column_names(X), "feature_names_in_" in state
+    fitted = list(state.get("feature_names_in_" if public else "_column_names_", ()))
+    if not (names or public):
+        return
+    given, known = list(map(str, names)), list(map(str, fitted))
+    if given != known and (sorted(given) == sorted(known) or (_has_words(names) and _has_words(fitted))):
+        selection = "list(model.feature_names_in_)" if public else reprlib.repr(fitted)
+        raise ValueError(
+            "The feature names should match those that were passed during fit.\n"
+            f"{_name_difference(given, known)}\nSelect the columns with X[{selection}]."
+        )
+    if _all_text(names) and not public:
         warn(f"X has feature names, but {model} was fitted without feature names")
-    elif fitted is not None:
-        message = f"X does not have valid feature names, but {model} was fitted with feature names"
-        warn(message)
+    elif public and not _all_text(names):
+        warn(f"X does not have valid feature names, but {model} was fitted with feature names")
 
 
-def _name_difference(names: Labels, fitted: Labels) -> str:
+def _all_text(names: list[Any]) -> bool:
+    return bool(names) and all(isinstance(name, str) for name in names)
+
+
+def _has_words(names: list[Any]) -> bool:
+    return not all(isinstance(name, Number) for name in names)
+
+
+def _name_difference(names: list[str], fitted: list[str]) -> str:
     differences = {
-        "Feature names unseen at fit time": np.setdiff1d(names, fitted),
-        "Feature names seen at fit time, yet now missing": np.setdiff1d(fitted, names),
+        "Feature names unseen at fit time": sorted(set(names) - set(fitted)),
+        "Feature names seen at fit time, yet now missing": sorted(set(fitted) - set(names)),
     }
     lines = [
         "\n- ".join([f"{title}:", *found[:5], *["..."] * (len(found) > 5)])
         for title, found in differences.items()
-        if len(found)
+        if found
     ]
-    problem = "\n".join(lines) or "Feature names must be in the same order as they were in fit."
-    return f"{problem}\nSelect the columns with X[list(model.feature_names_in_)]."
+    return "\n".join(lines) or "Feature names must be in the same order as they were in fit."

@@ -10,7 +10,7 @@ from sklearn.exceptions import DataConversionWarning
 
 from fastprob._checks import Doubles, Indices, as_array, as_weights, warn
 from fastprob._distribution import Distribution
-from fastprob._labels import Labels, as_classes, as_labels, columns_of, encode, quote
+from fastprob._labels import Labels, as_classes, as_labels, columns_of, encode, quote, sort_order
 from fastprob._lazy import lazy
 
 
@@ -119,7 +119,11 @@ def label_rows(X: Any, y: Any, sample_weight: Any) -> TrainingSet:
         raise TypeError("This model takes no soft labels as y. Pass y.mode() instead.")
     if not (getattr(X, "shape", None) or isinstance(X, Sequence)):
         raise TypeError(f"X must be an array, a table or a list of rows, not {type(X).__name__}.")
-    return training_set(np.arange(X.shape[0] if hasattr(X, "shape") else len(X)), y, sample_weight)
+    return training_set(np.arange(n_rows(X)), y, sample_weight)
+
+
+def n_rows(X: Any) -> int:
+    return X.shape[0] if hasattr(X, "shape") else len(X)
 
 
 def as_target(y: Any) -> Labels:
@@ -130,8 +134,8 @@ def as_target(y: Any) -> Labels:
     if array.shape[1:] == (1,):
         message = "A column-vector y was passed when a 1d array was expected. Pass the column itself."
         warn(message, DataConversionWarning)
-        array = y = array[:, 0]
-    return as_labels(y if isinstance(y, list | tuple) else array, "y")
+        array, y = array[:, 0], [row[0] for row in y] if isinstance(y, Sequence) else None
+    return as_labels(y if isinstance(y, Sequence) else array, "y")
 
 
 def _encode_target(y: Any) -> tuple[Labels, Indices]:
@@ -151,7 +155,7 @@ def _encode_target(y: Any) -> tuple[Labels, Indices]:
 
 
 def _with_soft_labels(X: Any, y: Distribution) -> TrainingSet:
-    order = np.argsort(y.classes)
+    order = sort_order(y.classes)
     probs = np.ascontiguousarray(np.atleast_2d(y.probs)[:, order])
     probs /= probs.sum(axis=1, keepdims=True)
     return TrainingSet(X, y.classes[order], probs.argmax(axis=1), soft_labels=probs)

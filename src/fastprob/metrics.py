@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastprob._any_model import predict_distribution
 from fastprob._checks import Doubles
 from fastprob._distribution import Distribution, as_probabilities, expectation, log_of
 from fastprob._judging.outcomes import Outcomes, Truth
 from fastprob._judging.ranks import accuracy_by_rank, mean_points, share_by_rank
+from fastprob._judging.scorer import NLLScorer
 from fastprob._labels import columns_of
 
 __all__ = [
@@ -47,11 +47,11 @@ def average_nll(
     y : array of shape (n,)
         The true labels.
     p : Distribution, or array of shape (n, K) or (n,)
-        Rows that sum to 1. With shape (n,), the probability of the second of two classes.
+        Rows that sum to 1, but for rounding. With shape (n,), the probability of the second of two classes.
     classes : array of shape (K,), optional
         The label of each column of an array `p`. Without it, a table's column names serve if they are
-        the labels; integer labels are column numbers; and other labels are sorted, and must be as many
-        as the columns.
+        the labels, or else the sorted labels if they are as many as the columns. Fewer integers are read as
+        column numbers, with a warning if they could count from 1.
     sample_weight : array of shape (n,), optional
         A row of weight 0 is left out.
 
@@ -107,9 +107,7 @@ def calibration_error(
     return Outcomes(Truth.of(y, sample_weight), p, classes).reliability(bins).error()
 
 
-def nll_scorer(model: Any, X: Any, y: ArrayLike, sample_weight: _Optional = None) -> float:
-    """Return minus a fitted model's `average_nll`, for ``scoring=`` in scikit-learn: higher is better."""
-    return -average_nll(y, predict_distribution(model, X), sample_weight=sample_weight)
+nll_scorer = NLLScorer()
 
 
 def rank_accuracy(y: ArrayLike, lists: Any, *, sample_weight: _Optional = None) -> Doubles:

@@ -257,3 +257,19 @@ def test_a_stream_of_repeated_rows_is_tuned_as_on_one_machine(name, rows):
     model.partial_fit(spread(rows[1:], (59, 140, 100)), spread(labels[1:], (59, 140, 100)))
     want = getattr(fp, name)().fit(rows, labels).tuning_curve_
     assert_allclose(model.tuning_curve_["average_nll"], want["average_nll"], rtol=1e-6)
+
+
+@pytest.mark.parametrize("wanted", [1, 3, 6])
+def test_a_setting_made_while_tasks_run_stays(wanted):
+    together = threading.Barrier(3, timeout=30)
+    lazy = [task(lambda: (together.wait(), together.wait()))() for _ in range(2)]
+    fp.set_num_threads(4)
+    with dask.config.set(num_workers=2):
+        running = threading.Thread(target=fetch, args=[lazy])
+        running.start()
+        together.wait()
+        before = fp.get_num_threads()
+        fp.set_num_threads(wanted)
+        together.wait()
+        running.join()
+    assert (before, fp.get_num_threads(), fetch([task(fp.get_num_threads)()])) == (4, wanted, [wanted])

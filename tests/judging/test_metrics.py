@@ -87,7 +87,7 @@ def test_an_unseen_label():
     [
         (["a", "b"], P[:2], "classes="),
         ([1, 4], P[:2], "classes="),
-        ([-1, 1], [0.5, 0.5], "classes="),
+        ([-1, -1], [0.5, 0.5], "classes="),
         ([0], P[:2], "y has 1 labels, but p has 2 rows"),
         ([0], [[0.5, 0.6]], "sum to 1"),
         ([0], [1.2], "from 0 to 1"),
@@ -170,3 +170,46 @@ def test_metrics_need_only_numpy():
     code = "import sys, fastprob; fastprob.metrics.average_nll([0], [0.5]); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"scipy", "sklearn", "pandas", "matplotlib"} & set(loaded)
+
+
+@pytest.mark.parametrize("classes", [[-1, 1], [1, 2], [1, 2, 3], [-1, 0, 1], [0, 5, 9]])
+def test_as_many_integers_as_columns_are_sorted(classes):
+    p = np.random.default_rng(0).dirichlet(np.ones(len(classes)), len(classes))
+    want = -np.log(np.fliplr(p).diagonal()).mean()
+    for given in p, pd.DataFrame(p), *([p[:, 1]] if len(classes) == 2 else []):
+        assert_allclose(metrics.average_nll(classes[::-1], given), want)
+
+
+def test_integers_that_may_count_from_one():
+    p = np.array([[0.2, 0.3, 0.5]] * 3)
+    with pytest.warns(UserWarning, match="read as column numbers.*classes="):
+        assert_allclose(metrics.likelihood([1, 2], p[:2]), 0.3 * 0.5)
+    assert_allclose(metrics.likelihood([1, 2, 3], p, sample_weight=[1, 1, 0]), 0.2 * 0.3)
+    assert_allclose(metrics.likelihood([0, 2, -1], p, sample_weight=[1, 1, 0]), 0.2 * 0.5)
+    assert_allclose(metrics.likelihood([1, 2], pd.DataFrame(p[:2], columns=["3", "2", "1"])), 0.5 * 0.3)
+
+
+STORED = {
+    "float16": lambda p: p.astype(np.float16),
+    "float16, widened": lambda p: p.astype(np.float16).tolist(),
+    "bfloat16": lambda p: np.ldexp(np.rint(np.frexp(p)[0] * 256) / 256, np.frexp(p)[1]),
+    "2 places": lambda p: p.round(2),
+    "3 places in float32": lambda p: p.round(3).astype(np.float32),
+    "3 digits": lambda p: np.char.mod("%.3g", p**4 / (p**4).sum(axis=1, keepdims=True)).astype(float),
+}
+
+
+@pytest.mark.parametrize("store", STORED.values(), ids=STORED)
+def test_rounded_probabilities_are_rescaled(store):
+    stored = store(np.random.default_rng(0).dirichlet(np.full(10, 5), 200))
+    before, y = np.array(stored, float), np.arange(200) % 10
+    want = before / before.sum(axis=1, keepdims=True)
+    assert_allclose(metrics.average_nll(y, stored), -np.log(want[range(200), y]).mean(), atol=1e-4)
+    assert_allclose(fp.Distribution(stored, range(10)).probs, want, atol=1e-4)
+    assert_array_equal(stored, before)
+
+
+@pytest.mark.parametrize("row", [[0.5, 0.48], [0.5, 0.49876543], [0.5, 0.4] + [0] * 98, [0] * 1000])
+def test_sums_that_rounding_does_not_explain(row):
+    with pytest.raises(ValueError, match="sum to 1"):
+        metrics.entropy(row)

@@ -1,12 +1,13 @@
 """Predicted distributions paired with the true labels."""
 
+import re
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastprob._checks import Doubles, as_floats, as_weights, check_integer, column_names
+from fastprob._checks import Doubles, as_array, as_floats, as_weights, check_integer, column_names, warn
 from fastprob._distribution import Distribution, as_probabilities, log_of
-from fastprob._labels import Labels, as_classes, as_labels, columns_of, encode, quote
+from fastprob._labels import Labels, are_right, as_classes, as_labels, columns_of, encode, quote
 
 
 class Truth(NamedTuple):
@@ -15,7 +16,7 @@ class Truth(NamedTuple):
     labels: Labels
     weights: Doubles
     kept: Any  # Selects the remaining rows from the caller's.
-    n_given: int
+    given: Labels  # With the rows without weight.
 
     @classmethod
     def of(cls, y: Any, sample_weight: Any = None) -> "Truth":
@@ -26,7 +27,11 @@ class Truth(NamedTuple):
         if not weights.any():
             raise ValueError("sample_weight is zero for every row.")
         kept = slice(None) if weights.all() else weights > 0
-        return cls(labels[kept], weights[kept], kept, len(labels))
+        return cls(labels[kept], weights[kept], kept, labels)
+
+    @property
+    def n_given(self) -> int:
+        return len(self.given)
 
     def check_rows(self, n_rows: int, name: str) -> None:
         if n_rows != self.n_given:
@@ -54,6 +59,16 @@ class Truth(NamedTuple):
         return Distribution._unchecked(totals / totals.sum(), classes)
 
 
+def accuracy(y: Any, guesses: Labels, sample_weight: Any) -> float:
+    """Return the weighted share of right guesses. `y` may be a table of one column."""
+    is_column = getattr(y, "ndim", None) != 1 and (column := as_array(y, "y")).shape[1:] == (1,)
+    truth = Truth.of(column[:, 0] if is_column else y, sample_weight)
+    truth.check_rows(len(guesses), "X")
+    if truth.labels.dtype.kind == "f" and (truth.labels != np.floor(truth.labels)).any():
+        raise ValueError("y is continuous, but must hold labels. Bin it as it was binned for fit.")
+    return truth.mean(are_right(guesses[truth.kept], truth.labels))
+
+
 class Reliability(NamedTuple):
     """For each bin of confidence that has rows: their mean confidence, accuracy, and share of the weight."""
 
@@ -69,7 +84,7 @@ class Outcomes:
     """Each row's distribution, and the column that came true: -1 for a label that it lacks."""
 
     def __init__(self, truth: Truth, p: Any, classes: Any = None, owner: str = "the model") -> None:
-        distribution = _as_distribution(p, classes, truth.labels)
+        distribution = _as_distribution(p, classes, truth)
         if len(distribution.shape) == 2:
             truth.check_rows(len(distribution), "p")
             distribution = distribution if len(truth.labels) == truth.n_given else distribution[truth.kept]
@@ -98,7 +113,7 @@ class Outcomes:
         return Reliability(confidence, accuracy, share)
 
 
-def _as_distribution(p: Any, classes: Any, labels: Labels) -> Distribution:
+def _as_distribution(p: Any, classes: Any, truth: Truth) -> Distribution:
     if isinstance(p, Distribution):
         if classes is not None and as_classes(classes).tolist() != p.classes.tolist():
             raise ValueError("p carries its own classes, and these differ. Leave out classes.")
@@ -107,7 +122,9 @@ def _as_distribution(p: Any, classes: Any, labels: Labels) -> Distribution:
     if probs.ndim not in (1, 2):
         raise ValueError(f"p must have a row for each label of y, but has shape {probs.shape}.")
     n_columns = 2 if probs.ndim == 1 else probs.shape[1]
-    classes = _infer_classes(labels, n_columns, column_names(p)) if classes is None else as_classes(classes)
+    if classes is None:
+        classes = implied_classes(encode(truth.labels)[0], truth.given, n_columns, column_names(p))
+    classes = as_classes(classes)
     if len(classes) != n_columns:
         raise ValueError(f"p stands for {n_columns} classes, but classes has {len(classes)} labels.")
     if probs.ndim == 2:
@@ -121,18 +138,38 @@ def _as_distribution(p: Any, classes: Any, labels: Labels) -> Distribution:
         return Distribution._unchecked(both, classes, np.column_stack([np.log1p(-probs), log_of(probs)]))
 
 
-def _infer_classes(labels: Labels, n_columns: int, names: list[Any]) -> Labels:
-    distinct, _ = encode(labels)
-    if names and (columns_of(distinct, np.array(names, dtype=object)) >= 0).all():
+def implied_classes(distinct: Labels, given: Labels, n_columns: int, names: list[Any]) -> Labels:
+    """Return the label of each column of probabilities that came without classes.
+
+    `distinct` has the sorted labels that have weight. `given` also has those without, which may be
+    placeholders, so it only settles a doubt. `names` are a table's, or empty.
+    """
+    integers = distinct.dtype.kind in "iu"
+    if integers and all(isinstance(name, str) and re.fullmatch(r"-?\d+", name) for name in names):
+        names = list(map(int, names))  # Files and Polars hold names as text.
+    is_named = names and names != list(range(n_columns))
+    if is_named and (columns_of(distinct, np.array(names, dtype=object)) >= 0).all():
         return as_classes(names, "the columns of p")
-    if distinct.dtype.kind in "iu":
-        if distinct[0] >= 0 and distinct[-1] < n_columns:
-            return np.arange(n_columns)
-    elif distinct.dtype.kind == "b" and n_columns == 2:
-        return np.array([False, True])
-    elif len(distinct) == n_columns:
+    if len(distinct) == n_columns:
         return distinct
-    raise ValueError(
-        f"It is not clear which of the {n_columns} columns of p go with the labels of y ({quote(distinct)}). "
-        "Pass classes=model.classes_, or get p from fastprob.predict_distribution(model, X)."
-    )
+    if distinct.dtype.kind == "b" and n_columns == 2:
+        return np.array([False, True])
+    could_be_columns = integers and distinct[0] >= 0 and distinct[-1] < n_columns
+    if could_be_columns and distinct[0] == 0:
+        return np.arange(n_columns)
+    every = encode(given)[0]
+    if len(every) == n_columns and (not could_be_columns or (np.diff(every) == 1).all()):
+        return every
+    advice = "Pass classes=model.classes_, or get p from fastprob.predict_distribution(model, X)."
+    if not could_be_columns:
+        raise ValueError(
+            f"It is not clear which of the {n_columns} columns of p go with the labels of y "
+            f"({quote(distinct)}). {advice}"
+        )
+    if every[0] != 0:
+        warn(
+            f"The labels of y ({quote(distinct)}) are read as column numbers of p, from 0 to "
+            f"{n_columns - 1}. y has no 0, so they may count from 1 instead, and then this score is wrong. "
+            f"{advice}"
+        )
+    return np.arange(n_columns)

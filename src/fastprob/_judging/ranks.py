@@ -8,7 +8,7 @@ import numpy as np
 from fastprob._checks import Doubles, Indices, as_array, as_floats
 from fastprob._distribution import Distribution
 from fastprob._judging.outcomes import Truth
-from fastprob._labels import Labels, as_labels, columns_of, encode
+from fastprob._labels import Labels, as_labels, columns_of, encode, is_one_label, is_text
 
 
 def share_by_rank(truth: Truth, lists: Any) -> Doubles:
@@ -47,7 +47,7 @@ def _flatten(lists: Any) -> tuple[Labels, Indices]:
         return as_labels(table.reshape(-1), "lists"), np.full(len(table), table.shape[1])
     if not np.iterable(lists):
         raise TypeError(f"lists must hold a list of labels for each row, not {lists!r}.")
-    rows: list[Any] = [row if np.iterable(row) and not np.isscalar(row) else [row] for row in lists]
+    rows: list[Any] = [[row] if is_one_label(row) else row for row in lists]
     if any(isinstance(row, set | frozenset) for row in rows):
         raise TypeError("Each row of lists must be in order, best first, and a set has no order.")
     return as_labels(list(chain.from_iterable(rows)), "lists"), np.array([len(row) for row in rows], np.int64)
@@ -59,7 +59,7 @@ def _check_comparable(entries: Labels, labels: Labels) -> None:
         return
     kind, label_kind = entries.dtype.kind, labels.dtype.kind
     if (
-        isinstance(entries[0], str) != isinstance(labels[0], str)
+        is_text(entries) != is_text(labels)
         or (kind == "b" and label_kind != "b")
         or (kind == "f" and label_kind != "f" and (entries != np.floor(entries)).any())
     ):

@@ -22,11 +22,11 @@ from fastprob._checks import (
     check_number,
     warn,
 )
-from fastprob._features import feature_names
+from fastprob._features import name_attributes
 from fastprob._knn.held_out import Splits
 from fastprob._knn.records import Records
 from fastprob._knn.tuning import Trial, Tuner
-from fastprob._labels import Labels, as_classes, columns_of, quote
+from fastprob._labels import Labels, as_classes, columns_of, encode, join_labels, quote
 from fastprob._neighbors import NeighborIndex, segments_of
 from fastprob._progress import progress
 from fastprob._stored import require, stored_array
@@ -181,8 +181,7 @@ class RecordClassifier(ProbabilisticClassifier):
     def _fit_rows(self, X: Any, y: Any, sample_weight: Any, expected: Any) -> None:
         index = NeighborIndex(X, metric=self.metric)  # It checks X in the pass that copies it.
         self.n_features_in_ = index.n_features
-        if (names := feature_names(X)) is not None:
-            self.feature_names_in_ = names
+        vars(self).update(name_attributes(X))
         batch = Batch(y, sample_weight, len(index))
         coding = self._learn_classes(batch.tally, expected)
         rows = batch.encode(coding)
@@ -221,11 +220,10 @@ class RecordClassifier(ProbabilisticClassifier):
 
     def _learn_classes(self, tally: Tally, *expected: Labels | None) -> Coding:
         """Set the classes: those declared, or else those with rows and those expected."""
-        coding = Coding(tally, self.classes, self.class_weight)
-        known = [labels for labels in expected if labels is not None]
-        if self.classes is None and known:
-            union = add_tallies([Tally(labels, np.zeros(len(labels))) for labels in (coding.classes, *known)])
-            coding = Coding(tally, union.labels, self.class_weight)
+        classes, known = self.classes, [labels for labels in expected if labels is not None]
+        if classes is None and known:
+            classes = encode(join_labels([tally.labels, *known]))[0]
+        coding = Coding(tally, classes, self.class_weight)
         self._tally, self.classes_, self._class_totals = tally, coding.classes, coding.class_totals
         return coding
 

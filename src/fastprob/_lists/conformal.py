@@ -19,10 +19,10 @@ from fastprob._any_model import (
 from fastprob._base import ProbabilisticClassifier
 from fastprob._checks import Doubles, Indices, check_flag, check_integer, check_number, warn
 from fastprob._distribution import Distribution, most_probable, ranked_columns
-from fastprob._labels import Labels, columns_of, quote
-from fastprob._lists.wrapping import copy_features_seen, copy_input_tags, fit_inner
+from fastprob._labels import Labels, columns_of, encode, is_text, join_labels, quote
+from fastprob._lists.wrapping import copy_features_seen, copy_input_tags, inner_params, innermost, routing
 from fastprob._stored import require
-from fastprob._training import TrainingSet, label_rows
+from fastprob._training import TrainingSet, label_rows, n_rows
 
 
 class ConformalClassifier(ProbabilisticClassifier):
@@ -75,8 +75,13 @@ class ConformalClassifier(ProbabilisticClassifier):
         self.prefit = prefit
         self.random_state = random_state
 
-    def fit(self, X: Any, y: ArrayLike | Distribution, sample_weight: ArrayLike | None = None) -> Self:
-        """Train the estimator on some rows, unless `prefit`, and calibrate on the others. Returns self."""
+    def fit(
+        self, X: Any, y: ArrayLike | Distribution, sample_weight: ArrayLike | None = None, **params: Any
+    ) -> Self:
+        """Train the estimator on some rows, unless `prefit`, and calibrate on the others. Returns self.
+
+        `params` go to the estimator's `fit`, by its requests if metadata routing is enabled.
+        """
         coverage = check_number(self.coverage, "coverage", low=0, high=1, strict=True)
         if not gives_probabilities(self.estimator):
             raise TypeError(f"estimator must have predict_proba, and {self.estimator!r} has none.")
@@ -84,10 +89,16 @@ class ConformalClassifier(ProbabilisticClassifier):
         data = label_rows(X, y, sample_weight)
         with self._draft() as draft:
             if check_flag(self.prefit, "prefit"):
+                if params:
+                    raise TypeError(
+                        f"With prefit=True nothing is trained, so fit takes no {', '.join(params)}."
+                    )
                 draft.estimator_, held_out = self._prefitted(), data
             else:
                 training, held_out = self._split(data)
-                draft.estimator_ = self._train(X, training)
+                draft.estimator_ = self._train(
+                    X, training, inner_params(self, self.estimator, training, n_rows(X), params)
+                )
             copy_features_seen(draft.estimator_, draft)
             draft.classes_ = _all_classes(classes_of(draft.estimator_), data)
             log_probs = draft._log_proba(_safe_indexing(X, held_out.X))
@@ -115,6 +126,11 @@ class ConformalClassifier(ProbabilisticClassifier):
         k = check_integer(k, "k", low=1, high=len(model.classes_))
         return model._lists(X, model._log_proba(X), k)
 
+    def get_metadata_routing(self) -> Any:
+        """Return how metadata reaches `fit`, `score` and the estimator's `fit`."""
+        own = super().get_metadata_routing()
+        return own if self.prefit else routing(self, own, self.estimator)
+
     def _prefitted(self) -> Any:
         if not hasattr(self.estimator, "classes_"):
             raise ValueError(
@@ -132,12 +148,12 @@ class ConformalClassifier(ProbabilisticClassifier):
         n_held_out = min(math.ceil(_as_written(share) * data.n_rows), data.n_rows - 1)
         return data.take(np.sort(order[n_held_out:])), data.take(np.sort(order[:n_held_out]))
 
-    def _train(self, X: Any, data: TrainingSet) -> Any:
+    def _train(self, X: Any, data: TrainingSet, params: dict[str, Any]) -> Any:
         model = clone(self.estimator)
-        last = final_model(model)
-        if not data.class_totals.all() and getattr(last, "classes", ()) is None:
-            last.classes = data.classes  # A label has no weight, or fell among the calibration rows only.
-        return fit_inner(model, _safe_indexing(X, data.X), data.classes[data.codes], data.weights)
+        if not data.class_totals.all():
+            _allow_for_absent_labels(innermost(model), data)
+        model.fit(_safe_indexing(X, data.X), data.classes[data.codes], **params)
+        return model
 
     def _queries(self, X: Any) -> Any:
         self._check_fitted()
@@ -177,17 +193,26 @@ class ConformalClassifier(ProbabilisticClassifier):
         return tags
 
 
+def _allow_for_absent_labels(model: Any, data: TrainingSet) -> None:
+    """Prepare a model for labels that have no weight, or that fell among the calibration rows only."""
+    if getattr(model, "classes", ()) is None:
+        model.classes = data.classes
+    elif not hasattr(model, "classes") and isinstance(getattr(model, "class_weight", None), dict):
+        absent = data.classes[data.class_totals == 0].tolist()
+        model.class_weight = {label: w for label, w in model.class_weight.items() if label not in absent}
+
+
 def _all_classes(known: Labels, data: TrainingSet) -> Labels:
     is_new = columns_of(data.classes, known) < 0
     if not is_new.any():
-        return np.sort(known)
+        return encode(known)[0]
     unknown = data.classes[is_new]
     problem = f"y has labels that estimator never saw: {quote(unknown)}. It knows {quote(known)}."
-    if isinstance(known[0], str) != isinstance(unknown[0], str):
+    if is_text(known) != is_text(unknown):
         raise ValueError(f"{problem} Convert y to that type.")
     if data.class_totals[is_new].any():
         warn(f"{problem} An unknown label has probability 0, which makes the sets larger.")
-    return np.union1d(known, unknown)
+    return encode(join_labels([known, unknown]))[0]
 
 
 def _threshold(log_probs: Doubles, coverage: float) -> float:

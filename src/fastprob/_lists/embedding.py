@@ -12,11 +12,11 @@ from sklearn.utils import _safe_indexing, get_tags, indexable  # All three are d
 
 from fastprob._base import Classifier
 from fastprob._checks import Doubles, as_floats, as_matrix, check_integer
-from fastprob._labels import Labels, as_classes, columns_of, quote
-from fastprob._lists.wrapping import copy_features_seen, copy_input_tags, fit_inner
+from fastprob._labels import Labels, as_classes, columns_of, quote, sort_order
+from fastprob._lists.wrapping import copy_features_seen, copy_input_tags, inner_params, routing
 from fastprob._neighbors import NeighborIndex
 from fastprob._stored import stored_array
-from fastprob._training import label_rows
+from fastprob._training import TrainingSet, label_rows, n_rows
 
 
 class EmbeddingClassifier(Classifier):
@@ -51,20 +51,23 @@ class EmbeddingClassifier(Classifier):
         self.regressor = regressor
         self.embedding = embedding
 
-    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Fit the regressor to the vectors of the labels `y`. Returns self."""
+    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None, **params: Any) -> Self:
+        """Fit the regressor to the vectors of the labels `y`. Returns self.
+
+        `params` go to the regressor's `fit`, by its requests if metadata routing is enabled.
+        """
         with self._draft() as draft:
             # A regressor of the caller's judges X itself: it may take text or gaps.
             draft._checks_features = self.regressor is None
             X = draft._learn_features(X) if draft._checks_features else indexable(X)[0]
             data = label_rows(X, y, sample_weight)
-            draft.classes_, draft.embedding_ = _representatives(self.embedding, data.classes)
+            draft.classes_, draft.embedding_ = _representatives(self.embedding, data)
             targets = draft.embedding_[columns_of(data.classes, draft.classes_)[data.codes]]
-            draft.regressor_ = fit_inner(
-                self._new_regressor(targets.shape[1]),
+            draft.regressor_ = self._new_regressor(targets.shape[1])
+            draft.regressor_.fit(
                 X if data.kept is None else _safe_indexing(X, data.X),
                 targets[:, 0] if targets.shape[1] == 1 else targets,
-                data.weights,
+                **inner_params(self, draft.regressor_, data, n_rows(X), params),
             )
             copy_features_seen(draft.regressor_, draft)
             draft._index = NeighborIndex(draft.embedding_)
@@ -83,6 +86,12 @@ class EmbeddingClassifier(Classifier):
             return np.empty((0, k), dtype=model.classes_.dtype)
         vectors = _as_vectors(model.regressor_.predict(X), "the regressor's prediction")
         return model.classes_[model._index.search(vectors, k)[1]]
+
+    def get_metadata_routing(self) -> Any:
+        """Return how metadata reaches `fit`, `score` and the regressor's `fit`."""
+        return routing(
+            self, super().get_metadata_routing(), Ridge() if self.regressor is None else self.regressor
+        )
 
     def _new_regressor(self, n_outputs: int) -> Any:
         if self.regressor is not None and not hasattr(self.regressor, "fit"):
@@ -104,8 +113,9 @@ class EmbeddingClassifier(Classifier):
         return tags
 
 
-def _representatives(embedding: Any, seen: Labels) -> tuple[Labels, Doubles]:
-    """Return all the labels, sorted, and their vectors."""
+def _representatives(embedding: Any, data: TrainingSet) -> tuple[Labels, Doubles]:
+    """Return all the labels, sorted, and their vectors. A dict or table may omit a label without weight."""
+    seen = data.classes
     if embedding is None:
         return seen, np.eye(len(seen))
     if isinstance(embedding, Mapping):
@@ -122,10 +132,10 @@ def _representatives(embedding: Any, seen: Labels) -> tuple[Labels, Doubles]:
         raise ValueError(
             f"embedding has {len(table)} rows, but y has {len(labels)} labels. Pass a dict by label."
         )
-    lacking = seen[columns_of(seen, labels) < 0]
+    lacking = seen[(columns_of(seen, labels) < 0) & (data.class_totals > 0)]
     if len(lacking):
         raise ValueError(f"embedding has no vector for these labels of y: {quote(lacking)}.")
-    order = np.argsort(labels)
+    order = sort_order(labels)
     return labels[order], table[order]
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import fastprob
 from fastprob._checks import check_integer
 from fastprob._native import runtime
+from fastprob._runtime.threads import budget
 
 
 def set_num_threads(n: int) -> None:
@@ -18,7 +19,7 @@ def set_num_threads(n: int) -> None:
     n : int
         At least 1. Values above 256 count as 256.
     """
-    runtime.set_num_threads(min(check_integer(n, "n", low=1), runtime.MAX_THREADS))
+    budget.set(min(check_integer(n, "n", low=1), runtime.MAX_THREADS))
 
 
 def get_num_threads() -> int:
@@ -30,7 +31,7 @@ def get_num_threads() -> int:
         Until `set_num_threads` is called: ``FASTPROB_NUM_THREADS``, else ``OMP_NUM_THREADS``, else the
         number of CPUs that the process's affinity and cgroup quota allow.
     """
-    return runtime.get_num_threads()
+    return budget.get()
 
 
 def show_config() -> None:

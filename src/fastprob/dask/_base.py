@@ -9,9 +9,9 @@ import numpy as np
 from dask.delayed import Delayed
 
 from fastprob._base import ProbabilisticClassifier
-from fastprob._checks import Doubles, check_integer
+from fastprob._checks import Doubles, as_array, check_integer
 from fastprob._distribution import Distribution, most_probable
-from fastprob._features import as_features, check_feature_names, feature_names
+from fastprob._features import as_features, check_feature_names, name_attributes
 from fastprob._labels import Labels
 from fastprob.dask._blocks import Blocks, feature_blocks
 from fastprob.dask._metrics import accuracy
@@ -65,7 +65,7 @@ class LazyClassifier(ProbabilisticClassifier):
     def predict_distribution(self, X: Any) -> Distribution:
         """Return the probabilities as a `Distribution`. This is not lazy: they all come to the client."""
         model = self._snapshot()
-        return Distribution._from_log_probs(model.predict_log_proba(X).compute(), model.classes_)
+        return Distribution._from_log_probs(as_array(model.predict_log_proba(X), "X"), model.classes_)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the accuracy, computed on the workers."""
@@ -74,13 +74,12 @@ class LazyClassifier(ProbabilisticClassifier):
     def _training_features(self, X: Any) -> Blocks:
         blocks = feature_blocks(X)
         (self.n_features_in_,) = blocks.row_shape
-        if (names := feature_names(X)) is not None:
-            self.feature_names_in_ = names
+        vars(self).update(name_attributes(X))
         return blocks
 
     def _query_blocks(self, X: Any, most_rows: int | None = None) -> Blocks:
         model, blocks = type(self).__name__, feature_blocks(X, most_rows)
-        check_feature_names(feature_names(X), getattr(self, "feature_names_in_", None), model)
+        check_feature_names(X, vars(self), model)
         if blocks.row_shape != (self.n_features_in_,):
             raise ValueError(
                 f"X has {blocks.row_shape[0]} features, but {model} is expecting {self.n_features_in_}."

@@ -1,18 +1,25 @@
-"""From Dask arrays, frames and series, or arrays in memory, to blocks of whole rows."""
+"""From Dask arrays, frames and series, or arrays in memory, to blocks of whole rows.
+
+Rows pair up by position, so X, y and the weights must come from one run of the steps that they share: a
+shuffle or a query may order its rows differently each time. Optimising a graph gives it its own copy of such
+a step. So graphs are taken as they are, and computed together.
+"""
 
 import math
+import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple
 
 import dask
 import dask.array as da
 import numpy as np
 from dask.delayed import Delayed
 
-from fastprob._checks import as_array, as_floats, check_matrix_shape, is_sparse
+from fastprob._checks import as_array, as_floats, check_matrix_shape, is_sparse, warn
 from fastprob._labels import as_labels
+from fastprob._shuffles import ADVICE_ON_SHUFFLES, shuffles_in
 from fastprob.dask._tasks import fetch_each, keep, task
 
 
@@ -54,7 +61,7 @@ def blocks_of(value: Any, name: str, most_rows: int | None = None) -> Blocks:
             raise ValueError(f"{name} must have an entry for each row, but is a single value.")
         value = da.from_array(value, chunks=-1, name=False, asarray=False)
     if not isinstance(value, da.Array):
-        partitions = value.to_delayed()
+        partitions = value.to_delayed(optimize_graph=_only_selects_from_parquet(value))
         return Blocks(name, partitions, [math.nan] * len(partitions), tuple(value.shape[1:]))
     if math.isnan(sum(value.shape[1:])):
         raise ValueError(f"{name} has an unknown number of columns. Call {name}.compute_chunk_sizes() first.")
@@ -62,7 +69,13 @@ def blocks_of(value: Any, name: str, most_rows: int | None = None) -> Blocks:
     if most_rows and value.shape[0] > 0:
         chunks[0] = tuple(piece for length in value.chunks[0] for piece in _pieces(length, most_rows))
     value = value.rechunk(chunks)
-    return Blocks(name, value.to_delayed().ravel().tolist(), list(value.chunks[0]), value.shape[1:])
+    chunks_of_rows = value.to_delayed(optimize_graph=False).ravel().tolist()
+    return Blocks(name, chunks_of_rows, list(value.chunks[0]), value.shape[1:])
+
+
+def _only_selects_from_parquet(frame: Any) -> bool:
+    """Such rows have a fixed order, and optimising spares reading the other columns."""
+    return all(type(step).__name__.startswith(("Projection", "ReadParquet")) for step in frame.expr.walk())
 
 
 def _pieces(length: int, most: int) -> list[int]:
@@ -72,7 +85,10 @@ def _pieces(length: int, most: int) -> list[int]:
 
 def align(first: Blocks, *others: Blocks | None) -> tuple[list[int], list[list[Any]]]:
     """Cut the others like the first. Return the lengths and each one's blocks, without empty ones."""
-    measured = _measured([blocks for blocks in (first, *others) if blocks is not None])
+    given = [blocks for blocks in (first, *others) if blocks is not None]
+    if len({frozenset(shuffles_in(blocks.values[0])) for blocks in given}) > 1:
+        _warn_of_order(given, "do not come from the same run of a shuffle")
+    measured = _measured(given)
     first = measured[first.name]
     for blocks in measured.values():
         if sum(blocks.lengths) != sum(first.lengths):
@@ -94,12 +110,40 @@ def _measured(collections: Sequence[Blocks]) -> dict[str, Blocks]:
     if all(blocks.is_measured for blocks in collections):
         return {blocks.name: blocks for blocks in collections}
     kept = keep([value for blocks in collections for value in blocks.values])
-    lengths, measured = fetch_each(_length, kept), {}
+    surveys, measured, indexes = fetch_each(_survey, kept), {}, []
     for blocks in collections:
         count = len(blocks.values)
-        measured[blocks.name] = Blocks(blocks.name, kept[:count], lengths[:count], blocks.row_shape)
-        kept, lengths = kept[count:], lengths[count:]
+        lengths, hashes = zip(*surveys[:count], strict=True)
+        measured[blocks.name] = Blocks(blocks.name, kept[:count], list(lengths), blocks.row_shape)
+        indexes.append(hashes)
+        kept, surveys = kept[count:], surveys[count:]
+    if any(_is_reordered(*pair) for other in indexes[1:] for pair in zip(indexes[0], other, strict=False)):
+        _warn_of_order(collections, "have the same index in different orders")
     return measured
+
+
+class _IndexHashes(NamedTuple):
+    unordered: int
+    ordered: int
+
+
+def _survey(block: Any) -> tuple[int, _IndexHashes | None]:
+    """Return a block's length and, for a partition of a frame, hashes of its index."""
+    if not hasattr(block, "iloc"):
+        return _length(block), None
+    from pandas.util import hash_pandas_object
+
+    hashes = hash_pandas_object(block.index).to_numpy()
+    return len(block), _IndexHashes(int(hashes.sum()), zlib.crc32(hashes.tobytes()))
+
+
+def _is_reordered(ours: _IndexHashes | None, theirs: _IndexHashes | None) -> bool:
+    return bool(ours and theirs and ours.unordered == theirs.unordered and ours.ordered != theirs.ordered)
+
+
+def _warn_of_order(collections: Sequence[Blocks], problem: str) -> None:
+    names = " and ".join(blocks.name for blocks in collections)
+    warn(f"{names} {problem}, so their rows, which pair up by position, may not match. {ADVICE_ON_SHUFFLES}")
 
 
 def _length(block: Any) -> int:

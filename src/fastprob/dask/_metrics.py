@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from fastprob._checks import Doubles, as_weights
-from fastprob._labels import Labels, as_labels, encode
-from fastprob.dask._blocks import Blocks, align, blocks_of, label_blocks, weight_blocks
+from fastprob._batches import Tally, add_tallies
+from fastprob._checks import Doubles, as_weights, column_names
+from fastprob._judging.outcomes import implied_classes
+from fastprob._labels import Labels, are_right, as_labels, encode
+from fastprob.dask._blocks import align, blocks_of, label_blocks, weight_blocks
 from fastprob.dask._tasks import combined, fetch, task
 from fastprob.metrics import negative_log_likelihood
 
@@ -23,45 +25,46 @@ def average_nll(y: Any, p: Any, *, classes: Any = None, sample_weight: Any = Non
     p : Dask array of shape (n, K) or (n,)
         Rows that sum to 1, such as those of `predict_proba`.
     classes : array of shape (K,), optional
-        The label of each column: the model's `classes_`. Without it, integer labels are column numbers, and
-        other labels are sorted, and must be as many as the columns.
+        The label of each column: the model's `classes_`. Without it, they are inferred as on one machine.
     sample_weight : Dask array or series of shape (n,), optional
 
     Returns
     -------
     float
     """
-    probs, labels = blocks_of(p, "p"), label_blocks(y)
+    probs = blocks_of(p, "p")
+    _, columns = align(probs, label_blocks(y), weight_blocks(sample_weight))
     if classes is None:
-        classes = _implied_classes(labels, probs.row_shape[0] if probs.row_shape else 2)
-    return _mean(partial(_total_loss, classes), probs, labels, sample_weight)
+        # From all the labels, since a block may lack some.
+        tallies = [task(_tally)(labels, weights) for _, labels, weights in zip(*columns, strict=True)]
+        (tally,) = fetch([combined(tallies, add_tallies)])
+        _require_weight(tally.totals.sum())
+        n_columns = probs.row_shape[0] if probs.row_shape else 2
+        classes = implied_classes(tally.labels[tally.totals > 0], tally.labels, n_columns, column_names(p))
+    return _mean(partial(_total_loss, classes), columns)
 
 
 def accuracy(y: Any, guesses: Any, sample_weight: Any) -> float:
-    return _mean(_total_right, blocks_of(guesses, "X"), label_blocks(y), sample_weight)
+    _, columns = align(blocks_of(guesses, "X"), label_blocks(y), weight_blocks(sample_weight))
+    return _mean(_total_right, columns)
 
 
-def _implied_classes(labels: Blocks, n_columns: int) -> Labels | None:
-    """Find the classes from all the labels, since a block may lack some. None stands for column numbers."""
-    (distinct,) = fetch([combined([task(_distinct)([block]) for block in labels.values], _distinct)])
-    if distinct.dtype.kind in "iu" or (distinct.dtype.kind in "bf" and len(distinct) != n_columns):
-        return None
-    if len(distinct) != n_columns:
-        raise ValueError(f"y has {len(distinct)} labels but p has {n_columns} columns. Pass classes=.")
-    return distinct
+def _tally(labels: Any, sample_weight: Any) -> Tally:
+    distinct, codes = encode(as_labels(labels, "y"))
+    weights = as_weights(1 if sample_weight is None else sample_weight, len(codes))
+    return Tally(distinct, np.bincount(codes, weights).astype(np.float64))
 
 
-def _distinct(blocks: list[Any]) -> Labels:
-    labels = [as_labels(block, "y") for block in blocks if len(block)]
-    return encode(np.concatenate(labels))[0] if labels else np.empty(0, int)
+def _require_weight(total: float) -> None:
+    if not total:
+        raise ValueError("Every row's weight is zero: sample_weight must leave some row.")
 
 
-def _mean(total: Callable[..., float], predictions: Blocks, labels: Blocks, sample_weight: Any) -> float:
-    _, columns = align(predictions, labels, weight_blocks(sample_weight))
+def _mean(total: Callable[..., float], columns: list[list[Any]]) -> float:
+    """`columns` has the aligned blocks of the predictions, the labels and the weights."""
     parts = [task(_sums, total)(*blocks) for blocks in zip(*columns, strict=True)]
     ((score, weight),) = fetch([combined(parts, sum)])
-    if not weight:
-        raise ValueError("Every row's weight is zero: sample_weight must leave some row.")
+    _require_weight(weight)
     return float(score / weight)
 
 
@@ -76,4 +79,4 @@ def _total_loss(classes: Any, probs: Any, labels: Labels, weights: Doubles) -> f
 
 
 def _total_right(guesses: Labels, labels: Labels, weights: Doubles) -> float:
-    return weights[guesses == labels].sum()
+    return weights[are_right(guesses, labels)].sum()

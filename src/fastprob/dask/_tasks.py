@@ -1,45 +1,17 @@
 """Tasks, and values that stay on the workers. Dask recomputes those that a lost worker held."""
 
-import threading
 import uuid
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import dask
 from dask.delayed import Delayed
 from dask.utils import funcname
 
-from fastprob._runtime import get_num_threads, set_num_threads
+from fastprob._runtime.threads import budget
 
 # How many results one task combines. The order is fixed, so the result does not depend on the cluster.
 _FAN_IN = 16
-
-
-class _Cores:
-    """Each running task brings a thread of Dask's, so the pool gives one up for each but the first."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._running = self._budget = 0
-
-    @contextmanager
-    def shared(self) -> Iterator[None]:
-        self._count(1)
-        try:
-            yield
-        finally:
-            self._count(-1)
-
-    def _count(self, change: int) -> None:
-        with self._lock:
-            if not self._running:
-                self._budget = get_num_threads()
-            self._running += change
-            set_num_threads(max(self._budget - max(self._running - 1, 0), 1))
-
-
-_cores = _Cores()
 
 
 class _Call:
@@ -49,7 +21,7 @@ class _Call:
         self._function, self._constants = function, constants
 
     def __call__(self, *inputs: Any) -> Any:
-        with _cores.shared():
+        with budget.shared():
             return self._function(*self._constants, *inputs)
 
 

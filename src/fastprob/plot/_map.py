@@ -7,7 +7,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastprob._any_model import predict_distribution
-from fastprob._checks import Doubles, as_array, as_floats, check_integer, check_matrix_shape, column_names
+from fastprob._checks import (
+    Doubles,
+    as_array,
+    as_floats,
+    check_integer,
+    check_matrix_shape,
+    column_names,
+    table_columns,
+)
 from fastprob._judging.outcomes import Truth
 from fastprob._labels import Labels, columns_of, quote
 from fastprob.plot._canvas import PLAIN, axes, class_colors, legend, tint
@@ -31,7 +39,7 @@ def probability_map(
     ----------
     model : fitted classifier
         Of any library, also a Pipeline.
-    X : array, or pandas or Polars table
+    X : array, or pandas, Polars or Arrow table
         It sets the ranges. Other features are held at their medians, and text at its commonest value.
     y : array of shape (n,), optional
         If given, the rows are drawn as dots in their labels' colours.
@@ -73,7 +81,7 @@ def probability_map(
 
 def _columns_of_table(X: Any) -> tuple[list[Any], list[np.ndarray]]:
     if names := column_names(X):
-        return names, [np.asarray(X[name]) for name in names]
+        return names, table_columns(X, "X")
     matrix = as_array(X, "X")
     check_matrix_shape(matrix.shape, "X")
     return list(range(matrix.shape[1])), list(matrix.T)
@@ -81,7 +89,7 @@ def _columns_of_table(X: Any) -> tuple[list[Any], list[np.ndarray]]:
 
 def _like(X: Any, columns: list[np.ndarray]) -> Any:
     if names := column_names(X):
-        return type(X)(
+        return getattr(type(X), "from_pydict", type(X))(
             {name: x.tolist() if x.dtype == object else x for name, x in zip(names, columns, strict=True)}
         )
     return np.column_stack(columns)
