@@ -2,7 +2,7 @@
 
 #include "runtime/pool.h"
 
-enum { INSERTION_SORT_LIMIT = 12 };
+enum { INSERTION_SORT_LIMIT = 12, CHECKPOINT_ENTRIES = 1 << 16 };
 
 static void insertion_sort(neighbor *entries, int64_t n) {
     for (int64_t i = 1; i < n; i++) {
@@ -45,6 +45,8 @@ static int64_t partition(neighbor *entries, int64_t n) {
 
 void fp_select_neighbors(neighbor *entries, int64_t n, int64_t k, bool sorted) {
     while (n > INSERTION_SORT_LIMIT && k > 0) {
+        // The job has failed and its results are dropped, so the order no longer matters.
+        if (n > CHECKPOINT_ENTRIES && fp_checkpoint() != FP_OK) return;
         int64_t pivot = partition(entries, n);
         if (pivot >= k) {
             n = pivot;

@@ -147,7 +147,7 @@ static fp_status number_rows(const ranking *job, int64_t first, int64_t count, w
 
 static fp_status rank_levels(column *target, const dictionary *known, const workspace *space) {
     for (int64_t i = 0; i < known->size; i++) space->keys[i] = key_of(known->patterns[i + 1]);
-    fp_rank_keys(space->keys, known->size, space->ranked, space->spare);
+    TRY(fp_rank_keys(space->keys, known->size, space->ranked, space->spare));
     count_levels(target, space->keys, space->ranked[known->size - 1]);
     if (!(target->levels = malloc(target->n_levels * sizeof(double)))) return FP_NO_MEMORY;
     for (int64_t i = 0; i < known->size; i++) {
@@ -238,7 +238,7 @@ static fp_status sort_list(const void *context, int64_t feature, void *scratch) 
     int64_t n_rows = job->table->n_rows;
     if (!target->list) return FP_OK;
     uint64_t *keys = memcpy(scratch, target->list, (size_t)n_rows * sizeof *keys);
-    fp_rank_keys(keys, n_rows, target->list, keys + n_rows);
+    TRY(fp_rank_keys(keys, n_rows, target->list, keys + n_rows));
     count_levels(target, keys, target->list[n_rows - 1]);
     return FP_OK;
 }

@@ -2,7 +2,9 @@
 
 #include <string.h>
 
-enum { FEW_ENTRIES = 24, MAX_DIGIT_BITS = 11 };
+#include "runtime/pool.h"
+
+enum { FEW_ENTRIES = 24, MAX_DIGIT_BITS = 11, CHECKPOINT_ENTRIES = 1 << 18 };
 
 INLINE int bit_length(uint64_t x) { return x ? 64 - __builtin_clzll(x) : 0; }
 
@@ -43,32 +45,37 @@ void fp_sort_by_code(entry *entries, int64_t n, uint32_t largest, entry *spare) 
 }
 
 // Sorts by the leading 32 bits of the keys' range, and then each run that these leave tied by the rest.
-static void sort_by_key(const uint64_t *keys, entry *entries, int64_t n, entry *spare) {
+static fp_status sort_by_key(const uint64_t *keys, entry *entries, int64_t n, entry *spare) {
     uint64_t low = UINT64_MAX, high = 0;
     for (int64_t i = 0; i < n; i++) {
         uint64_t key = keys[index_of(entries[i])];
         low = key < low ? key : low;
         high = key > high ? key : high;
     }
-    if (low == high) return;
+    if (low == high) return FP_OK;
     int shift = (int)max_i64(0, bit_length(high - low) - 32);
     for (int64_t i = 0; i < n; i++)
         entries[i] = make_entry((keys[index_of(entries[i])] - low) >> shift, index_of(entries[i]));
+    if (n > CHECKPOINT_ENTRIES) TRY(fp_checkpoint());
     fp_sort_by_code(entries, n, (uint32_t)((high - low) >> shift), spare);
     for (int64_t start = 0, end; shift && start < n; start = end) {
         for (end = start + 1; end < n && code_of(entries[end]) == code_of(entries[start]);) end++;
-        if (end - start > 1) sort_by_key(keys, entries + start, end - start, spare);
+        if (end - start > 1) TRY(sort_by_key(keys, entries + start, end - start, spare));
+        if (start / CHECKPOINT_ENTRIES != end / CHECKPOINT_ENTRIES) TRY(fp_checkpoint());
     }
+    return FP_OK;
 }
 
-void fp_rank_keys(const uint64_t *keys, int64_t n, entry *entries, entry *spare) {
+fp_status fp_rank_keys(const uint64_t *keys, int64_t n, entry *entries, entry *spare) {
     for (int64_t i = 0; i < n; i++) entries[i] = make_entry(0, i);
-    sort_by_key(keys, entries, n, spare);
+    TRY(sort_by_key(keys, entries, n, spare));
     uint64_t rank = 0, previous = keys[index_of(entries[0])];
     for (int64_t i = 0; i < n; i++) {
         uint64_t key = keys[index_of(entries[i])];
         rank += key != previous;
         previous = key;
         entries[i] = make_entry(rank, index_of(entries[i]));
+        if (UNLIKELY((i + 1) % CHECKPOINT_ENTRIES == 0)) TRY(fp_checkpoint());
     }
+    return FP_OK;
 }

@@ -14,4 +14,4 @@ void fp_sort_by_code(entry *entries, int64_t n, uint32_t largest, entry *spare);
 
 // Fills `entries` with the indices 0 .. n - 1 in the order of their keys, each with the rank of its key among
 // the distinct keys as its code.
-void fp_rank_keys(const uint64_t *keys, int64_t n, entry *entries, entry *spare);
+fp_status fp_rank_keys(const uint64_t *keys, int64_t n, entry *entries, entry *spare);

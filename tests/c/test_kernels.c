@@ -41,5 +41,6 @@ int main(int argc, char **argv) {
             RUN(test_votes);
         }
     }
+    RUN(test_long_sorts_are_interrupted);
     return report();
 }

@@ -59,7 +59,7 @@ def interrupt_kernel():
 
 def interrupt_top_k():
     """One row is one task, so only the checkpoints inside it can end the call."""
-    x = np.random.default_rng(0).random(2**25, np.float32)
+    x = np.random.default_rng(0).random(2**26, np.float32)
     delay = seconds_to_stop(lambda: fp.top_k(x, len(x) // 2), after=0.05)
     assert fp.top_k(x, 1)[1] == x.argmax()
     return delay * N_THREADS

@@ -27,6 +27,7 @@ void test_column_summary(void);
 void test_tree(void);
 void test_entropy_terms(void);
 void test_votes(void);
+void test_long_sorts_are_interrupted(void);
 
 // All memory is zeroed, and lasts until `free_arrays`.
 void *new_array(int64_t count, size_t size);
