@@ -99,7 +99,7 @@ class Classifier(Stored, ClassifierMixin, BaseEstimator):
         """Return the checked training features, and record their number and names."""
         rows = as_features(X, allow_sparse=self._takes_sparse, allow_nan=self._takes_nan)
         self.n_features_in_ = rows.shape[1]
-        vars(self).update(name_attributes(X))
+        self.__dict__.update(name_attributes(X))
         return rows
 
     def _check_fitted(self) -> None:

@@ -21,6 +21,8 @@ _FIRST_ROUNDED = 2**53  # float64 holds every integer below it.
 
 def as_labels(value: Any, name: str) -> Labels:
     """Return a 1-D array of labels: all text or all numbers, and none missing."""
+    if type(getattr(value, "dtype", None)).__name__ in ("Int128", "UInt128"):
+        value = value.to_list()  # A Polars series, of a type that NumPy lacks.
     labels = as_array(value, name)
     if labels.ndim != 1:
         raise ValueError(f"{name} should be a 1d array, one label a row, but has shape {labels.shape}.")
@@ -37,6 +39,13 @@ def as_labels(value: Any, name: str) -> Labels:
             _check_items(items, name)  # NumPy spells out a NaN or a number beside text.
         return _exact(items, labels)
     return labels
+
+
+def only_column(value: Any, name: str) -> Any:
+    """Return the column of a table that has just one, and None for any other shape."""
+    if len(getattr(value, "shape", ())) == 1 or (array := as_array(value, name)).shape[1:] != (1,):
+        return None
+    return [row[0] for row in value] if isinstance(value, Sequence) else array[:, 0]
 
 
 def _exact(items: list[Any], converted: Labels | None = None) -> Labels:

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from sklearn.exceptions import DataConversionWarning
 
-from fastprob._checks import Doubles, Indices, as_array, as_weights, warn
+from fastprob._checks import Doubles, Indices, as_weights, warn
 from fastprob._distribution import Distribution
-from fastprob._labels import Labels, as_classes, as_labels, columns_of, encode, quote, sort_order
+from fastprob._labels import Labels, as_classes, as_labels, columns_of, encode, only_column, quote, sort_order
 from fastprob._lazy import lazy
 
 
@@ -130,12 +130,10 @@ def as_target(y: Any) -> Labels:
     """Return the labels that `fit` was given as a 1-D array."""
     if y is None:
         raise ValueError("fit requires y to be passed, but the target y is None.")
-    array = as_array(y, "y")
-    if array.shape[1:] == (1,):
+    if (column := only_column(y, "y")) is not None:
         message = "A column-vector y was passed when a 1d array was expected. Pass the column itself."
         warn(message, DataConversionWarning)
-        array, y = array[:, 0], [row[0] for row in y] if isinstance(y, Sequence) else None
-    return as_labels(y if isinstance(y, Sequence) else array, "y")
+    return as_labels(y if column is None else column, "y")
 
 
 def _encode_target(y: Any) -> tuple[Labels, Indices]:

@@ -50,7 +50,7 @@ def test_labels_come_back_as_they_were_given(model, classes):
     X, y = np.tile(np.eye(len(classes)), (10, 1)), classes * 10
     model = pickle.loads(pickle.dumps(clone(model).fit(X, y)))
     assert (model.classes_.tolist(), model.predict(X).tolist()) == (classes, y)
-    assert model.score(X, y) == 1
+    assert model.score(X, y) == model.score(X, [[label] for label in y]) == 1
     assert model.score(X, y[1:] + y[:1]) == 0
     assert next(iter(fp.evaluate(model, X, y).values())).accuracy == 1
 
@@ -76,6 +76,11 @@ def test_no_integer_is_ever_rounded(parts):
     classes, codes = encode(join_labels([as_labels(part, "y") for part in parts]))
     items = [item for part in parts for item in part]
     assert (classes.tolist(), classes[codes].tolist()) == (sorted(set(items)), items)
+
+
+def test_polars_integers_that_numpy_lacks():
+    y = pl.Series([2**63 + 1, -1], dtype=pl.Int128)
+    assert fp.ConstantClassifier().fit(np.eye(2), y).classes_.tolist() == [-1, 2**63 + 1]
 
 
 def test_score_weighs_rows_and_refuses_other_kinds_of_label():

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastprob._checks import Doubles, as_array, as_floats, as_weights, check_integer, column_names, warn
+from fastprob._checks import Doubles, as_floats, as_weights, check_integer, column_names, warn
 from fastprob._distribution import Distribution, as_probabilities, log_of
-from fastprob._labels import Labels, are_right, as_classes, as_labels, columns_of, encode, quote
+from fastprob._labels import Labels, are_right, as_classes, as_labels, columns_of, encode, only_column, quote
 
 
 class Truth(NamedTuple):
@@ -61,8 +61,8 @@ class Truth(NamedTuple):
 
 def accuracy(y: Any, guesses: Labels, sample_weight: Any) -> float:
     """Return the weighted share of right guesses. `y` may be a table of one column."""
-    is_column = getattr(y, "ndim", None) != 1 and (column := as_array(y, "y")).shape[1:] == (1,)
-    truth = Truth.of(column[:, 0] if is_column else y, sample_weight)
+    column = only_column(y, "y")
+    truth = Truth.of(y if column is None else column, sample_weight)
     truth.check_rows(len(guesses), "X")
     if truth.labels.dtype.kind == "f" and (truth.labels != np.floor(truth.labels)).any():
         raise ValueError("y is continuous, but must hold labels. Bin it as it was binned for fit.")

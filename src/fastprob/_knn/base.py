@@ -181,7 +181,7 @@ class RecordClassifier(ProbabilisticClassifier):
     def _fit_rows(self, X: Any, y: Any, sample_weight: Any, expected: Any) -> None:
         index = NeighborIndex(X, metric=self.metric)  # It checks X in the pass that copies it.
         self.n_features_in_ = index.n_features
-        vars(self).update(name_attributes(X))
+        self.__dict__.update(name_attributes(X))
         batch = Batch(y, sample_weight, len(index))
         coding = self._learn_classes(batch.tally, expected)
         rows = batch.encode(coding)

@@ -74,7 +74,7 @@ class LazyClassifier(ProbabilisticClassifier):
     def _training_features(self, X: Any) -> Blocks:
         blocks = feature_blocks(X)
         (self.n_features_in_,) = blocks.row_shape
-        vars(self).update(name_attributes(X))
+        self.__dict__.update(name_attributes(X))
         return blocks
 
     def _query_blocks(self, X: Any, most_rows: int | None = None) -> Blocks:
