@@ -4,7 +4,6 @@
 #include <stdlib.h>
 
 #include "linear/rows.h"
-#include "runtime/float_mode.h"
 #include "runtime/pool.h"
 #include "simd/product.h"
 
@@ -57,7 +56,7 @@ static fp_status draw_rows(const void *context, int64_t block, void *scratch) {
     (void)scratch;
     const sampling *s = context;
     const fp_shard *shard = &s->job->shard;
-    flush_subnormals();
+    flush_unless_widening(&shard->rows);
     real rate = sampling_rate(s, block);
     draw *draws = s->draws + block * s->most_draws;
     int64_t count = 0;
@@ -119,7 +118,7 @@ static fp_status add_draws(const void *context, int64_t task, void *scratch) {
     int64_t end = s->n_draws[block] * (part + 1) / s->n_parts, width = round_up(s->order, LANES);
     real *z = memset(scratch, 0, (size_t)size * sizeof(real)), *panels = z + size;
     real *sums = memset(sums_of(s, block, part), 0, (size_t)(size * size) * sizeof(real));
-    flush_subnormals();
+    flush_unless_widening(&s->job->shard.rows);
     for (int64_t first = s->n_draws[block] * part / s->n_parts; first < end; first += DEPTH) {
         int64_t depth = min_i64(DEPTH, end - first);
         pack_draws(s, s->draws + block * s->most_draws + first, depth, z, panels);

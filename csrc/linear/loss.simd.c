@@ -2,7 +2,6 @@
 #include <stdlib.h>
 
 #include "linear/block.h"
-#include "runtime/float_mode.h"
 #include "runtime/pool.h"
 
 typedef struct pass pass;
@@ -143,7 +142,7 @@ static fp_status run_part(const void *context, int64_t part, void *scratch) {
     int64_t size = p->n_sums * p->step, start = part_start(p, part), end = part_start(p, part + 1);
     real *total = p->sums + part * size, *recent = arena_take(&memory, size, sizeof(real));
     double loss = 0;
-    flush_subnormals();
+    flush_unless_widening(&p->shard->rows);
     memset(total, 0, (size_t)size * sizeof(real));
     for (int64_t first = start; first < end; first += SUM_ROWS) {
         real *sums = first == start ? total : memset(recent, 0, (size_t)size * sizeof(real));

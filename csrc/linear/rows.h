@@ -2,12 +2,18 @@
 #pragma once
 
 #include "linear/linear.h"
+#include "runtime/float_mode.h"
 #include "runtime/lookahead.h"
 #include "simd/vector.h"
 
 INLINE int64_t stored_row(const fp_features *X, int64_t row) { return X->selected ? X->selected[row] : row; }
 INLINE int64_t value_bytes(const fp_features *X) { return dtype_bytes(X->dtype); }
 INLINE fp_dtype frame_dtype(const fp_features *X) { return FP_BITS == 32 ? X->dtype : FP_FLOAT64; }
+
+// Flushing would also read a subnormal float32 of X as 0, so float64 arithmetic on float32 rows does without.
+INLINE void flush_unless_widening(const fp_features *X) {
+    if (FP_BITS == 32 || X->dtype == FP_FLOAT64) flush_subnormals();
+}
 
 INLINE int64_t index_at(const fp_features *X, const void *indices, int64_t i) {
     return integer_at(indices, X->wide_indices, i);

@@ -1,5 +1,4 @@
 #include "linear/rows.h"
-#include "runtime/float_mode.h"
 #include "runtime/pool.h"
 
 enum { MOST_VECTORS = 8, ENTRIES_AHEAD = 8, TASK_WORK = 1 << 18 };
@@ -78,7 +77,7 @@ static fp_status multiply_rows(const void *context, int64_t task, void *scratch)
     (void)scratch;
     const fp_sparse_job *job = context;
     int64_t count = rows_per_task(job), end = min_i64((task + 1) * count, job->rows.n_rows);
-    flush_subnormals();
+    flush_unless_widening(&job->rows);
     for (int64_t row = task * count; row < end; row++)
         multiply_sparse_row(job, row, (real *)job->out + row * job->width);
     return FP_OK;

@@ -117,7 +117,7 @@ class Diagonal:
         variance = self._means * first
         np.subtract(second, variance, out=variance)
         # The floor covers the cancellation above, and features that meet only rows without curvature.
-        np.maximum(variance, 1e-3 * second.mean(axis=0) + tiny, out=variance)
+        np.maximum(variance, 1e-3 * second.mean(axis=0).clip(max=1) + tiny, out=variance)
         variance += objective.ridge[:, None]
         self._inverse = np.reciprocal(variance, out=variance)
         self._sums_to_zero = objective.sums_to_zero

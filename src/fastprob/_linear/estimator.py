@@ -10,13 +10,13 @@ from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 
 from fastprob._base import ProbabilisticClassifier
-from fastprob._checks import Doubles, check_auto_or_number, check_flag, check_integer, check_number
+from fastprob._checks import Doubles, check_auto_or_number, check_flag, check_integer, check_number, warn
 from fastprob._features import as_features
 from fastprob._linear.fitting import Fitter, Settings
 from fastprob._linear.rows import Rows
 from fastprob._linear.shard import Shard
-from fastprob._linear.solver import Outcome
 from fastprob._linear.span import MOST_ERROR, RowSpan, span_if_quicker
+from fastprob._linear.stopping import Outcome
 from fastprob._linear.tuning import default_splits, tune
 from fastprob._native import linear
 from fastprob._progress import progress
@@ -28,13 +28,22 @@ _Model = tuple[Doubles, Doubles]  # Coefficients and intercepts.
 _Splitter = Callable[[Any], list[tuple[Rows, Rows]]]
 
 _WARNINGS = {
-    "separable": "A hyperplane separates the classes, or some of them, so with lam=0 the best "
+    "separable": "A hyperplane separates the classes, so with lam=0 the best "
     "coefficients are infinite and these are arbitrary. Use lam='auto' or a positive lam.",
+    "partly separable": "A hyperplane separates some of the rows, such as those of a rare category, so with "
+    "lam=0 some coefficients have no finite best value. A faint penalty holds them. Use lam='auto' or a "
+    "positive lam.",
+    "unproven": "With lam=0 and this many coefficients, the fit cannot rule out that a hyperplane separates "
+    "some of the rows, which would leave it no optimum. Use lam='auto' or a positive lam.",
     "out of iterations": "The fit did not reach its optimum in max_iter={max_iter} iterations. "
     "Raise max_iter, or raise lam, which makes the problem easier.",
     "stalled": "Rounding stopped the fit short of its optimum: the columns are nearly collinear, or have "
     "extreme outliers. Raise lam, or drop or clip such columns.",
 }
+_PINNED = (
+    "The columns numbered {columns} have extreme values, such as a code for 'missing', that go against the "
+    "other rows and decide those coefficients alone. Replace or clip such values."
+)
 
 
 class LogisticRegression(ProbabilisticClassifier):
@@ -81,6 +90,8 @@ class LogisticRegression(ProbabilisticClassifier):
         The same model for standardized features. Its first row is the score at the mean.
     lam_ : float
         The strength in use.
+    scale_ : array of shape (d,)
+        The unit of each column in the penalty: W is ``coef_ * scale_``.
     n_iter_ : int
         The iterations of the final fit on all rows.
     tuning_curve_ : dict of arrays
@@ -174,7 +185,7 @@ class LogisticRegression(ProbabilisticClassifier):
             (coefficients, self.intercept_), outcome = fitted or self._solve(fitter, fitter, splitter, start)
         if outcome != "converged":
             warnings.warn(_WARNINGS[outcome].format(max_iter=self.max_iter), ConvergenceWarning, stacklevel=4)
-        self.coef_ = coefficients.T
+        self.coef_, self.scale_ = coefficients.T, fitter.penalty_units()
         self._mean, self._deviation = fitter.moments.mean, fitter.moments.deviation
 
     def _solve(
@@ -186,6 +197,8 @@ class LogisticRegression(ProbabilisticClassifier):
         else:
             self.lam_, theta = fitter.settings.lam, None if start is None else fitter.from_user_units(*start)
         theta, self.n_iter_, outcome = fitter.fit(self.lam_, theta)
+        if fitter is original and fitter.settings.lam is None and len(pinned := fitter.pinned_columns(theta)):
+            warn(_PINNED.format(columns=pinned[:10].tolist()))
         return fitter.to_user_units(theta), outcome
 
     def _fit_in_span(
@@ -206,7 +219,7 @@ class LogisticRegression(ProbabilisticClassifier):
         moments = rows.moments()
         self._mean, self._deviation = moments.mean, moments.deviation
         self.coef_, self.intercept_ = np.zeros((1, self.n_features_in_)), np.zeros(1)
-        self.lam_, self.n_iter_ = settings.lam or 0.0, 0
+        self.lam_, self.n_iter_, self.scale_ = settings.lam or 0.0, 0, np.ones(self.n_features_in_)
 
     @property
     def theta_(self) -> Doubles:

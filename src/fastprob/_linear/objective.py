@@ -31,6 +31,7 @@ class Objective:
     penalized: bool
     spiky: Indices  # The columns that owe their variance to a few outliers,
     bulk_variance: Doubles  # and their variance without those.
+    n_wild: int  # How many of them have outliers so far out that only Newton's method gets past.
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -13,6 +13,7 @@ from typing import Protocol, Self
 import numpy as np
 
 from fastprob._checks import Doubles, Floats
+from fastprob._linear.columns import Bulk
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,17 @@ class Moments:
 
 
 @dataclass(frozen=True)
+class Movement:
+    """What a step does to the rows' probabilities. One *fades* if it loses 40% or more."""
+
+    largest: float  # The largest change.
+    fading: float  # The mean of p * leverage, counting only those that fade: a bound on their curvature.
+
+    def __add__(self, other: "Movement") -> "Movement":
+        return Movement(max(self.largest, other.largest), self.fading + other.fading)
+
+
+@dataclass(frozen=True)
 class Frame:
     """How the solver sees the rows: as `(x - center) * scale`, followed by the constant `bias`.
 
@@ -85,15 +97,26 @@ class Rows(Protocol):
     def moments(self) -> Moments:
         """Measure the columns, in a pass of its own."""
 
+    def bulk(self, deviation: Doubles) -> Bulk:
+        """Measure the columns without their outliers, on as few rows as explain `deviation`."""
+
+    def weight_at(self, values: Doubles) -> Doubles:
+        """Return the weight of the rows in which each column has this value. NaN skips a column."""
+
     def thinned(self, step: int) -> Self:
         """Return about one row in `step`, of every class."""
 
-    def split(self, fold: int, n_folds: int) -> tuple[Self, Self]:
-        """Return the training and held-out rows of one fold, stratified and the same at every call."""
+    def folds(self, n_folds: int, count: int) -> list[tuple[Self, Self]]:
+        """Return the training and held-out rows of `count` folds, by the rule for repeated rows."""
 
     def framed(self, frame: Frame) -> Self: ...
 
     def loss(self, theta: Floats) -> float: ...
+
+    def bulk_loss(self, theta: Floats) -> float:
+        """Return `loss`, counting 0 for the rows that lie far outside the frame."""
+
+    def movement(self, theta: Floats, moved: Floats) -> Movement: ...
 
     def loss_and_gradient(self, theta: Floats) -> tuple[float, Floats]:
         """Return the mean cross-entropy, and its gradient in a new array."""

@@ -9,11 +9,18 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fastprob._checks import Floats, Indices
-from fastprob._linear.rows import Census, Frame, Moments
+from fastprob._checks import Doubles, Floats, Indices
+from fastprob._linear.columns import Bulk, largest_sizes, measure_bulk, sample_of, weight_at
+from fastprob._linear.rows import Census, Frame, Moments, Movement
 from fastprob._native import linear
+from fastprob._repeats import Hashes, RepeatRule, RepeatSample, repeat_rule, row_hashes, sample_repeats
 from fastprob._sampling import even_fractions
 from fastprob._training import TrainingSet
+
+_FADED = 0.6  # Newton's step leaves 1 / e of a probability that has no minimum to go to.
+_FAR_LEVERAGE = 100  # Times that of a typical row.
+_TINY, _HUGE = 1e-100, 1e100  # Between these, squares are safe.
+_MIDDLE_ROWS = 9  # Their median is the origin for the moments.
 
 
 def padded_length(length: int) -> int:
@@ -34,8 +41,10 @@ class Shard:
     def __init__(self, data: TrainingSet) -> None:
         self._X, self._n_classes = data.X, data.n_classes
         self._codes, self._weights, self._soft_labels = data.codes, data.weights, data.soft_labels
+        self._counts = data.sample_weights  # Of all the rows: only they are split.
         self._selected: Indices | None = data.positions  # Positions in X.
         self._sparse = not isinstance(data.X, np.ndarray)
+        self._hashes: Callable[[], Hashes] = cache(lambda: row_hashes(data.X))
         self._transposed: Callable[[], Any] = cache(lambda: data.X.T.tocsr())
 
     def __len__(self) -> int:
@@ -50,6 +59,13 @@ class Shard:
         part._selected = rows.astype(np.int64) if self._selected is None else self._selected[rows]
         return part
 
+    def with_features(self, X: Floats) -> Self:
+        """Return these rows with other dense features, a row of X for each. They repeat as before."""
+        other = copy.copy(self)
+        other._X, other._selected = X, None
+        other._hashes = cache(lambda: self._hashes()[self._stored_rows()])
+        return other
+
     def resample(self, rows: Indices) -> Self:
         """Return rows that may repeat."""
         distinct, counts = np.unique(rows, return_counts=True)
@@ -62,12 +78,48 @@ class Shard:
         n_runs = len(self) // step
         return self.take(np.arange(n_runs) * step + (even_fractions(n_runs) * step).astype(np.int64))
 
-    def split(self, fold: int, n_folds: int) -> tuple[Self, Self]:
+    def folds(self, n_folds: int, count: int) -> list[tuple[Self, Self]]:
+        rule = repeat_rule([self.repeats()])
+        return [self.split(fold, n_folds, rule) for fold in range(count)]
+
+    def repeats(self) -> RepeatSample:
+        """Summarise the repeats among all the rows, not those of a subset."""
+        stored, counts = self._stored_rows(), self._counts
+        labels = np.zeros(self._X.shape[0], np.int64)
+        labels[stored] = self._codes
+        weights = self._by_stored_row((np.ones(len(self)) if counts is None else counts)[:, None])
+        return sample_repeats(self._X, self._hashes(), labels, weights[:, 0])
+
+    def split(self, fold: int, n_folds: int, rule: RepeatRule, first_row: int = 0) -> tuple[Self, Self]:
+        """Return the training and held-out rows of a fold. `first_row` counts those of the shards before."""
+        if rule.has_repeats:
+            hashes = self._hashes()[self._stored_rows()]
+            shares = rule.held_out_shares(hashes, self._counts, fold, n_folds, first_row)
+            return self._share(1 - shares), self._share(shares)
+        # Folds count on from the shards before, or tiny shards would all hold out their first row.
+        fold = (fold - first_row) % n_folds
         shuffled = np.random.default_rng(0).permutation(len(self))
         codes = self._codes[shuffled].astype(np.min_scalar_type(self._n_classes))  # Narrow keys sort faster.
         held_out = np.zeros(len(self), dtype=bool)
         held_out[shuffled[np.argsort(codes, kind="stable")[fold::n_folds]]] = True
         return self.take(np.flatnonzero(~held_out)), self.take(np.flatnonzero(held_out))
+
+    def _share(self, shares: Doubles) -> Self:
+        rows = np.flatnonzero(shares)
+        part = self.take(rows)
+        if (shares[rows] < 1).any():
+            part._weights = shares[rows] * (1 if part._weights is None else part._weights)
+        return part
+
+    def _stored_rows(self) -> Indices:
+        return np.arange(len(self)) if self._selected is None else self._selected
+
+    def bulk(self, deviation: Doubles) -> Bulk:
+        return measure_bulk(self._X, self._stored_rows(), deviation)
+
+    def weight_at(self, values: Doubles) -> Doubles:
+        weights = np.ones(len(self)) if self._weights is None else self._weights
+        return weight_at(self._X, self._stored_rows(), weights, values)
 
     def census(self) -> Census:
         (n_stored, n_columns), weights = self._X.shape, self._weights
@@ -87,10 +139,16 @@ class Shard:
             return Moments(0, center, center)
         if self._sparse:
             return self._sparse_moments(total)
-        # Any row is near enough to the mean for float64, and leaves nothing of a constant column.
-        center = self._X[0 if self._selected is None else self._selected[0]].astype(np.float64)
-        size = np.abs(center)
-        scale = 1 / np.where((size > 1e100) | ((size < 1e-100) & (size > 1e-300)), size, 1)
+        # A middle value is near enough to the mean for float64, and leaves nothing of a constant column.
+        sample = np.sort(self._X[sample_of(self._stored_rows(), _MIDDLE_ROWS)], axis=0).astype(np.float64)
+        center, size = sample[len(sample) // 2], np.abs(sample).max(axis=0)
+        try:
+            return self._dense_moments(total, center, _safe_scale(size))
+        except FloatingPointError:
+            size = largest_sizes(self._X, self._stored_rows())
+            return self._dense_moments(total, center, _safe_scale(size))
+
+    def _dense_moments(self, total: float, center: Doubles, scale: Doubles) -> Moments:
         weights = self._unit_weights(np.float64)
         rows = linear.BoundRows(self._X, self._selected, center, scale, 1, weights)
         sums = np.empty((len(center) + 1, 2))
@@ -100,16 +158,20 @@ class Shard:
     def _sparse_moments(self, total: float) -> Moments:
         weights = self._by_stored_row(self._unit_weights(np.float64)[: len(self), None])
         sums = np.empty((2, self._X.shape[1], 1))
+        columns, scale = self._transposed(), np.ones(self._X.shape[1])
+        sizes = np.abs(columns.data)
+        if sizes.dtype == np.float64 and len(sizes) and not _TINY < sizes.min() <= sizes.max() < _HUGE:
+            scale = _safe_scale(abs(columns).max(axis=1).toarray().ravel())
         for out, squared in zip(sums, (False, True), strict=True):
-            linear.sparse_product(self._transposed(), None, weights, 1 / len(self), out, True, squared)
-        moments, columns = _moments(total, sums[..., 0].T, 0.0, 1.0), self._transposed()
+            linear.sparse_product(columns, scale, weights, 1 / len(self), out, True, squared)
+        moments = _moments(total, sums[..., 0].T, 0.0, scale)
         # Only a column that is nearly full can be so far from 0 that the sums above cancel.
         for j in np.flatnonzero(moments.deviation < 1e-3 * np.abs(moments.mean)):
             values, entries = np.zeros(len(weights)), slice(*columns.indptr[j : j + 2])
-            values[columns.indices[entries]] = columns.data[entries]
+            values[columns.indices[entries]] = columns.data[entries] * scale[j]
             values -= values[weights.argmax()]
             values -= np.average(values, weights=weights[:, 0])
-            moments.deviation[j] = np.average(values**2, weights=weights[:, 0]) ** 0.5
+            moments.deviation[j] = np.average(values**2, weights=weights[:, 0]) ** 0.5 / scale[j]
         return moments
 
     def _total_weight(self) -> float:
@@ -169,6 +231,30 @@ class Shard:
 
     def loss(self, theta: Floats) -> float:
         return self._pass(theta)
+
+    def bulk_loss(self, theta: Floats) -> float:
+        if not self._has_leverage:
+            self._measure_leverage(theta)
+        weights = self._row_weights.copy()
+        self._row_weights[self._leverage > _FAR_LEVERAGE * len(theta)] = 0
+        try:
+            return self._pass(theta)
+        finally:
+            self._row_weights[:] = weights
+
+    def movement(self, theta: Floats, moved: Floats) -> Movement:
+        if not self._has_leverage:
+            self._measure_leverage(theta)
+        self._recall(theta)
+        n, before = len(self), self._probabilities.copy()
+        self._pass(moved)
+        largest, fading = 0.0, np.zeros(n, theta.dtype)
+        for old, new in zip(before[:, :n], self._probabilities[:, :n], strict=True):
+            largest = max(largest, float(np.abs(new - old).max(initial=0)))
+            fading += old * (new < _FADED * old)
+        rows = np.flatnonzero(fading)
+        curvatures = fading[rows].astype(np.float64) * self._leverage[rows] * self._row_weights[rows]
+        return Movement(largest, self._factor * float(curvatures.sum()))
 
     def loss_and_gradient(self, theta: Floats) -> tuple[float, Floats]:
         if not (self._sparse or self._has_leverage):
@@ -235,6 +321,11 @@ class Shard:
         linear.sparse_product(self._X, self._scale, ones, 1, norms, False, True)
         self._leverage[: len(self)] = 2 + (norms if self._selected is None else norms[self._selected])
         self._has_leverage = True
+
+
+def _safe_scale(size: Doubles) -> Doubles:
+    """Return factors under which the squares of values of this size neither overflow nor vanish."""
+    return 1 / np.where(((size > _HUGE) & (size < np.inf)) | ((size < _TINY) & (size > 1e-300)), size, 1)
 
 
 def _moments(weight: float, means: Floats, center: Floats | float, scale: Floats | float) -> Moments:

@@ -3,25 +3,29 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from fastprob._checks import Floats
+from fastprob._linear import stopping
 from fastprob._linear.curvature import MOST_BYTES, Sight, TooNarrowError, is_small, plan_sampling
-from fastprob._linear.objective import Objective, Point
+from fastprob._linear.objective import Objective, Point, dot
 from fastprob._linear.proximal_newton import ProximalNewton
 from fastprob._linear.quasi_newton import OrthantWise, QuasiNewton, Step
-
-Outcome = Literal["converged", "separable", "out of iterations", "stalled", "too narrow"]
+from fastprob._linear.stopping import NOISE, Goal, Outcome
 
 _CHEAP_PASSES = 3  # Blocks that cost less than this are used from the start.
 _COUPLED_PASSES = 1.0  # And the terms across scores, if the whole costs less than this.
 _MOST_COUPLED_BYTES = 32 << 20  # For a Hessian over all scores, which is factored in every step.
 _FEW_DOUBTS, _MOST_DOUBTS = 4, 40
 _ENOUGH = 0.1  # Of the promised fall. Less lets steps overshoot to where a class has no curvature left.
-_NOISE = {np.float32: 1e-8, np.float64: 1e-15}  # In the objective, as a share of it.
-_SAFETY = 3  # On the estimate of the gap. More for a long descent, which is an uneven one.
+_UNSEEN = 1e-13  # A fall of less than this share of the objective may be lost in its rounding.
+_NEWTON_PASSES = 30  # Past outliers, Newton's Hessian is from all rows if that costs at most this.
+_SPENT_STEPS = 3  # Rows that still fade after this many more of Newton's steps are separated.
+_MOST_HALVINGS = 60
+_MOST_TIGHTENING = 100  # Of the tolerance, for the sake of the probabilities.
+_SLOPE_TOL = 1e-5  # An outlier magnifies the rounding of its column's slope, so no less is asked of it.
 _STALE = 1.05  # A Hessian from where the objective was this much higher is not trusted to end a fit.
 _SHORT_STEP = 0.03  # In standard units. The last step is taken on trust if no parameter moves further.
 
@@ -43,6 +47,10 @@ class _Method:
     n_cuts: int = 0
     age: int = 0
     value_then: float = math.inf
+
+    @property
+    def is_newton(self) -> bool:
+        return not self.patience
 
     def step(self, point: Point) -> Step:
         if not self.age:
@@ -67,7 +75,7 @@ class _Method:
 
     def can_end(self, objective: Objective, point: Point, allowed: float) -> bool:
         """Whether a step that promises little can be trusted. If not, the next from here is a better one."""
-        if _is_proven(objective, point, allowed):
+        if stopping.is_proven(objective, point, allowed):
             return True
         if self.value_then > _STALE * point.value:
             self.age = 0
@@ -80,6 +88,66 @@ class _Method:
         return self.steps.forget() or had_aged
 
 
+class _Ending:
+    """Judges a step that promises too little to go on. None: go on all the same. A method: go on with it."""
+
+    def __init__(self, objective: Objective, goal: Goal, exact: bool) -> None:
+        self._objective, self._goal, self._exact = objective, goal, exact
+        self.tol = goal.tol  # Lowered where the probabilities need that.
+        self._n_doubts = self._n_spent = 0
+        self._knows_shift = exact or goal.shift >= 1
+
+    def judge(self, point: Point, step: Step, method: _Method, gains: list[float]) -> Outcome | _Method | None:
+        verdict = self._judge_gap(point, step, method)
+        if verdict != "converged" or self._knows_shift:
+            return verdict
+        # Probabilities move like the root of the gain. This step gives the factor.
+        self._knows_shift = True
+        moved = self._objective.rows.movement(point.theta, step.move(1.0)).largest
+        allowed = abs(step.gain) * (self._goal.shift / max(moved, 1e-100)) ** 2
+        self.tol = min(self.tol, max(allowed / point.value, self.tol / _MOST_TIGHTENING))
+        done = stopping.is_last(self._objective, point, [*gains, step.gain], "all" if method.sees == "all" else "blocks", self.tol * point.value)
+        return verdict if done or self.tol == self._goal.tol else None
+
+    def judge_stuck(self, point: Point, step: Step, method: _Method) -> Outcome | _Method:
+        """Judge a point from which there is no going on."""
+        return self._judge_gap(point, step, method) or (
+            "too narrow" if point.theta.dtype == np.float32 else "stalled" if self._objective.penalized else "partly separable"
+        )
+
+    def _judge_gap(self, point: Point, step: Step, method: _Method) -> Outcome | _Method | None:
+        objective, allowed = self._objective, self._goal.tol * point.value
+        if objective.penalized and stopping.is_proven(objective, point, allowed):
+            return "converged"
+        if method.is_newton:
+            return self._judge_newton(point, step)
+        if not objective.penalized:
+            return _careful_newton(objective) or "unproven"
+        if objective.gain_behind_outliers(point) <= allowed:
+            return "converged"
+        self._n_doubts += 1
+        if self._n_doubts == _FEW_DOUBTS:
+            return "too narrow" if point.theta.dtype == np.float32 else _careful_newton(objective)
+        method.age = 0  # An outlier's curvature fades with every step.
+        return "stalled" if self._n_doubts > _MOST_DOUBTS else None
+
+    def _judge_newton(self, point: Point, step: Step) -> Outcome | None:
+        objective = self._objective
+        fading = stopping.fading(objective, point, step)
+        if fading == "some" or (fading == "spent" and not objective.penalized):
+            if point.theta.dtype == np.float32:
+                return "too narrow"
+            self._n_spent += fading == "spent"
+            return "partly separable" if self._n_spent == _SPENT_STEPS else None
+        if not objective.penalized and stopping.has_flat_column(objective, point):
+            return "partly separable"
+        # Where columns have their outliers in the same rows, the Hessian's rounding hides their difference.
+        if objective.n_wild > 1 and objective.gain_behind_outliers(point) > max(self._goal.tol, _SLOPE_TOL) * point.value:
+            self._n_doubts += 1
+            return "stalled" if self._n_doubts > _MOST_DOUBTS else None
+        return "converged"
+
+
 class Solver:
     """Minimises objectives on one set of features, and remembers how well the diagonal served them."""
 
@@ -88,37 +156,32 @@ class Solver:
         self._diagonal_rate = 0.95 if correlated else 0.0  # The share of the gap that an iteration leaves.
 
     def minimize(
-        self, objective: Objective, point: Point, tol: float, max_iter: int, *, exact: bool
+        self, objective: Objective, point: Point, goal: Goal, max_iter: int, *, exact: bool
     ) -> Solution:
-        """Descend until the relative gap is under `tol`. With `exact`, by Newton's method on all rows."""
-        method = self._choose(objective, 0.1 / tol, exact)
+        """Descend until the goal is met. With `exact`, by Newton's method on all rows."""
+        method = self._choose(objective, 0.1 / goal.tol, exact)
         gains: list[float] = []  # How far each iteration lowered the objective.
-        n_doubts = 0
+        ending = _Ending(objective, goal, exact)
         while len(gains) < max_iter:
-            allowed = tol * point.value
+            allowed = ending.tol * point.value
             try:
                 step = method.step(point)
-                is_last = _is_last(objective, point, [*gains, step.gain], method.sees, allowed)
+                is_last = stopping.is_last(objective, point, [*gains, step.gain], method.sees, allowed)
+                is_last |= method.is_newton and abs(step.gain) <= _UNSEEN * point.value
                 if is_last and not (exact or method.can_end(objective, point, allowed)):
                     continue
             except TooNarrowError:
                 return Solution(point.theta, len(gains), "too narrow")
-            if is_last:
-                if n_doubts == _MOST_DOUBTS or objective.gain_behind_outliers(point) <= allowed:
-                    theta, outcome = _finish(objective, point, step, exact)
-                    return Solution(theta, len(gains) + 1, outcome)
-                # Getting past an outlier can take a Newton step for each factor of e in its size.
-                n_doubts += 1
-                if n_doubts == _FEW_DOUBTS:
-                    if point.theta.dtype == np.float32:
-                        return Solution(point.theta, len(gains), "too narrow")
-                    plan = plan_sampling(objective.census, coupled=True)
-                    if plan.n_bytes <= _MOST_COUPLED_BYTES:
-                        method = _newton(objective, min(1, 4 * plan.share))
+            verdict = ending.judge(point, step, method, gains) if is_last else None
+            if isinstance(verdict, _Method):
+                method = verdict
+                continue
+            if verdict:
+                return Solution(_finish(objective, point, step), len(gains) + 1, verdict)
             if (new := _search_line(objective, point, step)) is None:
                 if method.restart():
                     continue
-                outcome = _why_stuck(objective, point, step, method.sees, allowed)
+                outcome = stopping.why_stuck(objective, point, step, method.sees, goal.tol * point.value)
                 if (
                     outcome == "stalled"
                     and method.sees == "diagonal"
@@ -126,15 +189,19 @@ class Solver:
                 ):
                     method = self._choose(objective, math.inf, exact)
                     continue
-                return Solution(point.theta, len(gains), outcome)
+                verdict = ending.judge_stuck(point, step, method) if outcome == "converged" else outcome
+                if isinstance(verdict, _Method):
+                    method = verdict
+                    continue
+                return Solution(point.theta, len(gains), verdict)
             gains.append(point.value - new.value)
             self._advance(objective=new.value)
-            if _separates(objective, new):
+            if stopping.separates(objective, new):
                 return Solution(new.theta, len(gains), "separable")
             method.learn(point, new, step.gain)
             point = new
             if method.sees == "diagonal" and len(gains) >= 12:
-                self._diagonal_rate = _rate(gains, len(gains) // 3)[0]
+                self._diagonal_rate = stopping.rate(gains, len(gains) // 3)[0]
                 # A crawl looks like a short way to go. It is likely to last as long again as it has.
                 n_ahead = math.inf if 2 * len(gains) >= max_iter else len(gains)
                 if self._hessian_pays(objective, step.gain / allowed, n_ahead):
@@ -145,6 +212,8 @@ class Solver:
         """Pick the method for a gap that has to shrink by the factor `distance`."""
         if exact:
             return _newton(objective, share=1)
+        if objective.n_wild and (newton := _careful_newton(objective, _NEWTON_PASSES)):
+            return newton
         smooth = objective.lasso is None
         if not self._hessian_pays(objective, distance):
             return _Method((QuasiNewton if smooth else OrthantWise)(objective, "diagonal"), "diagonal", 1.8)
@@ -181,70 +250,54 @@ def _newton(objective: Objective, share: float) -> _Method:
     return _Method(steps, "all", 0, share)
 
 
-def _rate(gains: list[float], window: int) -> tuple[float, float]:
-    """Fit a geometric series to the latest gains. Return its ratio, and the sum of its terms to come."""
-    recent, earlier = sum(gains[-window:]), sum(gains[-2 * window : -window])
-    ratio = min(max(recent, 0) / earlier, 0.95) if earlier > 0 else 0.95
-    return ratio ** (1 / window), recent * ratio / (1 - ratio)
-
-
-def _is_last(objective: Objective, point: Point, gains: list[float], sees: Sight, allowed: float) -> bool:
-    """Whether the step with the last of the `gains` should end at most `allowed` above the optimum."""
-    if abs(gains[-1]) <= _NOISE[np.float64] * point.value:
-        return True
-    if not 0 <= gains[-1] <= 10 * allowed:
-        return False
-    # The less of the Hessian a method sees, the more steps it takes to show its pace.
-    n_needed, caution = {"all": (2, 1), "blocks": (4, 100), "diagonal": (6, 1e4)}[sees]
-    gap = caution * gains[-1]
-    if len(gains) >= n_needed:
-        window, safety = min(max(len(gains) // 4, 1), 10), _SAFETY * max(1, len(gains) / 20)
-        # A long window is steadier, but one that reaches back to a steep fall flatters the pace.
-        gap = safety * max(_rate(gains, length)[1] for length in (window, (window + 1) // 2))
-    # The diagonal can be blind to directions of little curvature.
-    return gap <= allowed and (sees != "diagonal" or _is_proven(objective, point, allowed))
-
-
-def _is_proven(objective: Objective, point: Point, allowed: float) -> bool:
-    """Whether the penalty alone shows that little is left to gain. The last step is still to come."""
-    return objective.gap_bound(point) <= 2 * allowed
+def _careful_newton(objective: Objective, most_passes: float = math.inf) -> _Method | None:
+    """Return Newton's method on as many rows as are affordable, or None if its Hessian is too large."""
+    plan = plan_sampling(objective.census, coupled=True)
+    if plan.n_bytes > _MOST_COUPLED_BYTES or plan.passes > most_passes:
+        return None
+    return _newton(objective, min(1, plan.share * max(4, _NEWTON_PASSES / plan.passes)))
 
 
 def _search_line(objective: Objective, point: Point, step: Step) -> Point | None:
     """Shorten the step until the objective falls enough. None if rounding hides any fall."""
-    share, noise = 1.0, _NOISE[point.theta.dtype.type] * point.value
+    share, noise = 1.0, NOISE[point.theta.dtype.type] * point.value
+    if point.theta.dtype == np.float64 and 0 < step.slope <= 2 * _UNSEEN * point.value:
+        # An outlier's loss is lost in the rounding long before its curvature is.
+        new = objective.at(objective.cheapest(step.move(1.0)))
+        if new.value <= point.value * (1 + _UNSEEN):
+            return new
+    too_long = None
     while share * step.slope > noise and share > 1e-30:
         new = objective.at(objective.cheapest(step.move(share)))
         fall, promised = point.value - new.value, share * step.slope
         if fall >= _ENOUGH * promised:
+            if objective.n_wild and too_long and fall > 0.9 * promised:
+                return _approach_wall(objective, new, step, share, too_long)
             return new
         # Toward the minimum of the parabola through both ends.
+        too_long = share
         share *= max(0.1, promised / (promised - fall) / 2) if math.isfinite(fall) else 0.01
-    return None
+    return _approach_wall(objective, point, step, 0, too_long, give_up=True) if objective.n_wild and too_long else None
 
 
-def _finish(objective: Objective, point: Point, step: Step, exact: bool) -> tuple[Floats, Outcome]:
+def _approach_wall(objective: Objective, point: Point, step: Step, low: float, high: float, give_up=False) -> Point | None:
+    """Bisect until the slope has halved. An outlier's loss rises like a wall, and has curvature only there."""
+    direction, start = step.move(1.0) - step.move(0.0), point
+    for _ in range(_MOST_HALVINGS):
+        new = objective.at(step.move(share := (low + high) / 2))
+        slope = dot(objective.steepest(new), direction)
+        if not (slope <= 0 and new.value <= point.value * (1 + _UNSEEN)):
+            high = share
+            continue
+        low, point = share, new
+        if slope > -step.slope / 2:
+            break
+    return None if give_up and point is start else point
+
+
+def _finish(objective: Objective, point: Point, step: Step) -> Floats:
     """Take the last step. A short one is not checked, which saves a pass over the rows."""
     theta = step.move(1.0)
-    if np.abs(theta - point.theta).max() <= _SHORT_STEP:
-        return theta, "converged"
-    # A long Newton step that gains nothing: if far more of it does no harm, there is no minimum this way.
-    endless = exact and not objective.penalized and objective.rows.loss(step.move(8.0)) < point.value
-    return (_search_line(objective, point, step) or point).theta, "separable" if endless else "converged"
-
-
-def _why_stuck(objective: Objective, point: Point, step: Step, sees: Sight, allowed: float) -> Outcome:
-    left, narrow = abs(step.gain), point.theta.dtype == np.float32
-    if narrow:
-        left = max(100 * left, objective.gain_behind_outliers(point))
-    else:
-        allowed = max(allowed, 1e-10 * point.value)
-    if left <= allowed and (sees != "diagonal" or _is_proven(objective, point, allowed)):
-        return "converged"
-    return "too narrow" if narrow else "stalled"
-
-
-def _separates(objective: Objective, point: Point) -> bool:
-    """Whether every row gives its own class a probability of at least 0.99, with no penalty to stop at."""
-    census = objective.census
-    return not objective.penalized and point.value * census.total_weight < 0.01 * census.least_weight
+    if np.abs(theta - point.theta).max() <= _SHORT_STEP and not len(objective.spiky):
+        return theta
+    return (_search_line(objective, point, step) or point).theta

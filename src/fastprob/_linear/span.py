@@ -44,7 +44,8 @@ class RowSpan:
         if not self._factor.least_pivot > 0:
             raise FloatingPointError
         self._coordinates = self._factor.lower_triangle()
-        rows = Shard(replace(data, X=self._coordinates))
+        assert isinstance(wide.rows, Shard)
+        rows = wide.rows.with_features(self._coordinates)
         self.fitter = Fitter(rows, replace(wide.settings, standardize=False), advance, correlated=correlated)
 
     def error(self, lam: float) -> float:
@@ -68,7 +69,7 @@ class RowSpan:
 
 def span_if_quicker(data: TrainingSet, wide: Fitter, advance: Callable[..., None]) -> RowSpan | None:
     census, lam, n = wide.census, wide.settings.lam, data.n_rows
-    if census.sparse or wide.exact or wide.settings.l1_ratio or lam == 0:
+    if census.sparse or wide.exact or wide.settings.l1_ratio or lam == 0 or wide.n_wild:
         return None
     if n > min(census.n_columns / _LEAST_WIDTH, _MOST_ROWS):
         return None
@@ -88,7 +89,7 @@ def span_if_quicker(data: TrainingSet, wide: Fitter, advance: Callable[..., None
 def _penalty_frame(wide: Fitter) -> tuple[Doubles, Doubles]:
     """Return the centre and the scale that give Z."""
     mean = wide.moments.mean
-    return mean * wide.settings.fit_intercept, np.ones_like(mean) / wide.penalty_units()
+    return mean * wide.settings.fit_intercept, 1 / wide.penalty_units()
 
 
 def _row_gram(X: Floats, wide: Fitter) -> Doubles:

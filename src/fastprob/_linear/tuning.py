@@ -30,7 +30,8 @@ def default_splits(fitter: Fitter) -> list[tuple[Rows, Rows]]:
     n_rows = fitter.census.n_rows
     if n_rows < _LEAST_ROWS:
         return []
-    return [fitter.rows.split(0, 5)] if n_rows >= _FEW_ROWS else [fitter.rows.split(i, 4) for i in range(2)]
+    splits = fitter.rows.folds(5, 1) if n_rows >= _FEW_ROWS else fitter.rows.folds(4, 2)
+    return [(train, test) for train, test in splits if train.census().n_rows and test.census().n_rows]
 
 
 def tune(fitter: Fitter, splits: Sequence[tuple[Rows, Rows]], original: Fitter) -> Tuned:
@@ -61,7 +62,7 @@ def tune(fitter: Fitter, splits: Sequence[tuple[Rows, Rows]], original: Fitter) 
 def _guess(fitter: Fitter, typical: Callable[[Doubles], float]) -> float:
     """Return the `lam` of a prior under which the scores vary by a few units, for `typical` columns."""
     census, settings = fitter.census, fitter.settings
-    varying = fitter.moments.deviation[fitter.moments.deviation > 0]
+    varying = fitter.spread[fitter.spread > 0]
     unit = 1.0 if settings.standardize or not len(varying) else min(max(typical(varying), 1e-100), 1e100)
     ridge = max(len(varying), 1) * unit**2 / (8 * census.n_rows)
     lasso = 0.1 * unit / math.sqrt(census.n_rows * census.n_scores)
@@ -93,7 +94,9 @@ class _Path:
         for i, (train, train_census, test, test_census) in enumerate(self._splits):
             theta = self.fits[start][i] if start is not None else fits[0] if fits else None
             fits.append(fitter.minimize(train, train_census, self.lam(position), theta, _PATH_TOL).theta)
-            losses.append(fitter.framed(test, test_census, doubt=doubt).loss(fits[-1]))
+            held_out = fitter.framed(test, test_census, doubt=doubt)
+            # An outlier's loss has no limit, and would decide alone.
+            losses.append((held_out.bulk_loss if len(fitter.spiky) else held_out.loss)(fits[-1]))
             weights.append(test_census.total_weight)
         self.losses[position] = float(np.average(np.nan_to_num(losses, nan=np.inf), weights=weights))
         self.fits[position] = fits

@@ -3,7 +3,7 @@
 import operator
 import uuid
 from dataclasses import dataclass, field, replace
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, Self
 
 import numpy as np
@@ -11,11 +11,12 @@ from dask.delayed import Delayed
 from dask.sizeof import sizeof
 
 from fastprob._batches import Coding, Encoded
-from fastprob._checks import Floats, Indices
+from fastprob._checks import Doubles, Floats, Indices
 from fastprob._linear.rows import Frame
 from fastprob._linear.shard import Shard
+from fastprob._repeats import RepeatRule, repeat_rule
 from fastprob._training import TrainingSet
-from fastprob.dask._tasks import combined, fetch, keep, task
+from fastprob.dask._tasks import combined, fetch, fetch_each, keep, task
 
 # A subset of a shard: the name of the method that makes it, and its arguments.
 Step = tuple[str, tuple[int, ...]]
@@ -28,6 +29,7 @@ class View:
     steps: tuple[Step, ...] = ()
     frame: Frame | None = None
     frame_id: str = ""
+    rule: RepeatRule | None = None  # For the splits among the steps. One fit has one rule.
 
 
 class Chunk:
@@ -46,27 +48,27 @@ class Chunk:
 
     def shard(self, view: View) -> Shard:
         if view.frame is None:
-            return self._subset(view.steps)
+            return self._subset(view.steps, view.rule)
         if view.frame_id not in self._framed:
             # The solver works in one frame at a time, and each holds rows x classes numbers.
-            self._framed = {view.frame_id: self._subset(view.steps).framed(view.frame)}
+            self._framed = {view.frame_id: self._subset(view.steps, view.rule).framed(view.frame)}
         return self._framed[view.frame_id]
 
-    def _subset(self, steps: tuple[Step, ...]) -> Shard:
+    def _subset(self, steps: tuple[Step, ...], rule: RepeatRule | None) -> Shard:
         if steps not in self._subsets:
-            self._subsets[steps] = self._make_subset(steps)
+            self._subsets[steps] = self._make_subset(steps, rule)
         return self._subsets[steps]
 
-    def _make_subset(self, steps: tuple[Step, ...]) -> Shard:
+    def _make_subset(self, steps: tuple[Step, ...], rule: RepeatRule | None) -> Shard:
         if not steps:
             whole = Shard(replace(self.data, X=_aligned(self.data.X)))
             return whole if self._rows is None else whole.take(self._rows)
-        parent, (method, arguments) = self._subset(steps[:-1]), steps[-1]
+        parent, (method, arguments) = self._subset(steps[:-1], rule), steps[-1]
         if method == "thinned":
             return parent.thinned(*arguments)
-        # Folds count on from the chunks before, or tiny chunks would all hold out their first row.
+        assert rule is not None
         fold, n_folds, side = arguments
-        return parent.split((fold - self._start) % n_folds, n_folds)[side]
+        return parent.split(fold, n_folds, rule, self._start)[side]
 
 
 def make_chunk(coding: Coding, start: int, X: Any, rows: Encoded) -> Chunk:
@@ -97,11 +99,16 @@ class ShardedRows:
     def thinned(self, step: int) -> Self:
         return self._subset("thinned", step)
 
-    def split(self, fold: int, n_folds: int) -> tuple[Self, Self]:
-        return self._subset("split", fold, n_folds, 0), self._subset("split", fold, n_folds, 1)
+    def folds(self, n_folds: int, count: int) -> list[tuple[Self, Self]]:
+        rule = repeat_rule(fetch_each(partial(_report, self.view, "repeats", ()), self.chunks))
+        ruled = replace(self, view=replace(self.view, rule=rule))
+        return [
+            (ruled._subset("split", fold, n_folds, 0), ruled._subset("split", fold, n_folds, 1))
+            for fold in range(count)
+        ]
 
     def framed(self, frame: Frame) -> Self:
-        return replace(self, view=View(self.view.steps, frame, uuid.uuid4().hex))
+        return replace(self, view=replace(self.view, frame=frame, frame_id=uuid.uuid4().hex))
 
     def census(self) -> Any:
         return self._report("census")
@@ -111,6 +118,18 @@ class ShardedRows:
 
     def loss(self, theta: Floats) -> Any:
         return self._report("loss", theta)
+
+    def bulk(self, deviation: Doubles) -> Any:
+        return self._report("bulk", deviation)
+
+    def weight_at(self, values: Doubles) -> Any:
+        return self._report("weight_at", values)
+
+    def bulk_loss(self, theta: Floats) -> Any:
+        return self._report("bulk_loss", theta)
+
+    def movement(self, theta: Floats, moved: Floats) -> Any:
+        return self._report("movement", theta, moved)
 
     def loss_and_gradient(self, theta: Floats) -> Any:
         return self._report("loss_and_gradient", theta)
@@ -125,7 +144,7 @@ class ShardedRows:
         return self._report("hessian", theta, share, coupled)
 
     def _subset(self, method: str, *arguments: int) -> Self:
-        return replace(self, view=View((*self.view.steps, (method, arguments))))
+        return replace(self, view=View((*self.view.steps, (method, arguments)), rule=self.view.rule))
 
     def _report(self, method: str, *arguments: Any) -> Any:
         report = task(_report, self.view, method, arguments)
