@@ -152,17 +152,17 @@ def test_a_far_column_keeps_its_deviation_without_an_intercept():
 
 
 def test_a_stuck_diagonal_hands_over_to_a_hessian(monkeypatch):
-    search_line = solver._search_line
+    search_line = solver.search_line
 
-    def search_unless_diagonal(objective, point, step):
-        return search_line(objective, point, step) if has_hessian else None
+    def search_unless_diagonal(*given):
+        return search_line(*given) if has_hessian else None
 
     def note_hessian(*given, **options):
         has_hessian.append(True)
         return Blocks(*given, **options)
 
     has_hessian = []
-    monkeypatch.setattr(solver, "_search_line", search_unless_diagonal)
+    monkeypatch.setattr(solver, "search_line", search_unless_diagonal)
     monkeypatch.setattr(quasi_newton, "Blocks", note_hessian)
     X, y = make_rows(900, 700, 2)
     assert objective(fit(X, y, 1e-2), X, y, 1e-2) / objective(tight_peer(X, y, 1e-2), X, y, 1e-2) - 1 < 1e-4

@@ -15,7 +15,7 @@ from fastprob._linear.stopping import Goal
 
 _MOMENT_ROWS, _CACHED_ENTRIES = 2048, 1 << 21  # Above that many entries, a sample of rows sets the frame.
 _WILD = 100  # A deviation of this many times the bulk's takes float64 and Newton's method.
-_SPIKY_UNITS = 2
+_SPIKY_UNITS = 2  # Of the bulk's spread: half way, in logs, to the deviation at which a column is spiky.
 _PINNED = 1000  # Outliers that give a column this many times its bulk's curvature decide its coefficient.
 _FAINT_RIDGE = 1e-7  # In standard units. It stops the score of a separated row near 15.
 _SHIFT, _SHIFT_TOL = 2e-3, 5e-5  # How far a probability may end from the optimum's, at this tolerance.
@@ -115,12 +115,14 @@ class Fitter:
     def fit(self, lam: float, theta: Floats | None = None) -> Solution:
         """Fit all the rows to the asked tolerance."""
         tol = max(self.settings.tol**2, 1e-20) if self.exact else self.settings.tol
-        shift = _SHIFT * (self.settings.tol / _SHIFT_TOL) ** 0.5
-        solution = self.minimize(self.rows, self.census, lam, theta, tol, shift)
+        goal = Goal(tol, _SHIFT * (self.settings.tol / _SHIFT_TOL) ** 0.5)
+        solution = self.minimize(self.rows, self.census, lam, theta, goal)
         if solution.outcome == "partly separable":
             # On the way to infinity the coefficients are arbitrary, and may be huge.
-            self._least_ridge = _FAINT_RIDGE
-            return solution._replace(theta=self.minimize(self.rows, self.census, lam, None, tol).theta)
+            self._least_ridge, self._dtype = _FAINT_RIDGE, np.float64
+            start = self._constant_model(self.census)
+            held = self.minimize(self.rows, self.census, lam, start, goal._replace(by_newton=True))
+            return solution._replace(theta=held.theta)
         return solution
 
     def pinned_columns(self, theta: Floats) -> Indices:
@@ -140,9 +142,7 @@ class Fitter:
         frame = Frame(self._center, self._scale, bias, self._dtype, prior + np.zeros(n_classes), total)
         return rows.framed(frame)
 
-    def minimize(
-        self, rows: Rows, census: Census, lam: float, theta: Floats | None, tol: float, shift: float = 1
-    ) -> Solution:
+    def minimize(self, rows: Rows, census: Census, lam: float, theta: Floats | None, goal: Goal) -> Solution:
         """Fit some of the rows, in float32 as far as that goes."""
         theta = self._first_guess(rows, census, lam) if theta is None else theta
         n_iter = 0
@@ -151,7 +151,7 @@ class Fitter:
                 objective, point = self._start(rows, census, lam, theta.astype(self._dtype, order="C"))
                 n_left = self.settings.max_iter - n_iter
                 theta, n_more, outcome = self._solver.minimize(
-                    objective, point, Goal(tol, shift), n_left, exact=self.exact
+                    objective, point, goal, n_left, exact=self.exact
                 )
                 n_iter += n_more
                 if outcome != "too narrow":
@@ -192,7 +192,14 @@ class Fitter:
         bulk_variance = (self.spread[spiky] * self._scale[spiky]) ** 2
         penalized = lam > 0 or self._least_ridge > 0
         return Objective(
-            rows, census, ridge, lasso if lam * l1_ratio else None, penalized, spiky, bulk_variance, self.n_wild
+            rows,
+            census,
+            ridge,
+            lasso if lam * l1_ratio else None,
+            penalized,
+            spiky,
+            bulk_variance,
+            self.n_wild,
         )
 
     def penalty_units(self) -> Doubles:
@@ -218,7 +225,7 @@ class Fitter:
         sample = rows.thinned(_THINNING)
         # The same prior belief weighs more against fewer rows.
         lam *= _THINNING ** (1 - self.settings.l1_ratio / 2)
-        solution = self.minimize(sample, sample.census(), lam, None, _ROUGH_TOL)
+        solution = self.minimize(sample, sample.census(), lam, None, Goal(_ROUGH_TOL))
         return solution.theta if solution.outcome == "converged" else self._constant_model(census)
 
     def to_user_units(self, theta: Floats) -> tuple[Doubles, Doubles]:

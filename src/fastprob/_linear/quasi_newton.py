@@ -93,6 +93,9 @@ class QuasiNewton:
         slope = -dot(point.gradient, direction)
         return Step(lambda share: combine([1.0, share], [point.theta, direction]), slope, slope / 2)
 
+    def solve(self, vector: Floats) -> Floats:
+        return self._guess.solve(vector)
+
     def learn(self, old: Point, new: Point) -> None:
         self._history.add(_difference(new.theta, old.theta), _difference(new.gradient, old.gradient))
 

@@ -64,14 +64,13 @@ class Moments:
 
 
 @dataclass(frozen=True)
-class Movement:
-    """What a step does to the rows' probabilities. One *fades* if it loses 40% or more."""
+class Largest:
+    """A report whose `+` is the maximum."""
 
-    largest: float  # The largest change.
-    fading: float  # The mean of p * leverage, counting only those that fade: a bound on their curvature.
+    value: float
 
-    def __add__(self, other: "Movement") -> "Movement":
-        return Movement(max(self.largest, other.largest), self.fading + other.fading)
+    def __add__(self, other: "Largest") -> "Largest":
+        return Largest(max(self.value, other.value))
 
 
 @dataclass(frozen=True)
@@ -116,7 +115,11 @@ class Rows(Protocol):
     def bulk_loss(self, theta: Floats) -> float:
         """Return `loss`, counting 0 for the rows that lie far outside the frame."""
 
-    def movement(self, theta: Floats, moved: Floats) -> Movement: ...
+    def probe(self, theta: Floats, moved: Floats) -> tuple[float, Floats, Largest]:
+        """Return `loss_and_gradient` at `moved`, and the largest change in a probability from `theta`."""
+
+    def fading(self, theta: Floats, moved: Floats) -> float:
+        """Bound the curvature of the probabilities that fall by 40% or more: the mean of p * leverage."""
 
     def loss_and_gradient(self, theta: Floats) -> tuple[float, Floats]:
         """Return the mean cross-entropy, and its gradient in a new array."""

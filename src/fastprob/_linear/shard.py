@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 
 from fastprob._checks import Doubles, Floats, Indices
 from fastprob._linear.columns import Bulk, largest_sizes, measure_bulk, sample_of, weight_at
-from fastprob._linear.rows import Census, Frame, Moments, Movement
+from fastprob._linear.rows import Census, Frame, Largest, Moments
 from fastprob._native import linear
 from fastprob._repeats import Hashes, RepeatRule, RepeatSample, repeat_rule, row_hashes, sample_repeats
 from fastprob._sampling import even_fractions
@@ -242,19 +242,23 @@ class Shard:
         finally:
             self._row_weights[:] = weights
 
-    def movement(self, theta: Floats, moved: Floats) -> Movement:
+    def probe(self, theta: Floats, moved: Floats) -> tuple[float, Floats, Largest]:
+        self._recall(theta)
+        change = self._probabilities.copy()
+        loss, gradient = self.loss_and_gradient(moved)
+        change -= self._probabilities
+        return loss, gradient, Largest(float(np.abs(change, out=change)[:, : len(self)].max(initial=0)))
+
+    def fading(self, theta: Floats, moved: Floats) -> float:
         if not self._has_leverage:
             self._measure_leverage(theta)
         self._recall(theta)
-        n, before = len(self), self._probabilities.copy()
+        before = self._probabilities.copy()
         self._pass(moved)
-        largest, fading = 0.0, np.zeros(n, theta.dtype)
-        for old, new in zip(before[:, :n], self._probabilities[:, :n], strict=True):
-            largest = max(largest, float(np.abs(new - old).max(initial=0)))
-            fading += old * (new < _FADED * old)
-        rows = np.flatnonzero(fading)
-        curvatures = fading[rows].astype(np.float64) * self._leverage[rows] * self._row_weights[rows]
-        return Movement(largest, self._factor * float(curvatures.sum()))
+        before *= self._probabilities < _FADED * before
+        faded = before[:, : len(self)].sum(axis=0, dtype=np.float64)
+        rows = np.flatnonzero(faded)
+        return self._factor * float((faded[rows] * self._leverage[rows] * self._row_weights[rows]).sum())
 
     def loss_and_gradient(self, theta: Floats) -> tuple[float, Floats]:
         if not (self._sparse or self._has_leverage):

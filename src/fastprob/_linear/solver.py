@@ -10,20 +10,21 @@ import numpy as np
 from fastprob._checks import Floats
 from fastprob._linear import stopping
 from fastprob._linear.curvature import MOST_BYTES, Sight, TooNarrowError, is_small, plan_sampling
-from fastprob._linear.objective import Objective, Point, dot
+from fastprob._linear.line_search import NOISE, UNSEEN, search_line
+from fastprob._linear.objective import Objective, Point
 from fastprob._linear.proximal_newton import ProximalNewton
 from fastprob._linear.quasi_newton import OrthantWise, QuasiNewton, Step
-from fastprob._linear.stopping import NOISE, Goal, Outcome
+from fastprob._linear.stopping import Goal, Outcome
 
 _CHEAP_PASSES = 3  # Blocks that cost less than this are used from the start.
 _COUPLED_PASSES = 1.0  # And the terms across scores, if the whole costs less than this.
 _MOST_COUPLED_BYTES = 32 << 20  # For a Hessian over all scores, which is factored in every step.
 _FEW_DOUBTS, _MOST_DOUBTS = 4, 40
-_ENOUGH = 0.1  # Of the promised fall. Less lets steps overshoot to where a class has no curvature left.
-_UNSEEN = 1e-13  # A fall of less than this share of the objective may be lost in its rounding.
 _NEWTON_PASSES = 30  # Past outliers, Newton's Hessian is from all rows if that costs at most this.
 _SPENT_STEPS = 3  # Rows that still fade after this many more of Newton's steps are separated.
-_MOST_HALVINGS = 60
+_MOST_BLOCKED = 12  # Steps that outliers may cut to nothing before the fit gives up.
+_SHIFT_SAFETY = 2  # Later steps move the probabilities further for their gain, as seen on letter.
+_NEAR_THE_END = 300  # A step that gains under this many tolerances is like the last ones.
 _MOST_TIGHTENING = 100  # Of the tolerance, for the sake of the probabilities.
 _SLOPE_TOL = 1e-5  # An outlier magnifies the rounding of its column's slope, so no less is asked of it.
 _STALE = 1.05  # A Hessian from where the objective was this much higher is not trusted to end a fit.
@@ -92,35 +93,60 @@ class _Ending:
     """Judges a step that promises too little to go on. None: go on all the same. A method: go on with it."""
 
     def __init__(self, objective: Objective, goal: Goal, exact: bool) -> None:
-        self._objective, self._goal, self._exact = objective, goal, exact
+        self._objective, self._goal = objective, goal
         self.tol = goal.tol  # Lowered where the probabilities need that.
-        self._n_doubts = self._n_spent = 0
-        self._knows_shift = exact or goal.shift >= 1
+        self._n_doubts = self._n_spent = self._n_blocked = 0
+        self._knows_shift = exact or goal.is_rough
 
-    def judge(self, point: Point, step: Step, method: _Method, gains: list[float]) -> Outcome | _Method | None:
-        verdict = self._judge_gap(point, step, method)
-        if verdict != "converged" or self._knows_shift:
-            return verdict
-        # Probabilities move like the root of the gain. This step gives the factor.
-        self._knows_shift = True
-        moved = self._objective.rows.movement(point.theta, step.move(1.0)).largest
-        allowed = abs(step.gain) * (self._goal.shift / max(moved, 1e-100)) ** 2
-        self.tol = min(self.tol, max(allowed / point.value, self.tol / _MOST_TIGHTENING))
-        done = stopping.is_last(self._objective, point, [*gains, step.gain], "all" if method.sees == "all" else "blocks", self.tol * point.value)
-        return verdict if done or self.tol == self._goal.tol else None
+    def probe(self, point: Point, step: Step) -> Point | None:
+        """Once near the end, evaluate a whole step, and lower `tol` as far as the probabilities need."""
+        objective, tol, share = self._objective, self._goal.tol, abs(step.gain) / point.value
+        if self._knows_shift or not tol / _MOST_TIGHTENING < share < tol * _NEAR_THE_END:
+            return None
+        self._knows_shift, theta = True, objective.cheapest(step.move(1.0))
+        loss, gradient, shift = objective.rows.probe(point.theta, theta)
+        # Probabilities move like the root of the gain.
+        needed = share * (self._goal.shift / max(shift.value, 1e-100)) ** 2 / _SHIFT_SAFETY
+        self.tol = min(tol, max(needed, tol / _MOST_TIGHTENING))
+        return objective.with_penalty(theta, loss, gradient)
+
+    def is_last(self, point: Point, step: Step, method: _Method, gains: list[float]) -> bool:
+        if method.is_newton and abs(step.gain) <= UNSEEN * point.value:
+            return True
+        allowed = self._goal.tol * point.value
+        # The diagonal can be blind to directions of little curvature.
+        return stopping.is_last(point, [*gains, step.gain], method.sees, self.tol * point.value) and (
+            method.sees != "diagonal"
+            or abs(step.gain) <= NOISE[np.float64] * point.value
+            or stopping.is_proven(self._objective, point, allowed)
+        )
+
+    def is_blocked(self, point: Point, step: Step, gain: float) -> bool:
+        """Whether outliers keep cutting good steps to nothing: their scores are finer than rounding."""
+        if (
+            self._objective.n_wild
+            and gain < _SLOPE_TOL * min(step.gain, point.value)
+            and step.gain > _SLOPE_TOL * point.value
+        ):
+            self._n_blocked += 1
+        return self._n_blocked > _MOST_BLOCKED
 
     def judge_stuck(self, point: Point, step: Step, method: _Method) -> Outcome | _Method:
         """Judge a point from which there is no going on."""
-        return self._judge_gap(point, step, method) or (
-            "too narrow" if point.theta.dtype == np.float32 else "stalled" if self._objective.penalized else "partly separable"
-        )
+        if verdict := self.judge(point, step, method):
+            return verdict
+        if point.theta.dtype == np.float32:
+            return "too narrow"
+        return "stalled" if self._objective.penalized else "partly separable"
 
-    def _judge_gap(self, point: Point, step: Step, method: _Method) -> Outcome | _Method | None:
+    def judge(self, point: Point, step: Step, method: _Method) -> Outcome | _Method | None:
         objective, allowed = self._objective, self._goal.tol * point.value
+        if self._goal.is_rough and not objective.spiky.size:
+            return "converged"
         if objective.penalized and stopping.is_proven(objective, point, allowed):
             return "converged"
         if method.is_newton:
-            return self._judge_newton(point, step)
+            return self._judge_newton(point, step, method)
         if not objective.penalized:
             return _careful_newton(objective) or "unproven"
         if objective.gain_behind_outliers(point) <= allowed:
@@ -131,7 +157,7 @@ class _Ending:
         method.age = 0  # An outlier's curvature fades with every step.
         return "stalled" if self._n_doubts > _MOST_DOUBTS else None
 
-    def _judge_newton(self, point: Point, step: Step) -> Outcome | None:
+    def _judge_newton(self, point: Point, step: Step, method: _Method) -> Outcome | None:
         objective = self._objective
         fading = stopping.fading(objective, point, step)
         if fading == "some" or (fading == "spent" and not objective.penalized):
@@ -139,10 +165,15 @@ class _Ending:
                 return "too narrow"
             self._n_spent += fading == "spent"
             return "partly separable" if self._n_spent == _SPENT_STEPS else None
-        if not objective.penalized and stopping.has_flat_column(objective, point):
-            return "partly separable"
+        if not objective.penalized:
+            assert isinstance(method.steps, QuasiNewton)
+            if stopping.has_run_off(objective, point, method.steps.solve):
+                return "partly separable"
         # Where columns have their outliers in the same rows, the Hessian's rounding hides their difference.
-        if objective.n_wild > 1 and objective.gain_behind_outliers(point) > max(self._goal.tol, _SLOPE_TOL) * point.value:
+        if (
+            objective.n_wild > 1
+            and objective.gain_behind_outliers(point) > max(self._goal.tol, _SLOPE_TOL) * point.value
+        ):
             self._n_doubts += 1
             return "stalled" if self._n_doubts > _MOST_DOUBTS else None
         return "converged"
@@ -159,29 +190,30 @@ class Solver:
         self, objective: Objective, point: Point, goal: Goal, max_iter: int, *, exact: bool
     ) -> Solution:
         """Descend until the goal is met. With `exact`, by Newton's method on all rows."""
-        method = self._choose(objective, 0.1 / goal.tol, exact)
+        newton = _careful_newton(objective) if goal.by_newton and not exact else None
+        method = newton or self._choose(objective, 0.1 / goal.tol, exact)
         gains: list[float] = []  # How far each iteration lowered the objective.
         ending = _Ending(objective, goal, exact)
         while len(gains) < max_iter:
-            allowed = ending.tol * point.value
+            allowed = goal.tol * point.value
             try:
                 step = method.step(point)
-                is_last = stopping.is_last(objective, point, [*gains, step.gain], method.sees, allowed)
-                is_last |= method.is_newton and abs(step.gain) <= _UNSEEN * point.value
+                whole = ending.probe(point, step)
+                is_last = ending.is_last(point, step, method, gains)
                 if is_last and not (exact or method.can_end(objective, point, allowed)):
                     continue
             except TooNarrowError:
                 return Solution(point.theta, len(gains), "too narrow")
-            verdict = ending.judge(point, step, method, gains) if is_last else None
+            verdict = ending.judge(point, step, method) if is_last else None
             if isinstance(verdict, _Method):
                 method = verdict
                 continue
             if verdict:
-                return Solution(_finish(objective, point, step), len(gains) + 1, verdict)
-            if (new := _search_line(objective, point, step)) is None:
+                return Solution(_finish(objective, point, step, whole), len(gains) + 1, verdict)
+            if (new := search_line(objective, point, step, whole)) is None:
                 if method.restart():
                     continue
-                outcome = stopping.why_stuck(objective, point, step, method.sees, goal.tol * point.value)
+                outcome = stopping.why_stuck(objective, point, step, method.sees, allowed)
                 if (
                     outcome == "stalled"
                     and method.sees == "diagonal"
@@ -196,6 +228,8 @@ class Solver:
                 return Solution(point.theta, len(gains), verdict)
             gains.append(point.value - new.value)
             self._advance(objective=new.value)
+            if ending.is_blocked(point, step, gains[-1]):
+                return Solution(new.theta, len(gains), "stalled")
             if stopping.separates(objective, new):
                 return Solution(new.theta, len(gains), "separable")
             method.learn(point, new, step.gain)
@@ -258,46 +292,9 @@ def _careful_newton(objective: Objective, most_passes: float = math.inf) -> _Met
     return _newton(objective, min(1, plan.share * max(4, _NEWTON_PASSES / plan.passes)))
 
 
-def _search_line(objective: Objective, point: Point, step: Step) -> Point | None:
-    """Shorten the step until the objective falls enough. None if rounding hides any fall."""
-    share, noise = 1.0, NOISE[point.theta.dtype.type] * point.value
-    if point.theta.dtype == np.float64 and 0 < step.slope <= 2 * _UNSEEN * point.value:
-        # An outlier's loss is lost in the rounding long before its curvature is.
-        new = objective.at(objective.cheapest(step.move(1.0)))
-        if new.value <= point.value * (1 + _UNSEEN):
-            return new
-    too_long = None
-    while share * step.slope > noise and share > 1e-30:
-        new = objective.at(objective.cheapest(step.move(share)))
-        fall, promised = point.value - new.value, share * step.slope
-        if fall >= _ENOUGH * promised:
-            if objective.n_wild and too_long and fall > 0.9 * promised:
-                return _approach_wall(objective, new, step, share, too_long)
-            return new
-        # Toward the minimum of the parabola through both ends.
-        too_long = share
-        share *= max(0.1, promised / (promised - fall) / 2) if math.isfinite(fall) else 0.01
-    return _approach_wall(objective, point, step, 0, too_long, give_up=True) if objective.n_wild and too_long else None
-
-
-def _approach_wall(objective: Objective, point: Point, step: Step, low: float, high: float, give_up=False) -> Point | None:
-    """Bisect until the slope has halved. An outlier's loss rises like a wall, and has curvature only there."""
-    direction, start = step.move(1.0) - step.move(0.0), point
-    for _ in range(_MOST_HALVINGS):
-        new = objective.at(step.move(share := (low + high) / 2))
-        slope = dot(objective.steepest(new), direction)
-        if not (slope <= 0 and new.value <= point.value * (1 + _UNSEEN)):
-            high = share
-            continue
-        low, point = share, new
-        if slope > -step.slope / 2:
-            break
-    return None if give_up and point is start else point
-
-
-def _finish(objective: Objective, point: Point, step: Step) -> Floats:
+def _finish(objective: Objective, point: Point, step: Step, whole: Point | None) -> Floats:
     """Take the last step. A short one is not checked, which saves a pass over the rows."""
     theta = step.move(1.0)
-    if np.abs(theta - point.theta).max() <= _SHORT_STEP and not len(objective.spiky):
+    if np.abs(theta - point.theta).max() <= _SHORT_STEP and not objective.n_wild:
         return theta
-    return (_search_line(objective, point, step) or point).theta
+    return (search_line(objective, point, step, whole) or point).theta

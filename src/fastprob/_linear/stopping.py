@@ -1,10 +1,14 @@
 """When a descent may end, and what to call its end."""
 
+import math
+from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 import numpy as np
 
+from fastprob._checks import Floats
 from fastprob._linear.curvature import Sight
+from fastprob._linear.line_search import NOISE
 from fastprob._linear.objective import Objective, Point
 from fastprob._linear.quasi_newton import Step
 
@@ -12,14 +16,20 @@ Outcome = Literal[
     "converged", "separable", "partly separable", "unproven", "out of iterations", "stalled", "too narrow"
 ]
 
-NOISE = {np.float32: 1e-8, np.float64: 1e-15}  # In the objective, as a share of it.
 _SAFETY = 3  # On the estimate of the gap. More for a long descent, which is an uneven one.
+_ROUNDING_RIDGE = 1e-13  # Some 30 times the damping of a float64 Cholesky factor.
 _SPENT = 1e-6  # In standard units, rows with less curvature than this hide nothing of the others'.
 
 
 class Goal(NamedTuple):
     tol: float  # How far above its minimum the objective may end, as a share of it.
-    shift: float  # How far from the optimum's a probability may end.
+    shift: float = math.inf  # How far from the optimum's a probability may end.
+    by_newton: bool = False  # Other methods overshoot where there is next to no curvature.
+
+    @property
+    def is_rough(self) -> bool:
+        """Whether the fit only serves another: as its first guess, or to tune it."""
+        return self.shift == math.inf
 
 
 def fading(objective: Objective, point: Point, step: Step) -> Literal["none", "spent", "some"]:
@@ -29,14 +39,22 @@ def fading(objective: Objective, point: Point, step: Step) -> Literal["none", "s
     fades they are positive, so the duality gap is the mean of KL(q, p), at most the squared Newton decrement.
     An outlier or a separated row fades in every step, and hides the others' curvature until it is spent.
     """
-    curvature = objective.rows.movement(point.theta, step.move(1.0)).fading
+    curvature = objective.rows.fading(point.theta, step.move(1.0))
     return "none" if not curvature else "spent" if curvature <= _SPENT else "some"
 
 
-def has_flat_column(objective: Objective, point: Point) -> bool:
-    """Whether some coefficient has moved so far that no row gives it curvature."""
-    _, second = objective.rows.curvature_sums(point.theta)
-    return bool(((second < _SPENT**2) & (np.abs(point.theta) > 1))[:-1].any())
+def has_run_off(objective: Objective, point: Point, solve: Callable[[Floats], Floats]) -> bool:
+    """Whether some rows are separated so far that the Hessian, which `solve` inverts, has lost them.
+
+    Then a column has no curvature, or a ridge at the level of rounding would change their probabilities.
+    """
+    theta = point.theta
+    _, second = objective.rows.curvature_sums(theta)
+    if ((second < _SPENT**2) & (theta != 0))[:-1].any():
+        return True
+    if theta.dtype == np.float32:  # Such a Hessian has been refused as too narrow.
+        return False
+    return objective.rows.probe(theta, theta - solve(_ROUNDING_RIDGE * theta))[2].value > 0.1
 
 
 def rate(gains: list[float], window: int) -> tuple[float, float]:
@@ -46,7 +64,7 @@ def rate(gains: list[float], window: int) -> tuple[float, float]:
     return ratio ** (1 / window), recent * ratio / (1 - ratio)
 
 
-def is_last(objective: Objective, point: Point, gains: list[float], sees: Sight, allowed: float) -> bool:
+def is_last(point: Point, gains: list[float], sees: Sight, allowed: float) -> bool:
     """Whether the step with the last of the `gains` should end at most `allowed` above the optimum."""
     if abs(gains[-1]) <= NOISE[np.float64] * point.value:
         return True
@@ -59,8 +77,7 @@ def is_last(objective: Objective, point: Point, gains: list[float], sees: Sight,
         window, safety = min(max(len(gains) // 4, 1), 10), _SAFETY * max(1, len(gains) / 20)
         # A long window is steadier, but one that reaches back to a steep fall flatters the pace.
         gap = safety * max(rate(gains, length)[1] for length in (window, (window + 1) // 2))
-    # The diagonal can be blind to directions of little curvature.
-    return gap <= allowed and (sees != "diagonal" or is_proven(objective, point, allowed))
+    return gap <= allowed
 
 
 def is_proven(objective: Objective, point: Point, allowed: float) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 from fastprob._checks import Doubles, Floats
 from fastprob._linear.fitting import Fitter
 from fastprob._linear.rows import Rows
+from fastprob._linear.stopping import Goal
 from fastprob._tuning import tuning_curve
 
 _FACTOR = 4.0  # Between neighbours on the path.
@@ -25,27 +26,35 @@ class Tuned(NamedTuple):
     curve: dict[str, np.ndarray]
 
 
-def default_splits(fitter: Fitter) -> list[tuple[Rows, Rows]]:
-    """Hold out a fifth of the rows. If those are few, hold out a quarter, twice."""
-    n_rows = fitter.census.n_rows
-    if n_rows < _LEAST_ROWS:
-        return []
+def default_splits(fitter: Fitter) -> tuple[list[tuple[Rows, Rows]], float]:
+    """Hold out a fifth of the rows, or of few a quarter, twice. Also return the number of observations."""
+    n_rows, total = fitter.census.n_rows, fitter.census.total_weight
+    if max(n_rows, total) < _LEAST_ROWS:
+        return [], n_rows
     splits = fitter.rows.folds(5, 1) if n_rows >= _FEW_ROWS else fitter.rows.folds(4, 2)
-    return [(train, test) for train, test in splits if train.census().n_rows and test.census().n_rows]
+    sizes = [(train.census().n_rows, test.census().n_rows) for train, test in splits]
+    # A row is on both sides only if its weight counts observations.
+    n_observations = max(total, n_rows) if sum(sizes[0]) > n_rows else n_rows
+    usable = [split for split, size in zip(splits, sizes, strict=True) if all(size)]
+    return usable if n_observations >= _LEAST_ROWS else [], n_observations
 
 
-def tune(fitter: Fitter, splits: Sequence[tuple[Rows, Rows]], original: Fitter) -> Tuned:
+def tune(
+    fitter: Fitter, splits: Sequence[tuple[Rows, Rows]], n_observations: float, original: Fitter
+) -> Tuned:
     """Walk downhill from a guess, and end at the vertex of the parabola around the best value.
 
     The guess comes from the user's own columns, which `original` has.
     """
-    guess = _guess(original, np.median)
+    guess = _guess(original, n_observations, np.median)
     if not splits:
         return Tuned(guess, None, tuning_curve([], lam=[]))
-    path = _Path(fitter, splits, guess)
+    path = _Path(fitter, splits, n_observations, guess)
     path.visit(0, start=None)
     # Until here, the penalty silences the narrowest column, and a level path may only be a plateau.
-    audible = math.floor(math.log(_guess(original, np.min), _FACTOR) - math.log(guess, _FACTOR) + 0.5)
+    audible = math.floor(
+        math.log(_guess(original, n_observations, np.min), _FACTOR) - math.log(guess, _FACTOR) + 0.5
+    )
     for direction in (-1, 1):
         for position in range(direction, _MOST_STEPS if direction > 0 else audible - _MOST_STEPS, direction):
             path.visit(position, start=position - direction)
@@ -59,21 +68,25 @@ def tune(fitter: Fitter, splits: Sequence[tuple[Rows, Rows]], original: Fitter) 
     return Tuned(path.lam(path.vertex()), path.fits[path.best()][0], curve)
 
 
-def _guess(fitter: Fitter, typical: Callable[[Doubles], float]) -> float:
+def _guess(fitter: Fitter, n_observations: float, typical: Callable[[Doubles], float]) -> float:
     """Return the `lam` of a prior under which the scores vary by a few units, for `typical` columns."""
     census, settings = fitter.census, fitter.settings
     varying = fitter.spread[fitter.spread > 0]
     unit = 1.0 if settings.standardize or not len(varying) else min(max(typical(varying), 1e-100), 1e100)
-    ridge = max(len(varying), 1) * unit**2 / (8 * census.n_rows)
-    lasso = 0.1 * unit / math.sqrt(census.n_rows * census.n_scores)
+    ridge = max(len(varying), 1) * unit**2 / (8 * n_observations)
+    lasso = 0.1 * unit / math.sqrt(n_observations * census.n_scores)
     return float(1 / ((1 - settings.l1_ratio) / ridge + settings.l1_ratio / lasso))
 
 
 class _Path:
     """The fits of every split at `lam = guess * _FACTOR**position`."""
 
-    def __init__(self, fitter: Fitter, splits: Sequence[tuple[Rows, Rows]], guess: float) -> None:
+    def __init__(
+        self, fitter: Fitter, splits: Sequence[tuple[Rows, Rows]], n_observations: float, guess: float
+    ) -> None:
         self._fitter, self._guess = fitter, guess
+        # Half a row with a random label: a sample without a miss does not prove that there are none.
+        self._doubt = 0.5 / n_observations
         self._splits = [(train, train.census(), test, test.census()) for train, test in splits]
         self.losses: dict[int, float] = {}
         self.fits: dict[int, list[Floats]] = {}
@@ -89,12 +102,12 @@ class _Path:
     def visit(self, position: int, start: int | None) -> None:
         fitter, losses, weights = self._fitter, [], []
         fits: list[Floats] = []
-        # Half a row with a random label: a sample without a miss does not prove that there are none.
-        doubt = 0.5 / fitter.census.n_rows
         for i, (train, train_census, test, test_census) in enumerate(self._splits):
             theta = self.fits[start][i] if start is not None else fits[0] if fits else None
-            fits.append(fitter.minimize(train, train_census, self.lam(position), theta, _PATH_TOL).theta)
-            held_out = fitter.framed(test, test_census, doubt=doubt)
+            fits.append(
+                fitter.minimize(train, train_census, self.lam(position), theta, Goal(_PATH_TOL)).theta
+            )
+            held_out = fitter.framed(test, test_census, doubt=self._doubt)
             # An outlier's loss has no limit, and would decide alone.
             losses.append((held_out.bulk_loss if len(fitter.spiky) else held_out.loss)(fits[-1]))
             weights.append(test_census.total_weight)

@@ -128,8 +128,11 @@ class ShardedRows:
     def bulk_loss(self, theta: Floats) -> Any:
         return self._report("bulk_loss", theta)
 
-    def movement(self, theta: Floats, moved: Floats) -> Any:
-        return self._report("movement", theta, moved)
+    def probe(self, theta: Floats, moved: Floats) -> Any:
+        return self._report("probe", theta, moved)
+
+    def fading(self, theta: Floats, moved: Floats) -> Any:
+        return self._report("fading", theta, moved)
 
     def loss_and_gradient(self, theta: Floats) -> Any:
         return self._report("loss_and_gradient", theta)
