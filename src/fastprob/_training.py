@@ -58,6 +58,15 @@ class TrainingSet:
         """Return the same rows with an X that holds no others. That copies X if there are `positions`."""
         return self if self.positions is None else replace(self, X=self.X[self.positions], positions=None)
 
+    def sparse_columns(self) -> Any:
+        """Return a sparse X transposed, in a new CSR array. Rows outside `positions` hold zeros there."""
+        columns = self.X.T.tocsr()
+        if self.positions is not None:
+            weightless = np.ones(self.X.shape[0], bool)
+            weightless[self.positions] = False
+            columns.data[weightless[columns.indices]] = 0  # A wild value may overflow, and 0 * inf is NaN.
+        return columns
+
     def _subset(self, rows: Indices | np.ndarray) -> "TrainingSet":
         """Return some rows, sharing X."""
         weights, soft_labels, sample_weights = (
@@ -85,8 +94,8 @@ def training_set(
 ) -> TrainingSet:
     """Check and encode the labels and weights of the rows X, which come from `as_features`.
 
-    Rows of weight 0 are removed, but their labels stay among the classes. `in_place` spares the copy of a
-    dense X that this takes, for a model that reads X through `positions`.
+    Rows of weight 0 are removed, but their labels stay among the classes. `in_place` spares the copy of
+    X that this takes, for a model that reads X through `positions`.
     """
     if not X.shape[0]:
         raise ValueError(f"X has 0 sample(s) (shape={X.shape}) while a minimum of 1 is required.")
@@ -101,7 +110,7 @@ def training_set(
         data = _with_class_weight(data, class_factors(data, class_weight, declared))
     if data.weights is not None:
         data = _without_weightless_rows(data, data.weights)
-    if not (in_place and isinstance(X, np.ndarray)):
+    if not in_place:
         data = data.compact()
     return data if declared is None else with_classes(data, declared)
 

@@ -5,6 +5,7 @@ import tracemalloc
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 from sklearn.base import clone
 from sklearn.datasets import load_iris
 
@@ -32,12 +33,15 @@ def test_a_class_without_weight_is_a_declared_class_without_rows(model):
 
 
 @pytest.mark.parametrize("shape", [(30, 200), (30_000, 8)], ids=["wide", "tall"])
-def test_wild_rows_left_in_place_have_no_influence(shape):
+@pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
+def test_wild_rows_left_in_place_have_no_influence(shape, layout):
     rng = np.random.default_rng(0)
     rows = rng.standard_normal(shape, np.float32)
     labels, kept = rows[:, 0] > rng.logistic(size=len(rows)), np.arange(len(rows)) % 7 > 0
-    weighted = fp.LogisticRegression().fit(np.where(kept[:, None], rows, 3e38), labels, kept)
-    assert_allclose(weighted.coef_, fp.LogisticRegression().fit(rows[kept], labels[kept]).coef_, atol=1e-6)
+    weighted = fp.LogisticRegression().fit(layout(np.where(kept[:, None], rows, 3e38)), labels, kept)
+    assert_allclose(
+        weighted.coef_, fp.LogisticRegression().fit(layout(rows[kept]), labels[kept]).coef_, atol=1e-6
+    )
 
 
 def test_a_weightless_row_does_not_copy_the_others():

@@ -45,7 +45,7 @@ class Shard:
         self._selected: Indices | None = data.positions  # Positions in X.
         self._sparse = not isinstance(data.X, np.ndarray)
         self._hashes: Callable[[], Hashes] = cache(lambda: row_hashes(data.X))
-        self._transposed: Callable[[], Any] = cache(lambda: data.X.T.tocsr())
+        self._transposed: Callable[[], Any] = cache(data.sparse_columns)
 
     def __len__(self) -> int:
         return len(self._codes)

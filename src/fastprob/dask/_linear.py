@@ -31,7 +31,7 @@ class LogisticRegression(LazyClassifier, local.LogisticRegression):
         y : Dask array or series of shape (n,)
             Labels. Its chunks need not match those of `X`.
         sample_weight : Dask array or series of shape (n,), optional
-            An integer weight equals repeating the row, and 0 equals removing it.
+            An integer weight equals repeating the row, and 0 removes it, but not its label from `classes_`.
 
         Returns
         -------
