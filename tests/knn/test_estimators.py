@@ -26,7 +26,7 @@ def expected_failures(model):
     if isinstance(model, fp.SoftKNNClassifier) and model.bandwidth != "auto":
         return {}
     return {
-        "check_sample_weight_equivalence_on_dense_data": "A weighted row is one neighbour, held out whole."
+        "check_sample_weight_equivalence_on_dense_data": "A weighted row is one neighbour, and one observation."
     }
 
 

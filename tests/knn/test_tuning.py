@@ -197,3 +197,10 @@ def test_no_smoothing_still_tunes_the_rest(kind):
     assert model.smoothing_ == 0
     assert np.isfinite(model.tuning_curve_["average_nll"]).all()
     assert model.score(X[300:], y[300:]) > 0.75
+
+
+def test_the_sampled_tail_never_misses_a_heavy_row():
+    X, y = noisy_rows(1000)
+    records = fp.SoftKNNClassifier(1.0, smoothing=0).fit(X, y, np.r_[1e6, np.ones(999)])._records
+    near = hold_out(records, [(np.arange(900), np.arange(900, 1000))], 100, 32, tail=True).near
+    assert_allclose(near.weights.sum(axis=1), 1e6, rtol=0.01)

@@ -100,6 +100,15 @@ def test_threads_add_labels_while_others_predict(kind):
     assert len(model.kneighbors(n_neighbors=1)[1]) == 2075
 
 
+def test_a_wrapper_notices_a_label_that_its_prefitted_model_has_gained():
+    X, y = blobs(120)
+    inner = fp.KNNClassifier(3).fit(X[:60], y[:60].astype(str))
+    wrapper = fp.ConformalClassifier(inner, prefit=True).fit(X[60:], y[60:].astype(str))
+    inner.partial_fit(X[:1], ["new"])
+    with pytest.raises(ValueError, match="'new' since the calibration"):
+        wrapper.predict_set(X)
+
+
 @posix_only
 def test_a_child_forked_during_partial_fit_can_add_rows():
     run_child("""

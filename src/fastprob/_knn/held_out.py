@@ -189,19 +189,24 @@ def _tail(training: Any, fold: _Queries, near: Neighbors) -> Iterator[Neighbors]
     """Yield the nearest records of ever thinner random samples, as in a skip list.
 
     An entry beyond the last of the level before stands for 1 / rate records, and the others for none. That
-    estimates a sum over all records without bias, and is finest where the terms are largest.
+    estimates a sum over all records without bias, and is finest where the terms are largest. A record above
+    the mean weight is kept at a higher rate in proportion, since it may be thousands of equal rows.
     """
-    rate = 1.0
+    rate, mean_weight = 1.0, training.total_weight(partial(_among, None)) / len(training)
     while len(training) > near.width + fold.n_spare:
         rate /= THINNING
-        training = training.where(partial(_survives, rate))
+        training = training.where(partial(_survives, rate, mean_weight))
         last_key, last_id = near.keys[:, -1:], near.ids[:, -1:]
         near = fold.nearest(training, near.width)
         is_new = (near.keys > last_key) | ((near.keys == last_key) & (near.ids > last_id))
-        yield replace(near, weights=near.explicit_weights() * is_new / rate).first(
-            min(near.width, len(training))
-        )
+        weights = near.explicit_weights()
+        rates = rate if near.weights is None else _rates(rate, mean_weight, weights)
+        yield replace(near, weights=weights * is_new / rates).first(min(near.width, len(training)))
 
 
-def _survives(rate: float, ids: Indices, weights: Doubles) -> np.ndarray:
-    return random_fractions(ids, _TAIL_STREAM) < rate
+def _rates(rate: float, mean_weight: float, weights: Doubles) -> Doubles:
+    return np.clip(weights / mean_weight * rate, rate, 1)
+
+
+def _survives(rate: float, mean_weight: float, ids: Indices, weights: Doubles) -> np.ndarray:
+    return random_fractions(ids, _TAIL_STREAM) < _rates(rate, mean_weight, weights)
