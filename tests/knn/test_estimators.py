@@ -25,9 +25,7 @@ y = np.concatenate([rng.choice(["m", "t"], 40), rng.choice(["a", "m", "zebra"], 
 def expected_failures(model):
     if isinstance(model, fp.SoftKNNClassifier) and model.bandwidth != "auto":
         return {}
-    return {
-        "check_sample_weight_equivalence_on_dense_data": "A weighted row is one neighbour, and one observation."
-    }
+    return {"check_sample_weight_equivalence_on_dense_data": "A weighted row is one neighbour, or one copy."}
 
 
 @parametrize_with_checks(

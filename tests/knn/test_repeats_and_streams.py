@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 from scipy.special import expit
 
 import fastprob as fp
+from fastprob._knn.tuning import Tuner
 
 each_kind = pytest.mark.parametrize("kind", [fp.KNNClassifier, fp.SoftKNNClassifier])
 
@@ -100,3 +101,11 @@ def test_a_fit_keeps_its_values_and_says_when_they_are_stale(kind):
     with pytest.warns(UserWarning, match="from 35 to 390"):
         model.partial_fit(X[300:390], y[300:390])
     assert settings(model.partial_fit(X[390:], y[390:])) == tuned
+
+
+@pytest.mark.parametrize(("class_weight", "is_merged"), [(None, False), ("balanced", True)])
+def test_a_stray_repeat_counts_only_if_it_is_heavy(class_weight, is_merged):
+    X, y = noisy_rows(3000)
+    X[1], y[:2] = X[0], 2
+    records = fp.KNNClassifier(1, smoothing=0, class_weight=class_weight).fit(X, y)._records
+    assert len(Tuner.of(records, 3, None, None, print).records) == 3000 - is_merged

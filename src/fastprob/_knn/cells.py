@@ -13,6 +13,10 @@ from fastprob._checks import Doubles, Indices
 from fastprob._knn.evidence import Codes
 from fastprob._repeats import Hashes, RepeatRule
 
+# Of the weight. Merging copies the rows and builds a second index. Repeats below this share are a few of
+# the held-out rows at most, and move the loss less than the draw of those rows does.
+_NEGLIGIBLE_SHARE = 1e-3
+
 
 class Merged(NamedTuple):
     """What holding out needs to know of records that are cells."""
@@ -44,11 +48,18 @@ class Cells(NamedTuple):
         """Return rising ids for sorted cells: the rank of the features times `n_classes`, plus the label."""
         return np.r_[0, np.cumsum(self.hashes[1:] != self.hashes[:-1])] * n_classes + self.labels
 
-    def summary(self, rule: RepeatRule, n_classes: int) -> Merged:
+    def summary(self, rule: RepeatRule, class_factors: Doubles) -> Merged | None:
+        """Return None if too few rows repeat to be worth merging."""
+        same = self.hashes[1:] == self.hashes[:-1]
+        repeated = (self.counts > 1) | np.r_[same, False] | np.r_[False, same]
+        repeated |= rule.observations(self.hashes, self.sample_weights) > 1
+        weights = self.sample_weights * class_factors[self.labels]
+        if weights[repeated].sum() < _NEGLIGIBLE_SHARE * weights.sum():
+            return None
         if self.hashes[0] == self.hashes[-1]:  # Without its copies, a row would have no neighbours.
             rule = replace(rule, all_natural=True)
         _, sizes = np.unique(self.hashes[~rule.is_natural(self.hashes)], return_counts=True)
-        return Merged(rule, n_classes, int(sizes.max(initial=1)))
+        return Merged(rule, len(class_factors), int(sizes.max(initial=1)))
 
 
 def merge_cells(parts: Sequence[Cells]) -> Cells:

@@ -143,10 +143,14 @@ class Records(Stored):
             samples.append(sample_repeats(part.values, row_hashes(part.values), self.labels[rows], weights))
         return samples
 
-    def merged(self, rule: RepeatRule) -> tuple["Records", Merged]:
-        """Return one record for each cell, and how to hold one out."""
+    def merged(self, rule: RepeatRule) -> tuple["Records", Merged | None]:
+        """Return one record for each cell and how to hold one out, or these records if few repeat."""
         cells = self.cells()
-        return self.of_cells(cells), cells.summary(rule, self.n_classes)
+        summary = self.summary(cells, rule)
+        return self if summary is None else self.of_cells(cells), summary
+
+    def summary(self, cells: Cells, rule: RepeatRule) -> Merged | None:
+        return cells.summary(rule, self.class_factors)
 
     def cells(self) -> Cells:
         hashes = np.concatenate([row_hashes(part.values) for part in self._segments().parts])

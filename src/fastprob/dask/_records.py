@@ -11,7 +11,7 @@ from dask.sizeof import sizeof
 
 from fastprob._batches import Encoded
 from fastprob._checks import Doubles, Floats, Indices
-from fastprob._knn.cells import Cells, Merged, merge_cells
+from fastprob._knn.cells import Merged, merge_cells
 from fastprob._knn.evidence import Neighbors, join, join_voters, merge_neighbors, merge_voters
 from fastprob._knn.records import Choice, Drawn, Records
 from fastprob._neighbors import NeighborIndex, merge_log_sums, segments_of
@@ -63,9 +63,11 @@ class ShardedRecords:
     def repeat_samples(self) -> list[RepeatSample]:
         return [sample for samples in fetch_each(Records.repeat_samples, self.shards) for sample in samples]
 
-    def merged(self, rule: RepeatRule) -> tuple["ShardedRecords", Merged]:
+    def merged(self, rule: RepeatRule) -> tuple["ShardedRecords", Merged | None]:
         (cells,) = keep([combined([task(Records.cells)(shard) for shard in self.shards], merge_cells)])
-        (summary,) = fetch_each(partial(Cells.summary, rule=rule, n_classes=self.n_classes), [cells])
+        (summary,) = fetch([task(partial(Records.summary, rule=rule))(self.shards[0], cells)])
+        if summary is None:
+            return self, None
         shards = keep([task(Records.of_cells)(shard, cells) for shard in self.shards])
         return self._without_empty(shards), summary
 
