@@ -109,6 +109,15 @@ def test_by_default_outliers_do_not_cost_their_column(layout, value, rows):
     assert objective(model, *test, 0) < objective(clean, *test, 0) + 0.01
 
 
+def test_by_default_far_sparse_rows_are_still_scored():
+    (X, y), (Q, truth) = trend(600), trend(2000, seed=1)
+    X[:, 2] += 1000
+    Q[:, 2] += 1000
+    X[0, 0], y[0] = 999, 1
+    dense, compressed = (fp.LogisticRegression().fit(as_layout(X, kind), y) for kind in ("f8", "csr-f8"))
+    assert_allclose(objective(compressed, Q, truth, 0), objective(dense, Q, truth, 0), atol=0.005)
+
+
 def test_by_default_an_outlier_against_the_trend_is_named():
     X, y = trend(600)
     X[5, 0], y[5] = 2**31 - 1, 0

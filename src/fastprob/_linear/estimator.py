@@ -61,10 +61,12 @@ class LogisticRegression(ProbabilisticClassifier):
         The share of the penalty that is L1, which sets coefficients to exactly 0.
     standardize : bool
         Penalise the coefficients of standardized features, so that the columns' units do not matter.
+        With "auto", a column with outliers or mostly one value is scaled by its typical values.
     fit_intercept : bool
         Whether the scores have a constant term.
     tol : float
         How far above its minimum the objective may end, as a share of it. Small problems end far closer.
+        At the default, the fit also aims for probabilities within 0.002 of the optimum's.
     max_iter : int
         The most iterations. Running out gives a ConvergenceWarning.
     warm_start : bool

@@ -236,7 +236,9 @@ class Shard:
         if not self._has_leverage:
             self._measure_leverage(theta)
         weights = self._row_weights.copy()
-        self._row_weights[self._leverage > _FAR_LEVERAGE * len(theta)] = 0
+        # Sparse rows are not centred, so all of them may lie far out.
+        nearest = self._leverage[: len(self)].min() if len(self) else 0
+        self._row_weights[self._leverage > _FAR_LEVERAGE * max(len(theta), nearest)] = 0
         try:
             return self._pass(theta)
         finally:
