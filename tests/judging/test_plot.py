@@ -72,7 +72,8 @@ def test_the_map_shows_the_probability_at_each_point(ax):
 def test_the_map_of_a_table_with_text_and_gaps(table, ax):
     rows = table({"town": ["a", "b", "b"] * 50, NOT_MATH: X[:, 0], "v": X[:, 1], "w": [None, 1, 2] * 50})
     labels = np.array([NOT_MATH, "b", "c"])[Y]
-    features = make_column_transformer((OneHotEncoder(), ["town"]), ("passthrough", [NOT_MATH, "v", "w"]))
+    encoder = OneHotEncoder(sparse_output=False)  # scikit-learn 1.6 cannot join sparse and Polars columns.
+    features = make_column_transformer((encoder, ["town"]), ("passthrough", [NOT_MATH, "v", "w"]))
     model = make_pipeline(features, fp.TreeClassifier()).fit(rows, labels)
     fp.plot.probability_map(model, rows, labels, features=(NOT_MATH, "v"), resolution=5, ax=ax)
     assert drawn_text(ax).count(NOT_MATH) == 2
