@@ -2,6 +2,7 @@
 
 import math
 import platform
+import sysconfig
 
 import numpy as np
 import psutil
@@ -77,7 +78,9 @@ def test_nothing_leaks():
             # Caches fill up and stop growing, but a leak shows in every round.
             assert any(growth(call) < 16 for _ in range(20)), f"{name} leaks {growth(call)} bytes a call"
     """
-    run_child(code, PYTHONMALLOC="malloc", GLIBC_TUNABLES="glibc.malloc.tcache_count=0")
+    # Free-threaded Python keeps its objects in mimalloc, so there only the C library's blocks are counted.
+    allocator = "mimalloc" if sysconfig.get_config_var("Py_GIL_DISABLED") else "malloc"
+    run_child(code, PYTHONMALLOC=allocator, GLIBC_TUNABLES="glibc.malloc.tcache_count=0")
 
 
 WIDTH = 1024
