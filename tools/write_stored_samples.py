@@ -1,22 +1,22 @@
-"""Store a small fitted model of each kind with its answers, for later versions to open.
+"""Store each of tests/stored_cases.py with its answers, for later versions to open.
 
-Run `PYTHONPATH=tests python tools/write_stored_samples.py` after adding a model or raising the format number.
+Run `PYTHONPATH=tests python tools/write_stored_samples.py` after adding a case or raising the format number.
 A sample that exists is never rewritten: it stands for the files that users hold.
 """
 
 import pickle
 from pathlib import Path
 
-from catalog import MODELS, answers, blobs, fitted
+from stored_cases import CASES, QUERIES, stored_answers
 
-from fastprob._stored import FORMAT
+import fastprob as fp
 
-folder = Path(__file__).parents[1] / f"tests/stored/samples/format-{FORMAT}"
+number = fp.ConstantClassifier().__getstate__()["_format"]
+folder = Path(__file__).parents[1] / f"tests/stored/samples/format-{number}"
 folder.mkdir(parents=True, exist_ok=True)
-queries = blobs(6, seed=1)[0]
-for name in ("index", *MODELS):
+for name, make in CASES.items():
     path = folder / f"{name}.pickle"
     if not path.exists():
-        model = fitted(name, *blobs(60))
-        path.write_bytes(pickle.dumps((model, queries, answers(model, queries)), protocol=5))
+        thing = make()
+        path.write_bytes(pickle.dumps((thing, QUERIES, stored_answers(thing, QUERIES)), protocol=5))
         print("wrote", path)

@@ -1,0 +1,64 @@
+"""What the stored samples hold: each kind of object, in each state that stores something different."""
+
+import numpy as np
+from catalog import MODELS, answers, blobs, fitted
+from scipy import sparse
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
+
+import fastprob as fp
+
+X, y = blobs(60)
+QUERIES = blobs(6, seed=1)[0]
+WORDS = np.array(["cat", "dog", "eel"])[y]
+WEIGHTS = np.arange(60) % 4 * 0.5
+ALL_WORDS = ["ant", "cat", "dog", "eel"]
+
+
+def _grown_index():
+    index = fp.NeighborIndex(X[:50].astype(np.float32), metric="cosine")
+    index.add(X[50:].astype(np.float32))
+    return index
+
+
+def _streamed(model):
+    return model.fit(X[:40], WORDS[:40], WEIGHTS[:40]).partial_fit(X[40:], ["fox"] * 20)
+
+
+def _with_gaps():
+    return np.where(np.arange(X.size).reshape(X.shape) % 7, X, np.nan)
+
+
+CASES = {
+    **{name: lambda name=name: fitted(name, X, y) for name in ("index", *MODELS)},
+    "index-grown": _grown_index,
+    "knn-streamed": lambda: _streamed(fp.KNNClassifier(4, weights="soft", class_weight={"cat": 2})),
+    "soft-knn-streamed": lambda: _streamed(fp.SoftKNNClassifier(metric="manhattan")),
+    "tree-with-gaps": lambda: fp.TreeClassifier(classes=ALL_WORDS).fit(_with_gaps(), WORDS, WEIGHTS),
+    "logistic-binary": lambda: fp.LogisticRegression(0.1, standardize=False).fit(X.astype(np.float32), y > 0),
+    "logistic-absent-class": lambda: fp.LogisticRegression(classes=ALL_WORDS).fit(X, WORDS),
+    "mlp-sparse": lambda: fp.MLPClassifier((4, 3), max_epochs=2, classes=ALL_WORDS).fit(
+        sparse.csr_array(X), WORDS
+    ),
+    "pipeline": lambda: make_pipeline(FunctionTransformer(fp.softmax), fp.ConstantClassifier()).fit(X, y),
+    "unfitted": lambda: fp.ConformalClassifier(fp.KNNClassifier(3), coverage=0.8),
+    "distribution": lambda: fp.Distribution([[0.25, 0.75], [1, 0]], ["rain", "shine"]),
+    "distribution-of-logits": lambda: fp.Distribution.from_logits([0, -2000], [True, False]),
+    "report": lambda: fp.evaluate({"tree": fitted("tree", X, y), "knn": fitted("knn", X, y)}, *blobs(30, seed=2)),
+    "votes": lambda: fitted("knn", X, y).explain(QUERIES),
+}
+
+
+def stored_answers(thing, queries):
+    """Return a list of arrays that says what a stored object holds."""
+    if isinstance(thing, fp.Distribution):
+        return [thing.probs, thing.log_probs, thing.classes]
+    if isinstance(thing, fp.Report):
+        return [np.array(list(thing)), np.array([[s.average_nll, s.accuracy] for s in thing.values()])]
+    if isinstance(thing, tuple):
+        return [thing.indices, thing.labels, thing.distances, thing.shares]
+    if hasattr(thing, "steps"):
+        return [thing.predict_proba(queries)]
+    if not hasattr(thing, "classes_") and not isinstance(thing, fp.NeighborIndex):
+        return [np.array(repr(thing))]
+    return answers(thing, queries)
