@@ -82,7 +82,7 @@ def plain_scan(X, Q, k, metric="euclidean"):
 
 def force_frame(name, rows):
     """Return the frame of that name, whether or not the index would choose it."""
-    from fastprob._neighbors import frame
+    from fastprob._index import frame
 
     plain = frame.plain_frame(rows)
     if name == "float tile":

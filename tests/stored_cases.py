@@ -44,7 +44,9 @@ CASES = {
     "unfitted": lambda: fp.ConformalClassifier(fp.KNNClassifier(3), coverage=0.8),
     "distribution": lambda: fp.Distribution([[0.25, 0.75], [1, 0]], ["rain", "shine"]),
     "distribution-of-logits": lambda: fp.Distribution.from_logits([0, -2000], [True, False]),
-    "report": lambda: fp.evaluate({"tree": fitted("tree", X, y), "knn": fitted("knn", X, y)}, *blobs(30, seed=2)),
+    "report": lambda: fp.evaluate(
+        {"tree": fitted("tree", X, y), "knn": fitted("knn", X, y)}, *blobs(30, seed=2)
+    ),
     "votes": lambda: fitted("knn", X, y).explain(QUERIES),
 }
 

@@ -112,7 +112,7 @@ def compare(first: str, second: str) -> bool:
         ratio, change = new[0] / old[0], abs(new[1:] - old[1:]).max() / abs(old[1:]).max()
         is_same &= change <= ROUNDING
         if change or not 1 / NOTABLE_RATIO < ratio < NOTABLE_RATIO:
-            print(f"{name:60} CPU time x {ratio:.2f}, answers {f'off by {change:.1e}' if change else 'the same'}")
+            print(f"{name:60} CPU time x {ratio:.2f}, answers off by {change:.1e}")
     print(f"{len(after)} paths, and", "none" if is_same else "some", "changed beyond rounding")
     return is_same
 

@@ -4,8 +4,9 @@ from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
 from fastprob import metrics
-from fastprob._any_model import predict_distribution, predict_list
-from fastprob._distribution import Distribution
+from fastprob._index import NeighborIndex
+from fastprob._judging.any_model import predict_distribution, predict_list
+from fastprob._judging.distribution import Distribution
 from fastprob._judging.evaluate import evaluate
 from fastprob._judging.report import Report, Scores
 from fastprob._kernels import (
@@ -21,8 +22,8 @@ from fastprob._kernels import (
     softmax,
     top_k,
 )
-from fastprob._neighbors import NeighborIndex
 from fastprob._runtime import get_num_threads, set_num_threads, show_config
+from fastprob._storage import aliases as _aliases
 
 __version__ = "0.1.0"
 
@@ -39,6 +40,7 @@ __all__ = [
     "Scores",
     "SoftKNNClassifier",
     "TreeClassifier",
+    "Votes",
     "binary_cross_entropy_grad",
     "binary_cross_entropy_loss",
     "cross_entropy_grad",
@@ -61,29 +63,36 @@ __all__ = [
 
 # These need SciPy and scikit-learn, which take a second to import, so they load on first use.
 _LAZY_NAMES = {
-    "ConformalClassifier": "_lists.conformal",
-    "ConstantClassifier": "_constant",
-    "EmbeddingClassifier": "_lists.embedding",
-    "KNNClassifier": "_knn",
-    "LogisticRegression": "_linear",
-    "MLPClassifier": "_mlp.classifier",
-    "SoftKNNClassifier": "_knn",
-    "TreeClassifier": "_tree.classifier",
+    "ConformalClassifier": "_models.lists.conformal",
+    "ConstantClassifier": "_models.constant",
+    "EmbeddingClassifier": "_models.lists.embedding",
+    "KNNClassifier": "_models.knn",
+    "LogisticRegression": "_models.linear",
+    "MLPClassifier": "_models.mlp.classifier",
+    "SoftKNNClassifier": "_models.knn",
+    "TreeClassifier": "_models.tree.classifier",
+    "Votes": "_models.knn",
 }
 # Submodules that need an optional package.
 _EXTRAS = ("dask", "plot", "torch")
+
+# A pickle names a function by its module, which must be this one. Each class sets its own.
+for _name in __all__:
+    if callable(globals().get(_name)):
+        globals()[_name].__module__ = __name__
+_aliases.install()
 
 if TYPE_CHECKING:
     from fastprob import dask as dask
     from fastprob import plot as plot
     from fastprob import torch as torch
-    from fastprob._constant import ConstantClassifier
-    from fastprob._knn import KNNClassifier, SoftKNNClassifier
-    from fastprob._linear import LogisticRegression
-    from fastprob._lists.conformal import ConformalClassifier
-    from fastprob._lists.embedding import EmbeddingClassifier
-    from fastprob._mlp.classifier import MLPClassifier
-    from fastprob._tree.classifier import TreeClassifier
+    from fastprob._models.constant import ConstantClassifier
+    from fastprob._models.knn import KNNClassifier, SoftKNNClassifier, Votes
+    from fastprob._models.linear import LogisticRegression
+    from fastprob._models.lists.conformal import ConformalClassifier
+    from fastprob._models.lists.embedding import EmbeddingClassifier
+    from fastprob._models.mlp.classifier import MLPClassifier
+    from fastprob._models.tree.classifier import TreeClassifier
 else:  # Hidden from type checkers, which would otherwise accept any name.
 
     def __getattr__(name: str) -> object:

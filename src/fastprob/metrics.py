@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastprob._checks import Doubles
-from fastprob._distribution import Distribution, as_probabilities, expectation, log_of
+from fastprob._judging.distribution import Distribution, as_probabilities, expectation, log_of
 from fastprob._judging.outcomes import Outcomes, Truth
 from fastprob._judging.ranks import accuracy_by_rank, mean_points, share_by_rank
 from fastprob._judging.scorer import NLLScorer
-from fastprob._labels import columns_of
+from fastprob._validation.checks import Doubles
+from fastprob._validation.labels import columns_of
 
 __all__ = [
     "average_nll",

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
-from fastprob import _checks as checks
+from fastprob._validation import checks
 
 
 @pytest.mark.parametrize(

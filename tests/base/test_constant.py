@@ -13,7 +13,7 @@ from sklearn.model_selection import LeaveOneOut
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import fastprob as fp
-from fastprob._progress import progress
+from fastprob._estimator.progress import progress
 
 X, Y = np.zeros((10, 2)), list("aabbbbbccc")
 

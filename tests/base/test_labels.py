@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 
 import fastprob as fp
-from fastprob._labels import as_labels, encode, join_labels
+from fastprob._validation.labels import as_labels, encode, join_labels
 
 
 class Pet(str, enum.Enum):  # noqa: UP042 - NumPy misreads this form, and not StrEnum.

@@ -8,7 +8,7 @@ from hypothesis.extra.numpy import arrays
 from scipy import sparse
 from scipy.special import expit
 
-from fastprob._repeats import find_repeats, repeat_rule, row_hashes, sample_repeats
+from fastprob._estimator.repeats import find_repeats, repeat_rule, row_hashes, sample_repeats
 
 
 def rng():

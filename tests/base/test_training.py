@@ -7,10 +7,10 @@ from scipy import sparse
 from sklearn.model_selection import GroupKFold, PredefinedSplit
 
 import fastprob as fp
-from fastprob._features import as_features
-from fastprob._labels import encode
-from fastprob._training import training_set
-from fastprob._tuning import best_smoothing, cv_splits, smooth, smoothed_nll
+from fastprob._estimator.training import training_set
+from fastprob._estimator.tuning import best_smoothing, cv_splits, smooth, smoothed_nll
+from fastprob._validation.features import as_features
+from fastprob._validation.labels import encode
 
 X = np.arange(8.0).reshape(4, 2)
 

@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import fastprob as fp
-from fastprob._knn.records import Records
+from fastprob._models.knn.records import Records
 from fastprob.dask import _rows
 
 rng = np.random.default_rng(0)

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastprob as fp
-from fastprob._distribution import most_probable
+from fastprob._judging.distribution import most_probable
 
 P = fp.Distribution([[0.1, 0.7, 0.2], [0.5, 0, 0.5]], ["sun", "rain", "fog"])
 

@@ -7,7 +7,7 @@ import pytest
 # In a process of its own: once JAX has started its threads, it warns at every later fork.
 SCRIPT = """
 import jax.numpy as jnp, numpy as np, fastprob as fp
-from fastprob._checks import as_floats
+from fastprob._validation.checks import as_floats
 
 x = jnp.asarray(np.arange(600, dtype=np.float32).reshape(6, 100) % 7)
 assert as_floats(x, "x").ctypes.data == x.unsafe_buffer_pointer()

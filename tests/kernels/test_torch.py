@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import fastprob as fp
-from fastprob._checks import as_floats
+from fastprob._validation.checks import as_floats
 
 torch = pytest.importorskip("torch")
 ours = pytest.importorskip("fastprob.torch")

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy.special import expit
 
 import fastprob as fp
-from fastprob._knn.tuning import Tuner
+from fastprob._models.knn.tuning import Tuner
 
 each_kind = pytest.mark.parametrize("kind", [fp.KNNClassifier, fp.SoftKNNClassifier])
 

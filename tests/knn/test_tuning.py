@@ -9,8 +9,8 @@ from sklearn.base import clone
 from sklearn.model_selection import GroupKFold, TimeSeriesSplit
 
 import fastprob as fp
-from fastprob._knn.held_out import hold_out
-from fastprob._knn.soft_shares import SoftShares
+from fastprob._models.knn.held_out import hold_out
+from fastprob._models.knn.soft_shares import SoftShares
 
 AUTO = {
     "uniform": fp.KNNClassifier(),

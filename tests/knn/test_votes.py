@@ -7,7 +7,7 @@ from scipy.spatial.distance import cdist
 from scipy.special import logsumexp, softmax
 
 import fastprob as fp
-from fastprob._knn import base
+from fastprob._models.knn import base
 
 METRICS = {"euclidean": "euclidean", "cosine": "cosine", "manhattan": "cityblock"}
 EXPLICIT = [fp.KNNClassifier(7, smoothing=0.1), fp.SoftKNNClassifier(0.8, smoothing=0.1)]

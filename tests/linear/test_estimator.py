@@ -9,7 +9,7 @@ from sklearn.model_selection import TimeSeriesSplit
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import fastprob as fp
-from fastprob._linear.shard import Shard
+from fastprob._models.linear.shard import Shard
 
 
 def expected_failures(model):

@@ -11,9 +11,9 @@ from sklearn.datasets import load_breast_cancer, load_digits, load_iris, load_wi
 from sklearn.exceptions import ConvergenceWarning
 
 import fastprob as fp
-from fastprob._linear import quasi_newton, solver
-from fastprob._linear.curvature import Blocks
-from fastprob._linear.interior import minimize_lasso
+from fastprob._models.linear import quasi_newton, solver
+from fastprob._models.linear.curvature import Blocks
+from fastprob._models.linear.interior import minimize_lasso
 
 
 def fit(X, y, lam, sample_weight=None, **settings):

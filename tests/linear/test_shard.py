@@ -8,10 +8,10 @@ import pytest
 from linear.cases import as_layout, log_proba, make_rows
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fastprob._linear.curvature import Cholesky
-from fastprob._linear.rows import Frame
-from fastprob._linear.shard import Shard, padded_length
-from fastprob._training import TrainingSet
+from fastprob._estimator.training import TrainingSet
+from fastprob._models.linear.curvature import Cholesky
+from fastprob._models.linear.rows import Frame
+from fastprob._models.linear.shard import Shard, padded_length
 
 LAYOUTS = ["f4", "f8", "csr-f4", "csr-f8"]
 

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.model_selection import KFold
 
 import fastprob as fp
-from fastprob._linear import estimator, span
+from fastprob._models.linear import estimator, span
 
 
 @pytest.fixture

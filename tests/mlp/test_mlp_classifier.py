@@ -141,13 +141,14 @@ def test_verbose_shows_the_losses(capsys):
     assert "held_out=" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("part", range(4))
-def test_a_damaged_pickle_is_refused(part):
+@pytest.mark.parametrize("field", ["layers", "centers", "factors"])
+def test_a_damaged_pickle_is_refused(field):
     model = brief(max_epochs=1).fit(X, y)
     assert_array_equal(pickle.loads(pickle.dumps(model)).predict_proba(X), model.predict_proba(X))
-    model._arrays = [array[:-1] if i == part else array for i, array in enumerate(model._arrays)]
+    state = model.__getstate__()
+    state["fields"][field] = state["fields"][field][:-1]
     with pytest.raises(ValueError, match="damaged"):
-        pickle.loads(pickle.dumps(model))
+        fp.MLPClassifier().__setstate__(state)
 
 
 @posix_only

@@ -7,11 +7,11 @@ from scipy import sparse
 from scipy.special import log_softmax
 
 import fastprob as fp
-from fastprob._mlp.network import initial_network
-from fastprob._mlp.scaling import standardization
-from fastprob._mlp.trainer import Trainer
+from fastprob._estimator.training import training_set
+from fastprob._models.mlp.network import initial_network
+from fastprob._models.mlp.scaling import standardization
+from fastprob._models.mlp.trainer import Trainer
 from fastprob._native import mlp as native
-from fastprob._training import training_set
 
 
 def make_trainer(n_rows, sizes, *, density=1.0, csr=False, soft=False, batch_size=None):

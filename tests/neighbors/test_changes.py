@@ -14,7 +14,7 @@ from neighbor_cases import hostile, plain_scan
 from numpy.testing import assert_array_equal
 
 import fastprob as fp
-from fastprob._neighbors import nearest, segments
+from fastprob._index import nearest, segments
 
 
 def test_adding_to_a_copy_spares_the_original():

@@ -7,16 +7,16 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import logsumexp, softmax
 
 import fastprob as fp
-from fastprob._neighbors import METRICS, repeats
-from fastprob._neighbors.nearest import NearestSearcher
-from fastprob._neighbors.structs import COSINE, EUCLIDEAN, Rows
+from fastprob._index import METRICS, repeats
+from fastprob._index.nearest import NearestSearcher
+from fastprob._index.structs import COSINE, EUCLIDEAN, Rows
 
 KINDS = [("ties", 4), ("duplicates", 26), ("constant", 2), ("sparse", 5), ("gaussian", 1)]
 
 
 @pytest.fixture(params=[True, False], ids=["grouped", "row by row"])
 def _either_way(request, monkeypatch):
-    monkeypatch.setattr("fastprob._neighbors.segments.has_many_repeats", lambda rows: request.param)
+    monkeypatch.setattr("fastprob._index.segments.has_many_repeats", lambda rows: request.param)
     monkeypatch.setattr(NearestSearcher, "repays_set_up", True)
 
 

@@ -9,10 +9,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.linalg import hadamard
 
 import fastprob as fp
+from fastprob._index import METRICS, frame, layout
+from fastprob._index.nearest import NearestSearcher
+from fastprob._index.structs import EUCLIDEAN, Frame, Rows
 from fastprob._native import neighbors as native
-from fastprob._neighbors import METRICS, frame, layout
-from fastprob._neighbors.nearest import NearestSearcher
-from fastprob._neighbors.structs import EUCLIDEAN, Frame, Rows
 
 STRATEGIES = ["scan", "tree", *FRAMES]
 
@@ -128,8 +128,8 @@ def test_added_rows_are_found_and_never_narrowed(metric):
 
 
 def test_many_queries_go_in_chunks(monkeypatch):
-    monkeypatch.setattr("fastprob._neighbors.segments.queries_per_chunk", lambda d, result: 7)
-    monkeypatch.setattr("fastprob._neighbors.segments._MAX_ROWS", 64)
+    monkeypatch.setattr("fastprob._index.segments.queries_per_chunk", lambda d, result: 7)
+    monkeypatch.setattr("fastprob._index.segments._MAX_ROWS", 64)
     X, Q = hostile("ties", 0, 200, 30, 4, "f4")
     assert_same(fp.NeighborIndex(X).search(Q, 70), plain_scan(X, Q, 70))
     assert_same(fp.NeighborIndex(X).search(None, 3), plain_scan(X, None, 3))

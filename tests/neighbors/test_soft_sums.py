@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import log_softmax, logsumexp, softmax
 
 import fastprob as fp
-from fastprob._neighbors import METRICS, soft
+from fastprob._index import METRICS, soft
 
 TOLERANCE = {"f4": 1e-4, "f8": 1e-9}
 
@@ -13,7 +13,7 @@ TOLERANCE = {"f4": 1e-4, "f8": 1e-9}
 @pytest.fixture(autouse=True)
 def _every_row_is_a_term(monkeypatch):
     """Equal rows test the error budget hardest, so they are not grouped here. test_repeats.py groups them."""
-    monkeypatch.setattr("fastprob._neighbors.segments.has_many_repeats", lambda rows: False)
+    monkeypatch.setattr("fastprob._index.segments.has_many_repeats", lambda rows: False)
 
 
 def squares_of(X, Q, metric):
@@ -157,7 +157,7 @@ def test_estimates_that_all_round_the_same_way(tier, dtype, gap, n_queries):
 
 
 def test_soft_search_takes_its_totals_in_chunks(monkeypatch):
-    monkeypatch.setattr("fastprob._neighbors.index._TOTALS_AT_ONCE", 7)
+    monkeypatch.setattr("fastprob._index.index._TOTALS_AT_ONCE", 7)
     X, Q = hostile("gaussian", 0, 50, 30, 3, "f8")
     weights, _ = fp.NeighborIndex(X).soft_search(Q, 50, bandwidth=9)
     assert_allclose(weights, softmax(np.sort(squares_of(X, Q, "euclidean")) / -81, axis=1), rtol=1e-9)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from catalog import MODELS, answers, blobs, fitted
 
-from fastprob._stored import Stored
+from fastprob._storage.stored import Stored
 
 
 def spoiled_arrays(array):

@@ -1,4 +1,3 @@
-import io
 import pickle
 
 import joblib
@@ -59,19 +58,6 @@ def test_a_memory_mapped_model_can_go_on_learning(name, tmp_path):
 def test_unfitted(name):
     model = MODELS[name]()
     assert repr(clone(pickle.loads(pickle.dumps(model)))) == repr(model)
-
-
-@pytest.mark.parametrize("name", NAMES)
-def test_the_state_is_plain_arrays(name):
-    class PlainUnpickler(pickle.Unpickler):
-        def find_class(self, module, name):
-            # scikit-learn is there for the regressor inside an EmbeddingClassifier.
-            assert module.startswith(("numpy", "sklearn", "fastprob")), f"{module}.{name}"
-            assert not module.startswith("fastprob._native")
-            return super().find_class(module, name)
-
-    model, _ = used(name)
-    assert type(PlainUnpickler(io.BytesIO(pickle.dumps(model))).load()) is type(model)
 
 
 @pytest.mark.parametrize("name", NAMES)

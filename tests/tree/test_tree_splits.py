@@ -53,7 +53,7 @@ def assert_best_splits(model, X, y, weights):
     weights = np.ones(len(y)) if weights is None else weights
     votes, sizes = np.eye(y.max() + 1)[y] * weights[:, None], np.maximum(weights, 1)
     members, leaves = {0: np.arange(len(y))}, model.apply(X)
-    for number, node in enumerate(model._nodes):
+    for number, node in enumerate(model._tree.nodes):
         rows = members.pop(number)
         assert_allclose(node["weight"], weights[rows].sum())
         best = np.inf
@@ -137,7 +137,7 @@ def test_threads_change_nothing(weighted):
     for n_threads in 1, 3:
         fp.set_num_threads(n_threads)
         model = grown(X, y, weights)
-        tables.append(model._nodes.tobytes())
+        tables.append(model._tree.nodes.tobytes())
     assert tables[0] == tables[1]
     assert not model.feature_importances_[13:].any()  # A tie goes to the first feature.
     assert_array_equal(model.predict(X), y)
@@ -188,5 +188,5 @@ def test_depth_has_no_limit():
 def test_memory_does_not_grow_with_nodes_times_classes():
     X, y = np.random.default_rng(0).random((3000, 2)), np.arange(3000)
     model = grown(X, y)
-    assert len(model._tallies) <= len(y) * (model.get_depth() + 1)
+    assert len(model._tree.tallies) <= len(y) * (model.get_depth() + 1)
     assert_array_equal(model.predict(X[:50]), y[:50])

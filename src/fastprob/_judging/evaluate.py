@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastprob._any_model import (
+from fastprob._judging.any_model import (
     classes_of,
     final_model,
     gives_probabilities,
@@ -16,11 +16,11 @@ from fastprob._any_model import (
     predict_distribution,
     predict_list,
 )
-from fastprob._checks import Doubles, check_integer
-from fastprob._distribution import known_columns
+from fastprob._judging.distribution import known_columns
 from fastprob._judging.outcomes import Outcomes, Truth
 from fastprob._judging.ranks import accuracy_by_rank, mean_points, share_by_rank
 from fastprob._judging.report import Report, Scores
+from fastprob._validation.checks import Doubles, check_integer
 
 
 def evaluate(

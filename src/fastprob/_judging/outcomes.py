@@ -5,9 +5,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastprob._checks import Doubles, as_floats, as_weights, check_integer, column_names, warn
-from fastprob._distribution import Distribution, as_probabilities, log_of
-from fastprob._labels import Labels, are_right, as_classes, as_labels, columns_of, encode, only_column, quote
+from fastprob._judging.distribution import Distribution, as_probabilities, log_of
+from fastprob._validation.checks import Doubles, as_floats, as_weights, check_integer, column_names, warn
+from fastprob._validation.labels import (
+    Labels,
+    are_right,
+    as_classes,
+    as_labels,
+    columns_of,
+    encode,
+    only_column,
+    quote,
+)
 
 
 class Truth(NamedTuple):

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from fastprob._checks import Doubles, Indices, as_array, as_floats
-from fastprob._distribution import Distribution
+from fastprob._judging.distribution import Distribution
 from fastprob._judging.outcomes import Truth
-from fastprob._labels import Labels, as_labels, columns_of, encode, is_one_label, is_text
+from fastprob._validation.checks import Doubles, Indices, as_array, as_floats
+from fastprob._validation.labels import Labels, as_labels, columns_of, encode, is_one_label, is_text
 
 
 def share_by_rank(truth: Truth, lists: Any) -> Doubles:

@@ -6,8 +6,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-from fastprob._checks import Doubles
 from fastprob._judging.outcomes import Reliability
+from fastprob._storage import stored as storage
+from fastprob._validation.checks import Doubles
 
 _HEADER = (
     "model",
@@ -25,7 +26,7 @@ _HEADER = (
 
 
 @dataclass(frozen=True, eq=False)
-class Scores:
+class Scores(storage.Stored):
     """One model's results. For a model that gives no probabilities, those that need them are NaN.
 
     Attributes
@@ -48,6 +49,9 @@ class Scores:
         How far the loss is above the best model's, and the standard error of that, paired row by row.
     """
 
+    __module__ = "fastprob"
+    _derived = ("_reliability",)
+
     accuracy: float
     rank_accuracy: Doubles
     list_score: float
@@ -62,8 +66,17 @@ class Scores:
     behind_best_error: float = math.nan
     _reliability: Reliability | None = field(default=None, repr=False)
 
+    def _converted_fields(self) -> storage.Fields:
+        return {"reliability": self._reliability and tuple(self._reliability)}
 
-class Report(Mapping[Any, Scores]):
+    def _restore(self, stored: storage.Fields) -> None:
+        vars(self)["_reliability"] = stored["reliability"] and Reliability(*stored["reliability"])
+
+
+Scores._stored_as_is = storage.fields(*(item.name for item in fields(Scores) if item.repr))
+
+
+class Report(storage.Stored, Mapping[Any, Scores]):
     """A mapping from each model's name to its `Scores`. It prints as a table, best model first.
 
     Attributes
@@ -75,6 +88,9 @@ class Report(Mapping[Any, Scores]):
     constant_nll : float
         The loss of the best constant guess: the entropy of the test labels.
     """
+
+    __module__ = "fastprob"
+    _stored_as_is = storage.fields("best", "n_rows", "constant_nll", scores="_scores")
 
     def __init__(self, scores: dict[Any, Scores], *, best: Any, n_rows: int, constant_nll: float) -> None:
         self._scores = scores

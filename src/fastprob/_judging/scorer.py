@@ -1,10 +1,12 @@
 """The log-likelihood as a scikit-learn scorer. Only metadata routing imports scikit-learn."""
 
+import sys
+from operator import methodcaller
 from typing import Any
 
 from numpy.typing import ArrayLike
 
-from fastprob._any_model import predict_distribution
+from fastprob._judging.any_model import predict_distribution
 from fastprob._judging.outcomes import Outcomes, Truth
 
 
@@ -17,7 +19,7 @@ class NLLScorer:
     """
 
     def __init__(self, weight_request: bool | str | None = True) -> None:
-        self.__name__ = "nll_scorer"
+        self.__module__, self.__name__ = "fastprob.metrics", "nll_scorer"
         self._weight_request = weight_request
 
     def __call__(self, model: Any, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
@@ -44,6 +46,12 @@ class NLLScorer:
     def _accept_sample_weight(self) -> bool:
         """Without routing, scikit-learn asks this of each scorer in a dict."""
         return True
+
+    def __reduce__(self) -> tuple[Any, ...] | str:
+        """Pickle by public names: as `metrics.nll_scorer`, or as a request made of it."""
+        shared = sys.modules[self.__module__].nll_scorer
+        request = methodcaller("set_score_request", sample_weight=self._weight_request)
+        return self.__name__ if self is shared else (request, (shared,))
 
     def __repr__(self) -> str:
         request = f".set_score_request(sample_weight={self._weight_request!r})"

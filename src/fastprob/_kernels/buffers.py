@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from fastprob._checks import Floats
 from fastprob._native import kernels
 from fastprob._native.outputs import new_like
+from fastprob._validation.checks import Floats
 
 
 def source_and_result(x: Floats, out: Floats | None) -> tuple[Floats, Floats]:

@@ -4,9 +4,9 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from fastprob._checks import Floats, as_floats
 from fastprob._kernels.buffers import deliver, source_and_result
 from fastprob._native import kernels
+from fastprob._validation.checks import Floats, as_floats
 
 
 def sigmoid(x: ArrayLike, *, out: Floats | None = None) -> Any:

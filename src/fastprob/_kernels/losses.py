@@ -5,7 +5,9 @@ from typing import Any, Literal, NoReturn
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fastprob._checks import (
+from fastprob._kernels.buffers import deliver, source_and_result
+from fastprob._native import kernels
+from fastprob._validation.checks import (
     Floats,
     as_array,
     as_floats,
@@ -14,8 +16,6 @@ from fastprob._checks import (
     check_integer,
     check_number,
 )
-from fastprob._kernels.buffers import deliver, source_and_result
-from fastprob._native import kernels
 
 Reduction = Literal["mean", "sum", "none"]
 

@@ -6,9 +6,9 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import ArrayLike
 
-from fastprob._checks import Floats, as_floats, check_flag, check_integer
 from fastprob._kernels.buffers import check_out, deliver, source_and_result
 from fastprob._native import kernels
+from fastprob._validation.checks import Floats, as_floats, check_flag, check_integer
 
 Axis = int | tuple[int, ...] | None
 

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastprob._checks import Floats, Indices, as_floats, check_integer
 from fastprob._native import kernels
+from fastprob._validation.checks import Floats, Indices, as_floats, check_integer
 
 
 def top_k(scores: ArrayLike, k: int) -> tuple[Floats, Indices]:

@@ -2,8 +2,8 @@ from typing import Any
 
 import numpy as np
 
-from fastprob._mlp.network import Network
-from fastprob._mlp.trainer import Trainer
+from fastprob._models.mlp.network import Network
+from fastprob._models.mlp.trainer import Trainer
 
 MAX_LAYERS: int
 

@@ -1,4 +1,4 @@
-"""ReLU networks. `network` and `trainer` are the objects of fastprob._mlp, and X is dense or CSR."""
+"""ReLU networks. `network` and `trainer` are the objects of fastprob._models.mlp, and X is dense or CSR."""
 
 cimport numpy as cnp
 from libc.stdint cimport int64_t

@@ -1,6 +1,6 @@
 from numpy import ndarray
 
-from fastprob._neighbors.structs import Frame, KdTree, LeafClasses, Rows, Search, Sketch
+from fastprob._index.structs import Frame, KdTree, LeafClasses, Rows, Search, Sketch
 
 AXIS_STRIP: int
 SWEEP_LEAF: int

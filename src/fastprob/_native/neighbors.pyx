@@ -1,4 +1,4 @@
-"""Neighbour search. The tuples of fastprob._neighbors.structs stand for the structs of the same names."""
+"""Neighbour search. The tuples of fastprob._index.structs stand for the structs of the same names."""
 
 cimport numpy as cnp
 from libc.stdint cimport int32_t, int64_t, uint8_t

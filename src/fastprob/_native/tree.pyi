@@ -1,6 +1,6 @@
 import numpy as np
 
-from fastprob._tree.structure import Tree
+from fastprob._models.tree.structure import Tree
 
 NODE: np.dtype
 TALLY: np.dtype

@@ -6,9 +6,9 @@ import sys
 import numpy as np
 
 import fastprob
-from fastprob._checks import check_integer
 from fastprob._native import runtime
 from fastprob._runtime.threads import budget
+from fastprob._validation.checks import check_integer
 
 
 def set_num_threads(n: int) -> None:

@@ -8,11 +8,11 @@ import dask.array as da
 import numpy as np
 from dask.delayed import Delayed
 
-from fastprob._base import ProbabilisticClassifier
-from fastprob._checks import Doubles, as_array, check_integer
-from fastprob._distribution import Distribution, most_probable
-from fastprob._features import as_features, check_feature_names, name_attributes
-from fastprob._labels import Labels
+from fastprob._estimator.base import ProbabilisticClassifier
+from fastprob._judging.distribution import Distribution, most_probable
+from fastprob._validation.checks import Doubles, as_array, check_integer
+from fastprob._validation.features import as_features, check_feature_names, name_attributes
+from fastprob._validation.labels import Labels
 from fastprob.dask._blocks import Blocks, feature_blocks
 from fastprob.dask._metrics import accuracy
 from fastprob.dask._tasks import task

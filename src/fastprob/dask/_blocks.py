@@ -17,9 +17,9 @@ import dask.array as da
 import numpy as np
 from dask.delayed import Delayed
 
-from fastprob._checks import as_array, as_floats, check_matrix_shape, is_sparse, warn
-from fastprob._labels import as_labels
-from fastprob._shuffles import ADVICE_ON_SHUFFLES, shuffles_in
+from fastprob._validation.checks import as_array, as_floats, check_matrix_shape, is_sparse, warn
+from fastprob._validation.labels import as_labels
+from fastprob._validation.shuffles import ADVICE_ON_SHUFFLES, shuffles_in
 from fastprob.dask._tasks import fetch_each, keep, task
 
 

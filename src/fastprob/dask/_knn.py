@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 from dask.delayed import Delayed
 
-from fastprob import _knn as local
-from fastprob._batches import Coding
-from fastprob._checks import Indices, check_choice, check_flag, check_integer
-from fastprob._knn.base import BATCH_VALUES, RecordClassifier, Votes, row_numbers, votes
-from fastprob._knn.evidence import Neighbors
-from fastprob._neighbors import METRICS
+from fastprob._estimator.batches import Coding
+from fastprob._index import METRICS
+from fastprob._models import knn as local
+from fastprob._models.knn.base import BATCH_VALUES, RecordClassifier, Votes, row_numbers, votes
+from fastprob._models.knn.evidence import Neighbors
+from fastprob._storage.stored import Fields
+from fastprob._validation.checks import Indices, check_choice, check_flag, check_integer
 from fastprob.dask._base import Answer, LazyClassifier
 from fastprob.dask._records import QUERY_BYTES, ShardedRecords, make_records
 from fastprob.dask._tasks import task
@@ -77,10 +78,8 @@ class _ShardedClassifier(LazyClassifier, RecordClassifier):
         dtypes = np.int64, self.classes_.dtype, np.float64, np.float64
         return Votes(*self._answers(X, answer, [((count,), dtype) for dtype in dtypes]))
 
-    def _stored_state(self) -> dict[str, Any]:
-        if self.__sklearn_is_fitted__():
-            raise TypeError("This model's rows are on the workers. Store model.to_local() instead.")
-        return super()._stored_state()
+    def _fitted_fields(self) -> Fields:
+        raise TypeError("This model's rows are on the workers. Store model.to_local() instead.")
 
 
 def _distances_and_rows(gaps: Indices, near: Neighbors) -> tuple[np.ndarray, Indices]:
@@ -94,6 +93,7 @@ class KNNClassifier(_ShardedClassifier, local.KNNClassifier):
     lazy arrays.
     """
 
+    __module__ = "fastprob.dask"
     _local_class = local.KNNClassifier
 
 
@@ -104,4 +104,5 @@ class SoftKNNClassifier(_ShardedClassifier, local.SoftKNNClassifier):
     lazy arrays.
     """
 
+    __module__ = "fastprob.dask"
     _local_class = local.SoftKNNClassifier

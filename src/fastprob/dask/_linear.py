@@ -5,8 +5,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastprob import _linear as local
-from fastprob._batches import Coding, splits_of
+from fastprob._estimator.batches import Coding, splits_of
+from fastprob._models import linear as local
 from fastprob.dask._base import Answer, LazyClassifier
 from fastprob.dask._rows import ShardedRows, make_chunk
 from fastprob.dask._tasks import task
@@ -19,6 +19,7 @@ class LogisticRegression(LazyClassifier, local.LogisticRegression):
     The chunks may be sparse. Predictions are lazy arrays, and `to_local` gives the model for serving.
     """
 
+    __module__ = "fastprob.dask"
     _local_class = local.LogisticRegression
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from fastprob._batches import Tally, add_tallies
-from fastprob._checks import Doubles, as_weights, column_names
+from fastprob._estimator.batches import Tally, add_tallies
 from fastprob._judging.outcomes import implied_classes
-from fastprob._labels import Labels, are_right, as_labels, encode
+from fastprob._validation.checks import Doubles, as_weights, column_names
+from fastprob._validation.labels import Labels, are_right, as_labels, encode
 from fastprob.dask._blocks import align, blocks_of, label_blocks, weight_blocks
 from fastprob.dask._tasks import combined, fetch, task
 from fastprob.metrics import negative_log_likelihood

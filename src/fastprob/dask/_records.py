@@ -9,13 +9,13 @@ import numpy as np
 from dask.delayed import Delayed
 from dask.sizeof import sizeof
 
-from fastprob._batches import Encoded
-from fastprob._checks import Doubles, Floats, Indices
-from fastprob._knn.cells import Merged, merge_cells
-from fastprob._knn.evidence import Neighbors, join, join_voters, merge_neighbors, merge_voters
-from fastprob._knn.records import Choice, Drawn, Records
-from fastprob._neighbors import NeighborIndex, merge_log_sums, segments_of
-from fastprob._repeats import RepeatRule, RepeatSample
+from fastprob._estimator.batches import Encoded
+from fastprob._estimator.repeats import RepeatRule, RepeatSample
+from fastprob._index import NeighborIndex, merge_log_sums, segments_of
+from fastprob._models.knn.cells import Merged, merge_cells
+from fastprob._models.knn.evidence import Neighbors, join, join_voters, merge_neighbors, merge_voters
+from fastprob._models.knn.records import Choice, Drawn, Records
+from fastprob._validation.checks import Doubles, Floats, Indices
 from fastprob.dask._tasks import combined, fetch, fetch_each, keep, task
 
 # Dask runs a task where most of its input's bytes are. So small batches of queries go to the shards, and

@@ -10,12 +10,12 @@ import numpy as np
 from dask.delayed import Delayed
 from dask.sizeof import sizeof
 
-from fastprob._batches import Coding, Encoded
-from fastprob._checks import Doubles, Floats, Indices
-from fastprob._linear.rows import Frame
-from fastprob._linear.shard import Shard
-from fastprob._repeats import RepeatRule, repeat_rule
-from fastprob._training import TrainingSet
+from fastprob._estimator.batches import Coding, Encoded
+from fastprob._estimator.repeats import RepeatRule, repeat_rule
+from fastprob._estimator.training import TrainingSet
+from fastprob._models.linear.rows import Frame
+from fastprob._models.linear.shard import Shard
+from fastprob._validation.checks import Doubles, Floats, Indices
 from fastprob.dask._tasks import combined, fetch, fetch_each, keep, task
 
 # A subset of a shard: the name of the method that makes it, and its arguments.
@@ -82,7 +82,7 @@ def make_chunk(coding: Coding, start: int, X: Any, rows: Encoded) -> Chunk:
 
 @dataclass(frozen=True)
 class ShardedRows:
-    """See `fastprob._linear.rows.Rows` for the methods. Each report costs one round of tasks."""
+    """See `fastprob._models.linear.rows.Rows` for the methods. Each report costs one round of tasks."""
 
     chunks: list[Delayed]
     sizes: list[int]

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from dask.delayed import Delayed
 
-from fastprob._batches import Batch, Coding, Encoded, add_tallies
-from fastprob._checks import Indices
-from fastprob._features import as_features
+from fastprob._estimator.batches import Batch, Coding, Encoded, add_tallies
+from fastprob._validation.checks import Indices
+from fastprob._validation.features import as_features
 from fastprob.dask._blocks import Blocks, align, label_blocks, weight_blocks
 from fastprob.dask._tasks import combined, fetch, fetch_each, keep, task
 

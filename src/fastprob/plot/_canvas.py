@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fastprob._checks import Doubles
+from fastprob._validation.checks import Doubles
 
 try:
     import matplotlib as mpl

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastprob import metrics
-from fastprob._any_model import final_model
+from fastprob._judging.any_model import final_model
 from fastprob._judging.outcomes import Outcomes, Truth
 from fastprob._judging.report import Report
 from fastprob.plot._canvas import axes, legend

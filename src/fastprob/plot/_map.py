@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastprob._any_model import predict_distribution
-from fastprob._checks import (
+from fastprob._judging.any_model import predict_distribution
+from fastprob._judging.outcomes import Truth
+from fastprob._validation.checks import (
     Doubles,
     as_array,
     as_floats,
@@ -16,8 +17,7 @@ from fastprob._checks import (
     column_names,
     table_columns,
 )
-from fastprob._judging.outcomes import Truth
-from fastprob._labels import Labels, columns_of, quote
+from fastprob._validation.labels import Labels, columns_of, quote
 from fastprob.plot._canvas import PLAIN, axes, class_colors, legend, tint
 
 _MARGIN = 0.05

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from fastprob._any_model import final_model
-from fastprob._checks import check_integer
-from fastprob._tree.classifier import TreeClassifier
-from fastprob._tree.text import conditions
+from fastprob._judging.any_model import final_model
+from fastprob._models.tree.classifier import TreeClassifier
+from fastprob._models.tree.text import conditions
+from fastprob._validation.checks import check_integer
 from fastprob.plot._canvas import PLAIN, axes, tint
 
 _MOST_LEAVES = 128

@@ -1,0 +1,1 @@
+"""What all classifiers share: the base classes, training sets and self-tuning."""

@@ -1,0 +1,162 @@
+"""Soft-kNN sums over one block of rows.
+
+Unlike the nearest rows, these depend on the strategy in their last digits. So it is chosen from the shapes
+alone, and never from the number of threads or from earlier calls.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from fastprob._index.frame import plain_frame, with_guides
+from fastprob._index.layout import SMALL_CLASS, Layout, build_sweep, queries_per_chunk
+from fastprob._index.repeats import Groups, distinct_queries
+from fastprob._index.structs import COSINE, LeafClasses, Rows
+from fastprob._native import neighbors as native
+
+LogSums = tuple[np.ndarray, np.ndarray]
+
+_QUERIES_FOR_GUIDES = 256
+# One guided layout, planned for this many queries, serves all larger calls: each would hold its own codes.
+_QUERIES_PLANNED = 4096
+_NEIGHBORS_THAT_MATTER = 8
+_LEAST_TASKS, _WIDEST_BATCH = 8, 256
+
+
+def merge_log_sums(parts: Sequence[LogSums], bandwidth: float) -> LogSums:
+    """Add several (log_sums, shift) for the same queries and classes."""
+    if len(parts) == 1:
+        return parts[0]
+    # A part whose every term is zero has no say in the shift.
+    shift = np.min([np.where(sums.max(axis=1) > -np.inf, own, np.inf) for sums, own in parts], axis=0)
+    shift[np.isinf(shift)] = 0
+    total = np.full_like(parts[0][0], -np.inf)
+    with np.errstate(over="ignore"):
+        for sums, own in parts:
+            np.logaddexp(total, sums - (np.maximum(own - shift, 0) / bandwidth**2)[:, None], out=total)
+    return total, shift
+
+
+class SoftSummer:
+    """Sums over fixed rows with fixed labels."""
+
+    def __init__(self, rows: Rows, labels: np.ndarray, n_classes: int) -> None:
+        self.rows, self.labels, self.n_classes = rows, labels, n_classes
+        self._layouts: dict[bool, tuple[Layout, LeafClasses]] = {}  # By whether it has guides.
+
+    def log_sums(
+        self,
+        values: np.ndarray,
+        bandwidth: float,
+        costs: np.ndarray | None,
+        floor: float,
+        double_precision: bool,
+        leave_out: bool,
+    ) -> LogSums:
+        """With `leave_out`, the queries are these rows, of one class and no cost, and each skips itself."""
+        m, d = values.shape
+        layout, classes = self._layout(m)
+        batch, n_parts = self._cut_into_tasks(m)
+        log_sums, shifts = np.empty((n_parts, m, self.n_classes)), np.empty((n_parts, m))
+        chunk = m if n_parts > 1 else queries_per_chunk(d, 0)
+        for start in range(0, m, chunk):
+            part = slice(start, start + chunk)
+            search = layout.plan(self.rows, self.rows.as_queries(values[part]), batch, n_parts)
+            own = start if leave_out else len(self.labels)
+            native.soft_sums(
+                search,
+                double_precision,
+                classes,
+                costs,
+                own,
+                bandwidth,
+                floor,
+                log_sums[:, part],
+                shifts[:, part],
+            )
+        return merge_log_sums(list(zip(log_sums, shifts, strict=True)), bandwidth)
+
+    def _cut_into_tasks(self, m: int) -> tuple[int, int]:
+        """Return the size of a batch of queries, and the number of parts of the rows."""
+        n, d = self.rows.values.shape
+        # Each query of a batch, and each part, holds sums for every class.
+        widest = min(_WIDEST_BATCH, max(32, (1 << 19) // self.n_classes // 32 * 32))
+        most_parts = min(n * (d + 32) >> 18, (1 << 20) // (m * self.n_classes))
+        if m < _QUERIES_FOR_GUIDES and m <= widest and most_parts > 1:
+            return m, min(_LEAST_TASKS, most_parts // 2 * 2)  # One batch moves each row only once.
+        # A multiple of _LEAST_TASKS batches divides evenly among the usual numbers of threads.
+        n_batches = -(-m // (widest * _LEAST_TASKS)) * _LEAST_TASKS
+        return min(-(-m // (32 * n_batches)) * 32, m), 1
+
+    def _layout(self, n_queries: int) -> tuple[Layout, LeafClasses]:
+        guided = n_queries >= _QUERIES_FOR_GUIDES
+        if guided not in self._layouts:
+            frame = plain_frame(self.rows)
+            if guided:
+                frame = with_guides(frame, self.rows, _QUERIES_PLANNED, _NEIGHBORS_THAT_MATTER)
+            layout = build_sweep(self.rows, frame, self.labels)
+            order, starts = layout.leaves[:2]
+            sizes = np.bincount(self.labels)[self.labels[order[starts[:-1]]]]
+            sizes = np.where(np.diff(starts) > sizes, np.maximum(sizes, SMALL_CLASS), sizes)
+            self._layouts[guided] = layout, LeafClasses(self.labels, sizes)
+        return self._layouts[guided]
+
+
+class RepeatSummer:
+    """Sums over rows that repeat. The equal rows of a class make one term, with all their weight."""
+
+    def __init__(self, rows: Rows, groups: Groups, labels: np.ndarray, n_classes: int) -> None:
+        self.labels, self.n_classes = labels, n_classes
+        cells = groups.numbers.astype(np.int64) * n_classes + labels
+        _, firsts, terms, self._sizes = np.unique(
+            cells, return_index=True, return_inverse=True, return_counts=True
+        )
+        self._terms = terms.astype(np.int32)  # Of each row.
+        self._summer = SoftSummer(rows.take(firsts), labels[firsts], n_classes)
+
+    def log_sums(
+        self,
+        values: np.ndarray,
+        bandwidth: float,
+        costs: np.ndarray | None,
+        floor: float,
+        double_precision: bool,
+        leave_out: bool,
+    ) -> LogSums:
+        term_costs = self._term_costs(costs)
+        least = term_costs.min()
+        over_terms = partial(
+            self._summer.log_sums,
+            bandwidth=bandwidth,
+            costs=term_costs - least,
+            floor=floor,
+            double_precision=double_precision,
+        )
+        if leave_out:
+            log_sums, shift = over_terms(self._summer.rows.values, leave_out=True)
+            log_sums, shift = merge_log_sums([(log_sums - least, shift), self._copies()], bandwidth)
+            return log_sums[self._terms], shift[self._terms]
+        log_sums, shift = np.empty((len(values), self.n_classes)), np.empty(len(values))
+        for some, distinct, numbers in distinct_queries(
+            values, self._summer.rows.metric, 32 * self.n_classes
+        ):
+            sums, shifts = over_terms(distinct, leave_out=False)
+            log_sums[some], shift[some] = (sums - least)[numbers], shifts[numbers]
+        return log_sums, shift
+
+    def _copies(self) -> LogSums:
+        """Return what a row gets from the others of its term. Under cosine, zero vectors have a key of 2."""
+        rows = self._summer.rows
+        keys = np.where((rows.metric == COSINE) & ~rows.values.any(axis=1), 2.0, 0.0)
+        with np.errstate(divide="ignore"):
+            return np.log(self._sizes - 1)[:, None], keys
+
+    def _term_costs(self, costs: np.ndarray | None) -> np.ndarray:
+        """Return -log sum(exp(-cost)) over the rows of each term."""
+        if costs is None:
+            return -np.log(self._sizes)
+        least = np.full(len(self._sizes), np.inf)
+        np.minimum.at(least, self._terms, costs)
+        with np.errstate(under="ignore"):
+            return least - np.log(np.bincount(self._terms, np.exp(least[self._terms] - costs)))

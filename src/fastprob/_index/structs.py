@@ -1,0 +1,85 @@
+"""The structs of csrc/neighbors/neighbors.h, field for field."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from fastprob._native import neighbors as native
+from fastprob._utils.sampling import even_fractions
+
+METRICS = ("euclidean", "cosine", "manhattan")
+EUCLIDEAN, COSINE, MANHATTAN = range(3)
+
+
+class Rows(NamedTuple):
+    values: np.ndarray
+    metric: int
+    lengths: np.ndarray | None
+
+    @classmethod
+    def of(cls, values: np.ndarray, metric: int) -> Self:
+        if metric != COSINE:
+            return cls(values, metric, None)
+        rows = cls(values, metric, np.empty((len(values), 3)))
+        native.measure_lengths(rows)
+        return rows
+
+    def as_queries(self, values: np.ndarray) -> "Rows":
+        """Prepare `values` to be searched for among these rows."""
+        return Rows.of(
+            values if values.itemsize >= self.values.itemsize else values.astype(float), self.metric
+        )
+
+    def sample(self, size: int) -> "Rows":
+        """Return up to `size` rows."""
+        n = len(self.values)
+        if n <= size:
+            return self
+        return self.take((even_fractions(size) * n).astype(np.intp))
+
+    def take(self, chosen: np.ndarray) -> "Rows":
+        return Rows(self.values[chosen], self.metric, None if self.lengths is None else self.lengths[chosen])
+
+
+class Frame(NamedTuple):
+    centre: np.ndarray | None = None
+    scale: float = 1.0
+    axes: np.ndarray | None = None
+    n_guides: int = 0
+    code_widths: tuple[int, int] = (0, 0)
+
+
+class Sketch(NamedTuple):
+    guides: np.ndarray
+    norms: np.ndarray | None = None
+    codes: tuple[np.ndarray | None, ...] = (None, None)
+
+
+class Leaves(NamedTuple):
+    order: np.ndarray
+    starts: np.ndarray
+    boxes: np.ndarray | None = None
+    codes: tuple[np.ndarray | None, ...] = (None, None)
+
+
+class KdTree(NamedTuple):
+    points: np.ndarray
+    boxes: np.ndarray
+    first_child: np.ndarray
+    root: int
+
+
+class LeafClasses(NamedTuple):
+    labels: np.ndarray
+    sizes: np.ndarray
+
+
+class Search(NamedTuple):
+    rows: Rows
+    queries: Rows
+    frame: Frame
+    leaves: Leaves
+    query_sketch: Sketch
+    query_order: np.ndarray | None
+    batch: int
+    n_parts: int

@@ -1,9 +1,0 @@
-"""Logistic regression. Each module calls only those after it:
-
-estimator, span, tuning, fitting, solver, stopping, line_search, proximal_newton, interior, quasi_newton,
-curvature, objective, rows, columns. `shard` implements `rows` for arrays in memory.
-"""
-
-from fastprob._linear.estimator import LogisticRegression
-
-__all__ = ["LogisticRegression"]

@@ -1,0 +1,6 @@
+"""The classifiers that keep their training rows: kNN and soft-kNN."""
+
+from fastprob._models.knn.base import Votes
+from fastprob._models.knn.classifiers import KNNClassifier, SoftKNNClassifier
+
+__all__ = ["KNNClassifier", "SoftKNNClassifier", "Votes"]

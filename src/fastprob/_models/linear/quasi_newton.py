@@ -1,0 +1,136 @@
+"""Limited-memory BFGS on top of an approximate Hessian, and its orthant-wise form for an L1 penalty."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from fastprob._models.linear.curvature import Blocks, Diagonal, Sight
+from fastprob._models.linear.objective import Objective, Point, dot
+from fastprob._native.linear import combine, dots
+from fastprob._validation.checks import Floats
+
+# How far the history may scale down the first guess. The diagonal overrates correlated columns the most.
+_LEAST_SCALES = {"all": 1.0, "blocks": 0.1, "diagonal": 1e-4}
+
+
+class Step(NamedTuple):
+    move: Callable[[float], Floats]  # The parameters after this share of the step.
+    slope: float  # How fast the objective falls at the start.
+    gain: float  # How much the whole step should lower it.
+
+
+class History:
+    """The latest moves s and the changes y that they made in the gradient.
+
+    This is the two-loop recursion with each loop as one sweep over the vectors, which takes the inverse of
+    the upper triangle of the products s[i] . y[j] (Byrd, Nocedal and Schnabel, 1994).
+    """
+
+    def __init__(self, length: int) -> None:
+        self._length = length
+        self._inverse = np.zeros((length + 1, length + 1))
+        self.moves: list[Floats] = []
+        self.changes: list[Floats] = []
+
+    def add(self, move: Floats, change: Floats) -> None:
+        count, inverse = len(self.moves), self._inverse
+        products = dots([*self.moves, move], [change])[:, 0]
+        if not products[-1] > 1e-200:  # By convexity, only rounding can make it negative.
+            return
+        inverse[:count, count] = inverse[:count, :count] @ products[:-1] / -products[-1]
+        inverse[count, count] = 1 / products[-1]
+        self.moves.append(move)
+        self.changes.append(change)
+        if count == self._length:
+            inverse[:-1, :-1] = inverse[1:, 1:]
+            del self.moves[0], self.changes[0]
+
+    def descent(self, gradient: Floats, solve: Callable[[Floats], Floats], *, least_scale: float) -> Floats:
+        """Return minus the inverse Hessian times `gradient`, from the first guess `solve` at that inverse."""
+        if not self.moves:
+            return -solve(gradient)
+        inverse = self._inverse[: len(self.moves), : len(self.moves)]
+        first = inverse @ dots(self.moves, [gradient])[:, 0]
+        middle = solve(combine([1.0, *(-first).tolist()], [gradient, *self.changes]))
+        scale = 1.0
+        if least_scale < 1 and (stiffness := dot(self.changes[-1], solve(self.changes[-1]))) > 0:
+            # Bounded, or one overrated direction would shrink the whole step to look like convergence.
+            scale = max(1 / (inverse[-1, -1] * stiffness), least_scale)
+        second = (scale * dots(self.changes, [middle])[:, 0] - first / inverse.diagonal()) @ inverse
+        return combine([-scale, *second.tolist()], [middle, *self.moves])
+
+
+class QuasiNewton:
+    """Steps for a smooth objective."""
+
+    def __init__(self, objective: Objective, sees: Sight) -> None:
+        self._objective, self._sees = objective, sees
+        # A long history pays as long as the sweeps over it cost less than a pass over the rows.
+        census = objective.census
+        self._history = History(min(20, max(5, census.n_entries // (20 * census.n_columns))))
+
+    def forget(self) -> bool:
+        """Clear the history, and say whether there was any."""
+        had_any = bool(self._history.moves)
+        self._history.moves, self._history.changes = [], []
+        return had_any
+
+    def refresh(self, point: Point, share: float) -> None:
+        vars(self).pop("_guess", None)  # Two at once would double the memory.
+        if self._sees == "diagonal":
+            self._guess: Blocks | Diagonal = Diagonal(self._objective, point)
+        else:
+            coupled = self._sees == "all" and point.theta.shape[1] > 1
+            self._guess = Blocks(self._objective, point, share, coupled=coupled)
+        if self._sees == "all":
+            self.forget()
+
+    def step(self, point: Point) -> Step:
+        least_scale = _LEAST_SCALES[self._sees]
+        direction = self._history.descent(point.gradient, self._guess.solve, least_scale=least_scale)
+        slope = -dot(point.gradient, direction)
+        return Step(lambda share: combine([1.0, share], [point.theta, direction]), slope, slope / 2)
+
+    def solve(self, vector: Floats) -> Floats:
+        return self._guess.solve(vector)
+
+    def learn(self, old: Point, new: Point) -> None:
+        self._history.add(_difference(new.theta, old.theta), _difference(new.gradient, old.gradient))
+
+
+class OrthantWise(QuasiNewton):
+    """Steps over the parameters that are not held at 0. One that would change its sign stops there."""
+
+    _guess: Diagonal
+
+    def step(self, point: Point) -> Step:
+        theta, gradient = point.theta, self._objective.steepest(point)
+        at_zero = theta == 0
+        free = ~at_zero | (gradient != 0)
+        free[-1] = True
+        direction = self._history.descent(
+            gradient, partial(self._guess.solve, free=free), least_scale=_LEAST_SCALES["diagonal"]
+        )
+        # The side of 0 that each parameter keeps to. The intercepts have none.
+        side = np.sign(np.where(at_zero, -gradient, theta))
+        blocked = at_zero & (direction * side <= 0)
+        side[-1], blocked[-1] = 0, False
+        direction *= ~blocked
+
+        def move(share: float) -> Floats:
+            moved = combine([1.0, share], [theta, direction])
+            moved *= moved * side >= 0
+            return moved
+
+        slope = -dot(gradient, direction)
+        return Step(move, slope, slope / 2)
+
+    def learn(self, old: Point, new: Point) -> None:
+        move = _difference(new.theta, old.theta)
+        self._history.add(move, _difference(new.gradient, old.gradient) * (move != 0))
+
+
+def _difference(a: Floats, b: Floats) -> Floats:
+    return combine([1.0, -1.0], [a, b])

@@ -1,0 +1,351 @@
+"""`Rows` for a matrix in memory. Subsets share the matrix, and sparse rows need one transposed copy."""
+
+import copy
+import math
+from collections.abc import Callable
+from functools import cache
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from fastprob._estimator.repeats import (
+    Hashes,
+    RepeatRule,
+    RepeatSample,
+    repeat_rule,
+    row_hashes,
+    sample_repeats,
+)
+from fastprob._estimator.training import TrainingSet
+from fastprob._models.linear.columns import Bulk, largest_sizes, measure_bulk, sample_of, weight_at
+from fastprob._models.linear.rows import Census, Frame, Largest, Moments
+from fastprob._native import linear
+from fastprob._utils.sampling import even_fractions
+from fastprob._validation.checks import Doubles, Floats, Indices
+
+_FADED = 0.6  # Newton's step leaves 1 / e of a probability that has no minimum to go to.
+_FAR_LEVERAGE = 100  # Times that of a typical row.
+_TINY, _HUGE = 1e-100, 1e100  # Between these, squares are safe.
+_MIDDLE_ROWS = 9  # Their median is the origin for the moments.
+
+
+def padded_length(length: int) -> int:
+    return -(-length // linear.PADDING) * linear.PADDING
+
+
+def _padded(values: np.ndarray, dtype: DTypeLike) -> Floats:
+    """Copy with zeros at the end of the last axis."""
+    length = values.shape[-1]
+    result = np.zeros((*values.shape[:-1], padded_length(length)), dtype)
+    result[..., :length] = values
+    return result
+
+
+class Shard:
+    """Training rows, perhaps none. See `Rows` for the methods."""
+
+    def __init__(self, data: TrainingSet) -> None:
+        self._X, self._n_classes = data.X, data.n_classes
+        self._codes, self._weights, self._soft_labels = data.codes, data.weights, data.soft_labels
+        self._counts = data.sample_weights  # Of all the rows: only they are split.
+        self._selected: Indices | None = data.positions  # Positions in X.
+        self._sparse = not isinstance(data.X, np.ndarray)
+        self._hashes: Callable[[], Hashes] = cache(lambda: row_hashes(data.X))
+        self._transposed: Callable[[], Any] = cache(data.sparse_columns)
+
+    def __len__(self) -> int:
+        return len(self._codes)
+
+    def take(self, rows: Indices) -> Self:
+        """Return some of these rows, each at most once."""
+        part = copy.copy(self)
+        part._codes = self._codes[rows]
+        part._weights = None if self._weights is None else self._weights[rows]
+        part._soft_labels = None if self._soft_labels is None else self._soft_labels[rows]
+        part._selected = rows.astype(np.int64) if self._selected is None else self._selected[rows]
+        return part
+
+    def with_features(self, X: Floats) -> Self:
+        """Return these rows with other dense features, a row of X for each. They repeat as before."""
+        other = copy.copy(self)
+        other._X, other._selected = X, None
+        other._hashes = cache(lambda: self._hashes()[self._stored_rows()])
+        return other
+
+    def resample(self, rows: Indices) -> Self:
+        """Return rows that may repeat."""
+        distinct, counts = np.unique(rows, return_counts=True)
+        part = self.take(distinct)
+        if len(distinct) < len(rows):
+            part._weights = counts.astype(np.float64) * (1 if part._weights is None else part._weights)
+        return part
+
+    def thinned(self, step: int) -> Self:
+        n_runs = len(self) // step
+        return self.take(np.arange(n_runs) * step + (even_fractions(n_runs) * step).astype(np.int64))
+
+    def folds(self, n_folds: int, count: int) -> list[tuple[Self, Self]]:
+        rule = repeat_rule([self.repeats()])
+        return [self.split(fold, n_folds, rule) for fold in range(count)]
+
+    def repeats(self) -> RepeatSample:
+        """Summarise the repeats among all the rows, not those of a subset."""
+        stored, counts = self._stored_rows(), self._counts
+        labels = np.zeros(self._X.shape[0], np.int64)
+        labels[stored] = self._codes
+        weights = self._by_stored_row((np.ones(len(self)) if counts is None else counts)[:, None])
+        return sample_repeats(self._X, self._hashes(), labels, weights[:, 0])
+
+    def split(self, fold: int, n_folds: int, rule: RepeatRule, first_row: int = 0) -> tuple[Self, Self]:
+        """Return the training and held-out rows of a fold. `first_row` counts those of the shards before."""
+        if rule.has_repeats:
+            hashes = self._hashes()[self._stored_rows()]
+            shares = rule.held_out_shares(hashes, self._counts, fold, n_folds, first_row)
+            return self._share(1 - shares), self._share(shares)
+        # Folds count on from the shards before, or tiny shards would all hold out their first row.
+        fold = (fold - first_row) % n_folds
+        shuffled = np.random.default_rng(0).permutation(len(self))
+        codes = self._codes[shuffled].astype(np.min_scalar_type(self._n_classes))  # Narrow keys sort faster.
+        held_out = np.zeros(len(self), dtype=bool)
+        held_out[shuffled[np.argsort(codes, kind="stable")[fold::n_folds]]] = True
+        return self.take(np.flatnonzero(~held_out)), self.take(np.flatnonzero(held_out))
+
+    def _share(self, shares: Doubles) -> Self:
+        rows = np.flatnonzero(shares)
+        part = self.take(rows)
+        if (shares[rows] < 1).any():
+            part._weights = shares[rows] * (1 if part._weights is None else part._weights)
+        return part
+
+    def _stored_rows(self) -> Indices:
+        return np.arange(len(self)) if self._selected is None else self._selected
+
+    def bulk(self, deviation: Doubles) -> Bulk:
+        return measure_bulk(self._X, self._stored_rows(), deviation)
+
+    def weight_at(self, values: Doubles) -> Doubles:
+        weights = np.ones(len(self)) if self._weights is None else self._weights
+        return weight_at(self._X, self._stored_rows(), weights, values)
+
+    def census(self) -> Census:
+        (n_stored, n_columns), weights = self._X.shape, self._weights
+        if self._soft_labels is None:
+            totals = np.bincount(self._codes, weights, self._n_classes).astype(np.float64)
+        else:
+            totals = np.einsum(
+                "i,ik->k", np.ones(len(self)) if weights is None else weights, self._soft_labels
+            )
+        n_entries = self._X.size * len(self) // max(n_stored, 1)
+        least = 1.0 if weights is None else float(weights.min(initial=np.inf))
+        return Census(len(self), n_columns, n_entries, self._sparse, totals, least)
+
+    def moments(self) -> Moments:
+        center, total = np.zeros(self._X.shape[1]), self._total_weight()
+        if not len(self):
+            return Moments(0, center, center)
+        if self._sparse:
+            return self._sparse_moments(total)
+        # A middle value is near enough to the mean for float64, and leaves nothing of a constant column.
+        sample = np.sort(self._X[sample_of(self._stored_rows(), _MIDDLE_ROWS)], axis=0).astype(np.float64)
+        center, size = sample[len(sample) // 2], np.abs(sample).max(axis=0)
+        try:
+            return self._dense_moments(total, center, _safe_scale(size))
+        except FloatingPointError:
+            size = largest_sizes(self._X, self._stored_rows())
+            return self._dense_moments(total, center, _safe_scale(size))
+
+    def _dense_moments(self, total: float, center: Doubles, scale: Doubles) -> Moments:
+        weights = self._unit_weights(np.float64)
+        rows = linear.BoundRows(self._X, self._selected, center, scale, 1, weights)
+        sums = np.empty((len(center) + 1, 2))
+        rows.loss(None, None, 1 / len(self), moments=sums)
+        return _moments(total, sums[:-1], center, scale)
+
+    def _sparse_moments(self, total: float) -> Moments:
+        weights = self._by_stored_row(self._unit_weights(np.float64)[: len(self), None])
+        sums = np.empty((2, self._X.shape[1], 1))
+        columns, scale = self._transposed(), np.ones(self._X.shape[1])
+        sizes = np.abs(columns.data)
+        if sizes.dtype == np.float64 and len(sizes) and not _TINY < sizes.min() <= sizes.max() < _HUGE:
+            scale = _safe_scale(abs(columns).max(axis=1).toarray().ravel())
+        for out, squared in zip(sums, (False, True), strict=True):
+            linear.sparse_product(columns, scale, weights, 1 / len(self), out, True, squared)
+        moments = _moments(total, sums[..., 0].T, 0.0, scale)
+        # Only a column that is nearly full can be so far from 0 that the sums above cancel.
+        for j in np.flatnonzero(moments.deviation < 1e-3 * np.abs(moments.mean)):
+            values, entries = np.zeros(len(weights)), slice(*columns.indptr[j : j + 2])
+            values[columns.indices[entries]] = columns.data[entries] * scale[j]
+            values -= values[weights.argmax()]
+            values -= np.average(values, weights=weights[:, 0])
+            moments.deviation[j] = np.average(values**2, weights=weights[:, 0]) ** 0.5 / scale[j]
+        return moments
+
+    def _total_weight(self) -> float:
+        return len(self) if self._weights is None else float(self._weights.sum())
+
+    def _unit_weights(self, dtype: DTypeLike) -> Floats:
+        """Return padded weights of mean 1."""
+        weights = np.zeros(padded_length(len(self)), dtype)
+        weights[: len(self)] = (
+            1 if self._weights is None else self._weights / self._total_weight() * len(self)
+        )
+        return weights
+
+    def _by_stored_row(self, values: Floats) -> Floats:
+        if self._selected is None:
+            return np.ascontiguousarray(values)
+        spread = np.zeros((self._X.shape[0], values.shape[1]), values.dtype)
+        spread[self._selected] = values
+        return spread
+
+    def framed(self, frame: Frame) -> Self:
+        shard, dtype = copy.copy(self), frame.dtype
+        n_scores = 1 if self._n_classes == 2 else self._n_classes
+        frame_type = np.result_type(dtype, self._X.dtype)
+        with np.errstate(over="ignore"):  # The solver meets the infinity, and turns to float64.
+            center, scale = frame.center.astype(frame_type), frame.scale.astype(frame_type)
+        shard._bind(frame, center, scale, n_scores)
+        return shard
+
+    def _bind(self, frame: Frame, center: Floats, scale: Floats, n_scores: int) -> None:
+        dtype, soft = frame.dtype, self._soft_labels
+        self._center, self._scale, self._bias, self._prior = (
+            center,
+            scale,
+            frame.bias,
+            frame.prior.astype(dtype),
+        )
+        self._factor = self._total_weight() / frame.total_weight / max(len(self), 1)
+        self._row_weights = self._unit_weights(dtype)
+        self._probabilities = np.zeros((n_scores, len(self._row_weights)), dtype)
+        self._leverage = np.zeros_like(self._row_weights)
+        self._residuals = np.zeros((self._X.shape[0], n_scores), dtype) if self._sparse else None
+        self._theta: Floats | None = None  # The key of `_probabilities`.
+        self._has_leverage = False
+        self._native = linear.BoundRows(
+            self._X,
+            self._selected,
+            center,
+            scale,
+            frame.bias,
+            self._row_weights,
+            labels=_padded(self._codes, dtype) if soft is None else None,
+            soft_labels=None if soft is None else _padded(soft.T, dtype),
+            probabilities=self._probabilities,
+            leverage=self._leverage,
+        )
+
+    def loss(self, theta: Floats) -> float:
+        return self._pass(theta)
+
+    def bulk_loss(self, theta: Floats) -> float:
+        if not self._has_leverage:
+            self._measure_leverage(theta)
+        weights = self._row_weights.copy()
+        # Sparse rows are not centred, so all of them may lie far out.
+        nearest = self._leverage[: len(self)].min() if len(self) else 0
+        self._row_weights[self._leverage > _FAR_LEVERAGE * max(len(theta), nearest)] = 0
+        try:
+            return self._pass(theta)
+        finally:
+            self._row_weights[:] = weights
+
+    def probe(self, theta: Floats, moved: Floats) -> tuple[float, Floats, Largest]:
+        self._recall(theta)
+        change = self._probabilities.copy()
+        loss, gradient = self.loss_and_gradient(moved)
+        change -= self._probabilities
+        return loss, gradient, Largest(float(np.abs(change, out=change)[:, : len(self)].max(initial=0)))
+
+    def fading(self, theta: Floats, moved: Floats) -> float:
+        if not self._has_leverage:
+            self._measure_leverage(theta)
+        self._recall(theta)
+        before = self._probabilities.copy()
+        self._pass(moved)
+        before *= self._probabilities < _FADED * before
+        faded = before[:, : len(self)].sum(axis=0, dtype=np.float64)
+        rows = np.flatnonzero(faded)
+        return self._factor * float((faded[rows] * self._leverage[rows] * self._row_weights[rows]).sum())
+
+    def loss_and_gradient(self, theta: Floats) -> tuple[float, Floats]:
+        if not (self._sparse or self._has_leverage):
+            return self._survey(theta)[:2]
+        gradient = np.empty_like(theta)
+        loss = self._pass(theta, gradient)
+        if self._residuals is not None:
+            self._sum_sparse(self._residuals, gradient, squared=False)
+        return loss, gradient
+
+    def survey(self, theta: Floats) -> tuple[float, Floats, Moments]:
+        loss, gradient, sums = self._survey(theta)
+        means = sums[:-1] / theta.dtype.type(self._factor * len(self) or 1)
+        return loss, gradient, _moments(self._total_weight(), means, self._center, self._scale)
+
+    def _survey(self, theta: Floats) -> tuple[float, Floats, Floats]:
+        gradient, sums = np.empty_like(theta), np.empty((len(theta), 2), theta.dtype)
+        loss = self._pass(theta, gradient, sums)
+        self._has_leverage = True
+        return loss, gradient, sums
+
+    def _pass(self, theta: Floats, gradient: Floats | None = None, moments: Floats | None = None) -> float:
+        assert theta.dtype == self._prior.dtype
+        self._theta = None
+        loss = self._native.loss(theta, self._prior, self._factor, gradient, self._residuals, moments)
+        self._theta = theta
+        return loss
+
+    def _sum_sparse(self, table: Floats, out: Floats, *, squared: bool) -> None:
+        linear.sparse_product(self._transposed(), self._scale, table, self._factor, out, True, squared)
+
+    def _recall(self, theta: Floats) -> None:
+        """See that the probabilities are those of `theta`."""
+        if self._theta is not theta and (self._theta is None or not np.array_equal(self._theta, theta)):
+            self._pass(theta)
+
+    def curvature_sums(self, theta: Floats) -> tuple[Floats, Floats]:
+        self._recall(theta)
+        if self._residuals is None:
+            sums = np.empty((len(theta), 2, theta.shape[1]), theta.dtype)
+            self._native.curvature_sums(self._factor, sums, None)
+            return sums[:, 0], sums[:, 1]
+        first, second = np.empty_like(theta), np.empty_like(theta)
+        self._native.curvature_sums(self._factor, first[-1], self._residuals)
+        self._sum_sparse(self._residuals, first, squared=False)
+        self._sum_sparse(self._residuals, second, squared=True)
+        second[-1] = first[-1]
+        return first, second
+
+    def hessian(self, theta: Floats, share: float, coupled: bool) -> Floats:
+        if not self._has_leverage:
+            self._measure_leverage(theta)
+        self._recall(theta)
+        size = padded_length(theta.size if coupled else len(theta))
+        blocks = np.empty((1 if coupled else theta.shape[1], size, size), theta.dtype)
+        self._native.sampled_hessian(math.ceil(share * len(self)), coupled, self._factor, blocks)
+        return blocks
+
+    def _measure_leverage(self, theta: Floats) -> None:
+        if not self._sparse:
+            self._survey(theta)
+            return
+        ones, norms = np.ones((len(theta), 1), theta.dtype), np.empty(self._X.shape[0], theta.dtype)
+        linear.sparse_product(self._X, self._scale, ones, 1, norms, False, True)
+        self._leverage[: len(self)] = 2 + (norms if self._selected is None else norms[self._selected])
+        self._has_leverage = True
+
+
+def _safe_scale(size: Doubles) -> Doubles:
+    """Return factors under which the squares of values of this size neither overflow nor vanish."""
+    return 1 / np.where(((size > _HUGE) & (size < np.inf)) | ((size < _TINY) & (size > 1e-300)), size, 1)
+
+
+def _moments(weight: float, means: Floats, center: Floats | float, scale: Floats | float) -> Moments:
+    """From the means of `z` and `z**2` in two columns. A variance within their rounding is 0."""
+    if not np.isfinite(means).all():
+        raise FloatingPointError
+    first, second = means.T.astype(np.float64)
+    variance = second - first * first
+    variance[variance <= 256 * np.finfo(means.dtype).eps * second] = 0
+    return Moments(weight, center + first / scale, np.sqrt(variance) / scale)

@@ -1,0 +1,91 @@
+"""Fitting the model inside a wrapper, and routing metadata to it."""
+
+from typing import Any
+
+from sklearn import get_config
+from sklearn.multioutput import MultiOutputRegressor
+from sklearn.pipeline import Pipeline
+from sklearn.utils import _safe_indexing, get_tags  # Both are documented.
+from sklearn.utils.metadata_routing import (
+    MetadataRequest,
+    MetadataRouter,
+    MethodMapping,
+    get_routing_for_object,
+    process_routing,
+)
+
+from fastprob._estimator.training import TrainingSet
+
+
+def routing(wrapper: Any, own: Any, inner: Any) -> Any:
+    """Return a wrapper's router. `own` is its own `MetadataRequest`, and `inner` the model that it fits.
+
+    Both take `sample_weight`, and a request from either is enough.
+    """
+    theirs = get_routing_for_object(inner)
+    silent = [request for request in (own, theirs) if _weight_request(request) is None]
+    if len(silent) == 1:
+        silent[0].fit.add_request(param="sample_weight", alias=False)  # Silence would be an error.
+    router = MetadataRouter(owner=type(wrapper).__name__).add_self_request(own)
+    return router.add(inner=theirs, method_mapping=MethodMapping().add(caller="fit", callee="fit"))
+
+
+def inner_params(wrapper: Any, inner: Any, data: TrainingSet, n_given: int, params: dict[str, Any]) -> Any:
+    """Return the keyword arguments that fit `inner` to the rows `data`, which come from `label_rows`.
+
+    `params` are the wrapper's further arguments. Those with an entry for each given row are cut to these.
+    """
+    params = {
+        name: _safe_indexing(value, data.X) if _length(value) == n_given else value
+        for name, value in params.items()
+    }
+    if not get_config()["enable_metadata_routing"]:
+        return params if data.weights is None else {_weight_argument(inner): data.weights, **params}
+    params = dict(process_routing(wrapper, "fit", **params).inner.fit) if params else {}
+    wanted = _weight_request(get_routing_for_object(inner))
+    if data.weights is not None and wanted in (True, None):  # Not declined, nor asked for by another name.
+        params["sample_weight"] = data.weights
+    return params
+
+
+def _weight_request(requests: Any) -> bool | str | None:
+    """A router, such as a Pipeline, takes the weights and applies its own parts' requests."""
+    return requests.fit.requests.get("sample_weight") if isinstance(requests, MetadataRequest) else True
+
+
+def _length(value: Any) -> int | None:
+    shape = getattr(value, "shape", (len(value),) if isinstance(value, list | tuple) else ())
+    return shape[0] if shape else None
+
+
+def _weight_argument(model: Any) -> str:
+    """Without routing, a Pipeline's weights go to its last step."""
+    if isinstance(model, Pipeline):
+        name, last = model.steps[-1]
+        return f"{name}__{_weight_argument(last)}"
+    if isinstance(model, MultiOutputRegressor) or _is_search(model):
+        return _weight_argument(model.estimator)
+    return "sample_weight"
+
+
+def innermost(model: Any) -> Any:
+    """Return the model at the end of any Pipelines and searches that are not fitted yet."""
+    if isinstance(model, Pipeline):
+        return innermost(model.steps[-1][1])
+    return innermost(model.estimator) if _is_search(model) else model
+
+
+def _is_search(model: Any) -> bool:
+    return hasattr(model, "refit") and hasattr(model, "estimator")
+
+
+def copy_features_seen(inner: Any, wrapper: Any) -> None:
+    for name in "n_features_in_", "feature_names_in_":
+        if hasattr(inner, name):
+            setattr(wrapper, name, getattr(inner, name))
+
+
+def copy_input_tags(inner: Any, tags: Any) -> None:
+    if hasattr(inner, "__sklearn_tags__"):
+        takes = get_tags(inner).input_tags
+        tags.input_tags.sparse, tags.input_tags.allow_nan = takes.sparse, takes.allow_nan

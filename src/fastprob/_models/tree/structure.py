@@ -1,0 +1,95 @@
+"""A grown tree as plain arrays."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastprob._estimator.training import TrainingSet
+from fastprob._native import tree as native
+from fastprob._storage.stored import Fields, require, stored_array
+from fastprob._validation.checks import Indices
+
+# Node numbers are int32, and a tree has up to two nodes a row.
+MAX_ROWS = 2**30
+_STORED_NAMES = {"first_tally": "first_count", "n_tallies": "n_counts"}
+
+
+class Tree(NamedTuple):
+    """Arrays of `native.NODE` and `native.TALLY`, which csrc/tree/tree.h describes.
+
+    Node 0 is the root. A leaf has `left` -1, and any other node has the children `left` and `left + 1`.
+    """
+
+    nodes: np.ndarray
+    tallies: np.ndarray
+    n_classes: int
+
+    def fields(self) -> Fields:
+        """Return both tables as plain columns."""
+        return {
+            field: {_STORED_NAMES.get(name, name): table[name].copy() for name in table.dtype.names or ()}
+            for field, table in (("nodes", self.nodes), ("class_counts", self.tallies))
+        }
+
+
+def grow(
+    data: TrainingSet, rows: Indices | None, *, gini: bool, max_depth: int, min_leaf: int, min_share: float
+) -> Tree:
+    """Grow a tree on some rows of `data`, or with None on all."""
+    chosen = slice(None) if rows is None else rows
+    labels = data.codes[chosen].astype(np.int32)
+    if max(len(labels), data.X.shape[1]) > MAX_ROWS:
+        raise ValueError(f"X may have at most {MAX_ROWS} rows and columns for a tree.")
+    weights, exponent = None, 0
+    if data.weights is None:
+        min_leaf = max(min_leaf, math.ceil(min_share * len(labels) * (1 - 1e-12)))
+    else:
+        # Gini squares the weights, so they are brought into a range where that is safe.
+        exponent = math.frexp(data.weights[chosen].max())[1] - 1
+        weights = np.maximum(np.ldexp(data.weights[chosen], -exponent), 2.0**-500)
+    nodes, tallies = native.grow(
+        data.X,
+        rows,
+        labels,
+        weights,
+        rows_per_weight=math.ldexp(1, exponent),
+        min_weight=0.0 if weights is None else min_share * weights.sum(),
+        n_classes=data.n_classes,
+        max_depth=max_depth,
+        min_leaf=min_leaf,
+        gini=gini,
+    )
+    for part in nodes, tallies:
+        part["weight"] = np.ldexp(part["weight"], exponent)
+    return Tree(nodes, tallies, data.n_classes)
+
+
+def _table(columns: Fields, dtype: np.dtype) -> np.ndarray:
+    table = np.empty(len(columns["weight"]), dtype)
+    for name in dtype.names or ():
+        stored_name = _STORED_NAMES.get(name, name)
+        table[name] = stored_array(
+            columns[stored_name], f"the column {stored_name}", dtype[name], table.shape
+        )
+    return table
+
+
+def stored_tree(stored: Fields, n_classes: int, n_features: int) -> Tree:
+    """Check loaded arrays: every walk up or down the tree must stay inside them, and end."""
+    nodes, tallies = _table(stored["nodes"], native.NODE), _table(stored["class_counts"], native.TALLY)
+    numbers, inner = np.arange(len(nodes)), nodes["left"] != -1
+
+    def within(values: np.ndarray, low: Any, end: Any, name: str) -> None:
+        require(((values >= low) & (values < end)).all(), f"{name} is out of range.")
+
+    require(len(nodes) and nodes["parent"][0] == -1, "it has no root.")
+    within(nodes["parent"][1:], 0, numbers[1:], "a parent")
+    within(nodes["left"][inner], numbers[inner] + 1, len(nodes) - 1, "a child")
+    within(nodes["feature"][inner], 0, n_features, "a feature")
+    within(nodes["first_tally"], 0, len(tallies), "a list of classes")
+    within(nodes["n_tallies"], 1, len(tallies) + 1 - nodes["first_tally"], "a list of classes")
+    within(tallies["label"], 0, n_classes, "a class")
+    for part in nodes, tallies:
+        within(part["weight"], math.ulp(0), math.inf, "a weight")
+    return Tree(nodes, tallies, n_classes)

@@ -1,0 +1,1 @@
+"""Checks of input at the public edge: arrays, tables, labels and settings."""

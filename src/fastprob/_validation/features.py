@@ -1,0 +1,105 @@
+"""The feature matrix of an estimator: dense or sparse, and the names of its columns."""
+
+import reprlib
+from collections.abc import Mapping
+from numbers import Number
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from fastprob._native.runtime import all_finite
+from fastprob._validation.checks import (
+    as_floats,
+    as_matrix,
+    check_matrix_shape,
+    column_names,
+    is_sparse,
+    warn,
+)
+
+
+def as_features(X: Any, *, allow_sparse: bool, allow_nan: bool) -> Any:
+    """Return what `as_matrix` does, or a CSR array if X is sparse. Either may share memory with X."""
+    return _as_csr(X) if allow_sparse and is_sparse(X) else as_matrix(X, "X", allow_nan=allow_nan)
+
+
+def _as_csr(X: Any) -> Any:
+    """Return finite float rows whose column indices are in range, sorted and distinct.
+
+    The three arrays are contiguous. `indices` and `indptr` are both int32 or both int64.
+    """
+    check_matrix_shape(X.shape, "X")
+    if X.format not in ("csr", "csc"):
+        X = X.tocsr()
+    parts = (as_floats(X.data, "X"), X.indices, X.indptr)
+    layout = sparse.csr_array if X.format == "csr" else sparse.csc_array
+    try:
+        # A new container, since checking may rewrite it.
+        matrix = layout(tuple(np.require(part, requirements=["C", "A"]) for part in parts), shape=X.shape)
+        matrix.check_format(full_check=True)
+    except ValueError as error:
+        raise ValueError(f"X is not a valid sparse matrix: {error}") from None
+    matrix = matrix.tocsr()
+    if not matrix.has_canonical_format:
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+    if not all_finite(matrix.data):
+        entry = np.isfinite(matrix.data).argmin()
+        row = np.searchsorted(matrix.indptr, entry, side="right") - 1
+        raise ValueError(f"X has NaN or infinity in row {row}, column {matrix.indices[entry]}. Replace it.")
+    return matrix
+
+
+def name_attributes(X: Any) -> dict[str, Any]:
+    """Return the fitted attributes that record a table's column names. An array has none.
+
+    scikit-learn's `feature_names_in_` is for names that are all text, so others are kept privately.
+    """
+    names = column_names(X)
+    if _all_text(names):
+        return {"feature_names_in_": np.array(names, dtype=object)}
+    return {"_column_names_": [x if isinstance(x, Number) else str(x) for x in names]} if names else {}
+
+
+def check_feature_names(X: Any, state: Mapping[str, Any], model: str) -> None:
+    """Compare the names of X with those in a model's attributes. The words are scikit-learn's, for filters.
+
+    Names that are all numbers may be mere positions, so only the same ones in another order are refused.
+    """
+    names, public = column_names(X), "feature_names_in_" in state
+    fitted = list(state.get("feature_names_in_" if public else "_column_names_", ()))
+    if not (names or public):
+        return
+    given, known = list(map(str, names)), list(map(str, fitted))
+    if given != known and (sorted(given) == sorted(known) or (_has_words(names) and _has_words(fitted))):
+        selection = "list(model.feature_names_in_)" if public else reprlib.repr(fitted)
+        raise ValueError(
+            "The feature names should match those that were passed during fit.\n"
+            f"{_name_difference(given, known)}\nSelect the columns with X[{selection}]."
+        )
+    if _all_text(names) and not public:
+        warn(f"X has feature names, but {model} was fitted without feature names")
+    elif public and not _all_text(names):
+        warn(f"X does not have valid feature names, but {model} was fitted with feature names")
+
+
+def _all_text(names: list[Any]) -> bool:
+    return bool(names) and all(isinstance(name, str) for name in names)
+
+
+def _has_words(names: list[Any]) -> bool:
+    return not all(isinstance(name, Number) for name in names)
+
+
+def _name_difference(names: list[str], fitted: list[str]) -> str:
+    differences = {
+        "Feature names unseen at fit time": sorted(set(names) - set(fitted)),
+        "Feature names seen at fit time, yet now missing": sorted(set(fitted) - set(names)),
+    }
+    lines = [
+        "\n- ".join([f"{title}:", *found[:5], *["..."] * (len(found) > 5)])
+        for title, found in differences.items()
+        if found
+    ]
+    return "\n".join(lines) or "Feature names must be in the same order as they were in fit."
