@@ -8,6 +8,7 @@ file(GLOB_RECURSE simd_sources CONFIGURE_DEPENDS *.simd.c)
 list(FILTER plain_sources EXCLUDE REGEX "\\.(tier|simd)\\.c$")
 
 option(FASTPROB_WERROR "Treat C warnings as errors" OFF)
+set(FASTPROB_ONLY_TIER "" CACHE STRING "For development: build just this tier, which the CPU must have")
 option(FASTPROB_EMULATE_AVX512 "For tests: compile the AVX-512 tier to AVX2 code, with Clang and SIMDe" OFF)
 
 # A build for the other kind of Mac names its target here, and CMAKE_SYSTEM_PROCESSOR stays the builder's.
@@ -31,6 +32,9 @@ else()
     set(flags_avx512 ${flags_avx2} -Wno-psabi -include "${CMAKE_CURRENT_LIST_DIR}/../tests/c/emulate_avx512.h")
   endif()
 endif()
+if(FASTPROB_ONLY_TIER)
+  set(tiers ${FASTPROB_ONLY_TIER})
+endif()
 
 # No contraction: an FMA happens only where the source asks for one, which the error bounds rely on.
 add_compile_options(-ffp-contract=off -fno-math-errno -Wall -Wextra $<$<BOOL:${FASTPROB_WERROR}>:-Werror>)
@@ -42,6 +46,8 @@ set_target_properties(fastprob PROPERTIES PREFIX lib WINDOWS_EXPORT_ALL_SYMBOLS 
 set_source_files_properties(runtime/dispatch.c PROPERTIES
   COMPILE_DEFINITIONS FP_EMULATE_AVX512=$<BOOL:${FASTPROB_EMULATE_AVX512}>)
 target_include_directories(fastprob PUBLIC .)
+set(only_tier $<$<BOOL:${FASTPROB_ONLY_TIER}>:FP_ONLY_TIER=${FASTPROB_ONLY_TIER}>)
+target_compile_definitions(fastprob PUBLIC ${only_tier})
 target_link_libraries(fastprob PRIVATE Threads::Threads $<$<PLATFORM_ID:Linux>:m>)
 # Calls inside the library go straight to their targets.
 target_link_options(fastprob PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:-Bsymbolic-functions>)
@@ -49,7 +55,7 @@ target_link_options(fastprob PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:-Bsymbolic-fu
 function(add_variant tier bits)
   add_library(${tier}_f${bits} OBJECT ${ARGN})
   target_include_directories(${tier}_f${bits} PRIVATE .)
-  target_compile_definitions(${tier}_f${bits} PRIVATE FP_TIER=${tier} FP_BITS=${bits})
+  target_compile_definitions(${tier}_f${bits} PRIVATE FP_TIER=${tier} FP_BITS=${bits} ${only_tier})
   target_compile_options(${tier}_f${bits} PRIVATE ${flags_${tier}})
   target_link_libraries(fastprob PRIVATE ${tier}_f${bits})
 endfunction()

@@ -4,7 +4,7 @@
 
 static atomic_int active_tier;
 
-#if defined(__x86_64__)
+#if defined(__x86_64__) && !defined(FP_ONLY_TIER)
 #include <cpuid.h>
 #ifdef __APPLE__
 #include <sys/sysctl.h>

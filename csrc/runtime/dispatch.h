@@ -12,7 +12,10 @@
 #include "runtime/common.h"
 
 // Slowest first.
-#if defined(__aarch64__)
+#if defined(FP_ONLY_TIER)
+#define FP_EACH_TIER(apply, name) FP_APPLY_(apply, name, FP_ONLY_TIER)
+#define FP_APPLY_(apply, name, tier) apply(name, tier)
+#elif defined(__aarch64__)
 #define FP_EACH_TIER(apply, name) apply(name, neon)
 #elif defined(__x86_64__)
 #define FP_EACH_TIER(apply, name) apply(name, baseline) apply(name, avx2) apply(name, avx512)
