@@ -1,8 +1,8 @@
 // The loop over batches, and the first half of a step: from rows to each layer's errors.
 #include "mlp/training.h"
+#include "ops/softmax/loss_block.h"
 #include "runtime/float_mode.h"
 #include "runtime/pool.h"
-#include "softmax/loss_block.h"
 
 // A batch has an even number of slices, each long enough to repay reading all the weights.
 enum { SLICE_ROWS = 48, LEAST_SLICE_ROWS = 12, SMALL_STEP_PRODUCTS = 1 << 18 };

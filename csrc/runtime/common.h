@@ -1,4 +1,4 @@
-// What every C file of fastprob shares.
+// What every C file shares: status codes, float types, integer helpers and an arena allocator.
 #pragma once
 
 #include <stdbool.h>
@@ -13,6 +13,7 @@ typedef enum { FP_FLOAT32, FP_FLOAT64 } fp_dtype;
 // Before a loop of constant length, so that the array it indexes can live in registers.
 #define UNROLL _Pragma("GCC unroll 32")
 
+// Returns from the calling function if `call` fails.
 #define TRY(call)                                                                                            \
     do {                                                                                                     \
         fp_status status_ = (call);                                                                          \
@@ -35,8 +36,8 @@ INLINE int64_t integer_at(const void *values, bool is_int64, int64_t i) {
     return is_int64 ? ((const int64_t *)values)[i] : ((const int32_t *)values)[i];
 }
 
-// Carves cache-aligned arrays out of one block. Run the same carving first on an empty arena, `(arena){0}`,
-// and `used` is the size that the block needs.
+// An arena (bump) allocator of cache-aligned arrays. To size its block, make the same allocations first from
+// an empty arena, `(arena){0}`, and read `used`.
 typedef struct {
     char *block;
     size_t used;

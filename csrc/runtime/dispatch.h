@@ -1,4 +1,7 @@
-// One source, many instruction sets. A kernel takes one struct, its job, and is declared in a header:
+// Run-time dispatch. A kernel's source is compiled once for each tier (a SIMD instruction set that fixes the
+// vector width), and a call goes to the active tier's copy. Optional instructions are in runtime/features.h.
+//
+// A kernel takes one struct, its job, and is declared in a header:
 //
 //     FP_KERNEL(fp_scale, fp_scale_job)                             gives fp_scale(dtype, &job)
 //
@@ -11,7 +14,7 @@
 
 #include "runtime/common.h"
 
-// Slowest first.
+// Calls apply(name, tier) for each tier, slowest first.
 #if defined(FP_ONLY_TIER)
 #define FP_EACH_TIER(apply, name) FP_APPLY_(apply, name, FP_ONLY_TIER)
 #define FP_APPLY_(apply, name, tier) apply(name, tier)
@@ -31,6 +34,8 @@ void fp_set_tier(int tier);
 #define FP_F32_(name, tier) name##_##tier##_f32,
 #define FP_F64_(name, tier) name##_##tier##_f64,
 
+// Declares every copy of a kernel, and the function that picks one. `name##_list_end_` absorbs the last
+// comma.
 #define FP_KERNEL(name, job_type)                                                                            \
     typedef fp_status name##_variant(const job_type *);                                                      \
     name##_variant FP_EACH_TIER(FP_F32_, name) FP_EACH_TIER(FP_F64_, name) name##_list_end_;                 \

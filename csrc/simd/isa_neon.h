@@ -28,5 +28,5 @@ INLINE bool v_any(vint mask) { return vmaxvq_u32((uint32x4_t)mask) != 0; }
 
 INLINE vreal v_zip_low(vreal a, vreal b) { return (vreal)NEON(vzip1q)((neon_real)a, (neon_real)b); }
 INLINE vreal v_zip_high(vreal a, vreal b) { return (vreal)NEON(vzip2q)((neon_real)a, (neon_real)b); }
-INLINE vreal v_load_parts(const real *from, int64_t step) { return (void)step, v_load(from); }
-INLINE void v_store_parts(real *to, int64_t step, vreal x) { (void)step, v_store(to, x); }
+INLINE vreal v_load_parts(const real *from, int64_t stride) { return (void)stride, v_load(from); }
+INLINE void v_store_parts(real *to, int64_t stride, vreal x) { (void)stride, v_store(to, x); }

@@ -49,27 +49,29 @@ INLINE vreal v_zip_low(vreal a, vreal b) { return X86_REAL(unpacklo)(a, b); }
 INLINE vreal v_zip_high(vreal a, vreal b) { return X86_REAL(unpackhi)(a, b); }
 
 #if VECTOR_BYTES == 16
-INLINE vreal v_load_parts(const real *from, int64_t step) { return (void)step, v_load(from); }
-INLINE void v_store_parts(real *to, int64_t step, vreal x) { (void)step, v_store(to, x); }
+INLINE vreal v_load_parts(const real *from, int64_t stride) { return (void)stride, v_load(from); }
+INLINE void v_store_parts(real *to, int64_t stride, vreal x) { (void)stride, v_store(to, x); }
 #else
-INLINE __m256 x86_load_two_parts(const real *from, int64_t step) {
-    return _mm256_loadu2_m128((const float *)(from + step), (const float *)from);
+INLINE __m256 x86_load_two_parts(const real *from, int64_t stride) {
+    return _mm256_loadu2_m128((const float *)(from + stride), (const float *)from);
 }
-INLINE void x86_store_two_parts(real *to, int64_t step, __m256 x) {
-    _mm256_storeu2_m128((float *)(to + step), (float *)to, x);
+INLINE void x86_store_two_parts(real *to, int64_t stride, __m256 x) {
+    _mm256_storeu2_m128((float *)(to + stride), (float *)to, x);
 }
 #endif
 #if VECTOR_BYTES == 32
-INLINE vreal v_load_parts(const real *from, int64_t step) { return (vreal)x86_load_two_parts(from, step); }
-INLINE void v_store_parts(real *to, int64_t step, vreal x) { x86_store_two_parts(to, step, (__m256)x); }
-#elif VECTOR_BYTES == 64
-INLINE vreal v_load_parts(const real *from, int64_t step) {
-    __m512 low = _mm512_castps256_ps512(x86_load_two_parts(from, step));
-    return (vreal)_mm512_insertf32x8(low, x86_load_two_parts(from + 2 * step, step), 1);
+INLINE vreal v_load_parts(const real *from, int64_t stride) {
+    return (vreal)x86_load_two_parts(from, stride);
 }
-INLINE void v_store_parts(real *to, int64_t step, vreal x) {
-    x86_store_two_parts(to, step, _mm512_castps512_ps256((__m512)x));
-    x86_store_two_parts(to + 2 * step, step, _mm512_extractf32x8_ps((__m512)x, 1));
+INLINE void v_store_parts(real *to, int64_t stride, vreal x) { x86_store_two_parts(to, stride, (__m256)x); }
+#elif VECTOR_BYTES == 64
+INLINE vreal v_load_parts(const real *from, int64_t stride) {
+    __m512 low = _mm512_castps256_ps512(x86_load_two_parts(from, stride));
+    return (vreal)_mm512_insertf32x8(low, x86_load_two_parts(from + 2 * stride, stride), 1);
+}
+INLINE void v_store_parts(real *to, int64_t stride, vreal x) {
+    x86_store_two_parts(to, stride, _mm512_castps512_ps256((__m512)x));
+    x86_store_two_parts(to + 2 * stride, stride, _mm512_extractf32x8_ps((__m512)x, 1));
 }
 #endif
 

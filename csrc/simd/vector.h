@@ -1,5 +1,6 @@
-// `real` and `vreal` for the tier and float type being compiled. Arithmetic, comparisons and bit operations
-// are the compiler's own vector operators; a comparison gives a `vint` mask, each lane all ones or zero.
+// Portable SIMD: the scalar `real` and the vector `vreal`, for the tier and float type being compiled.
+// Arithmetic, comparisons and bit operations are the vector extensions of GCC and Clang. A comparison gives a
+// `vint` mask, each lane all ones or zero.
 #pragma once
 
 #include <float.h>
@@ -46,7 +47,7 @@ typedef uint64_t real_uint;
 #define HAS_FMA 0
 #endif
 #define LANES (VECTOR_BYTES * 8 / FP_BITS)
-#define PART_LANES (128 / FP_BITS)
+#define PART_LANES (128 / FP_BITS) // a part is 16 bytes of a vector: x86's cheap shuffles stay inside one
 
 typedef real vreal __attribute__((vector_size(VECTOR_BYTES)));
 typedef real_int vint __attribute__((vector_size(VECTOR_BYTES)));
@@ -74,7 +75,7 @@ INLINE vint v_first_lanes(int64_t n) { return v_lane_numbers() < (real_int)n; }
 //   v_mask_bits(mask)               bit i is lane i
 //   v_any(mask)
 //   v_zip_low(a, b), v_zip_high(a, b)   within each 16-byte part, a half of a interleaved with that of b
-//   v_load_parts(from, step), v_store_parts(to, step, x)   part i lies i * step values on
+//   v_load_parts(from, stride), v_store_parts(to, stride, x)   part i lies i * stride values on
 // and, with HAS_MASKED_MEMORY, v_load_masked and v_store_masked.
 #if defined(__aarch64__)
 #include "simd/isa_neon.h"
@@ -145,8 +146,8 @@ INLINE void v_transpose_parts(vreal *x) {
     }
 }
 
-// `one` reduces a vector's lanes. `each` does so for LANES vectors at once, giving each a lane: every round
-// halves their number, by packing the halved lanes of two into one.
+// Horizontal reductions, as butterflies. `one` reduces a vector to a scalar. `each` reduces LANES vectors at
+// once, and lane i of its result belongs to vector i: every round folds two vectors into the halves of one.
 #define DEFINE_REDUCTIONS(one, each, combine)                                                                \
     INLINE real one(vreal x) {                                                                               \
         if (LANES > 8) x = combine(x, v_swap_lanes(x, 8 % LANES));                                           \

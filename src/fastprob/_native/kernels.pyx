@@ -8,7 +8,7 @@ from fastprob._native.common cimport check, data, dtype_of, fp_dtype, fp_status
 cnp.import_array()
 
 
-cdef extern from "softmax/softmax.h" nogil:
+cdef extern from "ops/softmax/softmax.h" nogil:
     ctypedef enum fp_softmax_kind:
         FP_SOFTMAX
         FP_LOG_SOFTMAX
@@ -20,7 +20,7 @@ cdef extern from "softmax/softmax.h" nogil:
         int64_t outer, width, inner
     fp_status fp_softmax(fp_dtype dtype, const fp_softmax_job *job)
 
-cdef extern from "softmax/loss.h" nogil:
+cdef extern from "ops/softmax/loss.h" nogil:
     ctypedef struct fp_loss_result:
         double loss
         int64_t bad_row
@@ -40,7 +40,7 @@ cdef extern from "softmax/loss.h" nogil:
         fp_loss_result *result
     fp_status fp_cross_entropy(fp_dtype dtype, const fp_loss_job *job)
 
-cdef extern from "elementwise/elementwise.h" nogil:
+cdef extern from "ops/elementwise.h" nogil:
     ctypedef enum fp_function:
         FP_SIGMOID
         FP_LOG_SIGMOID
@@ -55,7 +55,7 @@ cdef extern from "elementwise/elementwise.h" nogil:
         int64_t size
     fp_status fp_elementwise(fp_dtype dtype, const fp_elementwise_job *job)
 
-cdef extern from "top_k/top_k.h" nogil:
+cdef extern from "ops/top_k.h" nogil:
     ctypedef struct fp_top_k_job:
         const void *scores
         int64_t rows, width, k

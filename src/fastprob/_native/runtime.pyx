@@ -38,7 +38,7 @@ cdef extern from "runtime/pool.h":
     int fp_get_num_threads()
     void fp_set_interrupt_check(void *interrupted)
 
-cdef extern from "arrays/arrays.h" nogil:
+cdef extern from "data/finite.h" nogil:
     ctypedef bint atomic_bool
     ctypedef struct fp_finite_job:
         const void *values

@@ -1,4 +1,4 @@
-#include "elementwise/elementwise.h"
+#include "ops/elementwise.h"
 #include "families.h"
 
 static double sigmoid(double x) { return 1 / (1 + exp(-x)); }

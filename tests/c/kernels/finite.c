@@ -1,4 +1,4 @@
-#include "arrays/arrays.h"
+#include "data/finite.h"
 #include "families.h"
 
 static bool all_finite(const void *values, void *copy, int64_t size) {

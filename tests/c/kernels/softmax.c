@@ -1,6 +1,6 @@
-#include "softmax/softmax.h"
+#include "ops/softmax/softmax.h"
 #include "families.h"
-#include "softmax/loss.h"
+#include "ops/softmax/loss.h"
 
 static double log_sum_exp(const void *x, int64_t first, int64_t count, int64_t step) {
     double sum = 0;

@@ -1,4 +1,4 @@
-#include "top_k/top_k.h"
+#include "ops/top_k.h"
 #include "families.h"
 
 static void compare(int64_t rows, int64_t width, int64_t k) {

@@ -1,8 +1,8 @@
 // The exp pass, one vector at a time.
 #pragma once
 
-#include "softmax/batch.h"
-#include "softmax/sums.h"
+#include "ops/softmax/batch.h"
+#include "ops/softmax/sums.h"
 
 enum { LINE = CACHE_LINE / sizeof(real) };
 

@@ -1,7 +1,7 @@
 // One pass finds a bound that at least k scores reach, a second collects the few that do, and those are
 // sorted. Candidates are collected in the order of their indices and every sort is stable, which settles
 // ties.
-#include "top_k/top_k.h"
+#include "ops/top_k.h"
 
 #include "runtime/pool.h"
 #include "simd/vector.h"

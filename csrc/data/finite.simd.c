@@ -1,9 +1,10 @@
-#include "arrays/arrays.h"
+// Looks for NaN and infinity in one pass, a chunk to a task.
+#include "data/finite.h"
 
 #include "runtime/pool.h"
 #include "simd/vector.h"
 
-enum { CHUNK = (256 << 10) / sizeof(real) };
+enum { CHUNK = (256 << 10) / sizeof(real) }; // 256 KiB: long enough to be worth waking a thread for
 
 static fp_status check_chunk(const void *context, int64_t chunk, void *scratch) {
     (void)scratch;

@@ -1,6 +1,6 @@
 // Picks a route by the shape, and finishes the rows that are short enough to go in one step.
+#include "ops/softmax/plan.h"
 #include "runtime/pool.h"
-#include "softmax/plan.h"
 
 enum { LONG_ROW = 16384, ROW_PIECE = 16384 / sizeof(real), STRIDED_PIECE = 1024 };
 

@@ -1,6 +1,6 @@
 // Rows into batches and back. Short rows are transposed into panels, PART_LANES classes at a time; the last
 // such square overlaps the one before.
-#include "softmax/batch.h"
+#include "ops/softmax/batch.h"
 
 enum { WRITE_AHEAD_BYTES = 2048 };
 

@@ -1,4 +1,4 @@
-#include "elementwise/elementwise.h"
+#include "ops/elementwise.h"
 
 #include "runtime/pool.h"
 #include "simd/exp_log.h"

@@ -2,9 +2,9 @@
 // second sweep rescales the pieces. Rows that lie side by side go in strips.
 #include <stdlib.h>
 
+#include "ops/softmax/plan.h"
+#include "ops/softmax/sums.h"
 #include "runtime/pool.h"
-#include "softmax/plan.h"
-#include "softmax/sums.h"
 
 enum { SLABS_PER_THREAD = 8, SMALL_SLAB = 8 * TASK_VALUES };
 

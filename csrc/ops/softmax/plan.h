@@ -1,8 +1,8 @@
 // One call of fp_softmax. A row is the `width` values at one outer and one inner position.
 #pragma once
 
-#include "softmax/columns.h"
-#include "softmax/softmax.h"
+#include "ops/softmax/columns.h"
+#include "ops/softmax/softmax.h"
 
 typedef struct {
     fp_softmax_kind kind;

@@ -1,9 +1,9 @@
 // A row's target has up to two parts: a share on its label, and a dense part from soft targets or smoothing.
 // With a label alone, the gradient is the stored exp rescaled, but for the one entry at the label.
-#include "softmax/loss_block.h"
+#include "ops/softmax/loss_block.h"
 
-#include "softmax/batch.h"
-#include "softmax/sums.h"
+#include "ops/softmax/batch.h"
+#include "ops/softmax/sums.h"
 
 typedef struct {
     per_row weight, top, rest, log_sum, loss;

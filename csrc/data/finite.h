@@ -1,4 +1,4 @@
-// Whole-array helpers that several families share.
+// The check that an array holds only finite values.
 #pragma once
 
 #include <stdatomic.h>

@@ -1,12 +1,12 @@
 // Two sweeps over the same chunks of rows: one checks the targets and sums the weights, one does the work.
-#include "softmax/loss.h"
+#include "ops/softmax/loss.h"
 
 #include <stdlib.h>
 
+#include "ops/softmax/batch.h"
+#include "ops/softmax/loss_block.h"
+#include "ops/softmax/sums.h"
 #include "runtime/pool.h"
-#include "softmax/batch.h"
-#include "softmax/loss_block.h"
-#include "softmax/sums.h"
 
 enum { WEIGHT_ROWS = 1024 };
 

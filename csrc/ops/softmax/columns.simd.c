@@ -1,7 +1,7 @@
 // Each pass walks along a band of a few lines of the strip, so that memory is read in long runs.
-#include "softmax/columns.h"
+#include "ops/softmax/columns.h"
 
-#include "softmax/terms.h"
+#include "ops/softmax/terms.h"
 
 enum { BAND = 8 };
 

@@ -2,7 +2,7 @@
 // and has a lane without any transposing.
 #pragma once
 
-#include "softmax/batch.h"
+#include "ops/softmax/batch.h"
 
 enum { STRIP_COLUMNS = 2048 / sizeof(real) };
 

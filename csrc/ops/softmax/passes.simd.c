@@ -1,4 +1,4 @@
-#include "softmax/terms.h"
+#include "ops/softmax/terms.h"
 
 enum { RECENT_VECTORS = 16 };
 
