@@ -73,9 +73,9 @@ near_edges = st.builds(int.__add__, st.sampled_from([0, 2**53, 2**63, -(2**63), 
 
 @given(st.lists(st.lists(near_edges, min_size=1, max_size=4), min_size=1, max_size=3))
 def test_no_integer_is_ever_rounded(parts):
-    classes, codes = encode(join_labels([as_labels(part, "y") for part in parts]))
+    classes, encoded = encode(join_labels([as_labels(part, "y") for part in parts]))
     items = [item for part in parts for item in part]
-    assert (classes.tolist(), classes[codes].tolist()) == (sorted(set(items)), items)
+    assert (classes.tolist(), classes[encoded].tolist()) == (sorted(set(items)), items)
 
 
 def test_polars_integers_that_numpy_lacks():

@@ -104,7 +104,7 @@ def test_weightless_rows_may_stay_in_place():
 
 def test_declared_classes_may_leave_out_a_label_without_weight():
     data = training_set(X, list("cabb"), class_weight={"a": 0}, classes=["b", "c"])
-    assert (data.classes.tolist(), data.codes.tolist()) == (["b", "c"], [1, 0, 0])
+    assert (data.classes.tolist(), data.encoded.tolist()) == (["b", "c"], [1, 0, 0])
 
 
 def test_class_weight_may_name_a_declared_label():
@@ -121,7 +121,7 @@ def test_soft_labels_follow_the_sorted_classes_and_their_weights():
     y = fp.Distribution([[0.25, 0.75]] * 4, ["c", "a"])
     data = training_set(X, y, class_weight={"c": 5}, classes=list("abc"))
     assert_allclose(data.weights[:, None] * data.soft_labels, [[0.75, 0, 1.25]] * 4)
-    assert_array_equal(data.codes, 2)
+    assert_array_equal(data.encoded, 2)
 
 
 def test_sparse_rows_are_made_canonical_in_a_copy():

@@ -21,8 +21,8 @@ from fastprob.dask._tasks import fetch, task
 
 rng = np.random.default_rng(0)
 X, Q = rng.standard_normal((300, 4)), rng.standard_normal((21, 4))
-codes = (X @ rng.standard_normal((4, 3)) + rng.gumbel(size=(300, 3))).argmax(axis=1)
-y = np.array(["ant", "bee", "cicada"])[codes]
+encoded = (X @ rng.standard_normal((4, 3)) + rng.gumbel(size=(300, 3))).argmax(axis=1)
+y = np.array(["ant", "bee", "cicada"])[encoded]
 weights = np.where(np.arange(300) < 60, 0, rng.integers(3, size=300))
 
 EXPLICIT = {
@@ -163,12 +163,12 @@ def test_large_fits_reach_the_same_objective(layout, l1_ratio):
 
 def test_two_classes_and_a_warm_start():
     local, model = pair("LogisticRegression", warm_start=True)
-    cold = model.fit(spread(X), codes > 0).n_iter_
-    assert model.fit(spread(X), codes > 0).n_iter_ < cold
-    assert_allclose(model.decision_function(Q), local.fit(X, codes > 0).decision_function(Q), atol=1e-6)
+    cold = model.fit(spread(X), encoded > 0).n_iter_
+    assert model.fit(spread(X), encoded > 0).n_iter_ < cold
+    assert_allclose(model.decision_function(Q), local.fit(X, encoded > 0).decision_function(Q), atol=1e-6)
 
 
-@pytest.mark.parametrize("labels", [np.sort(y), np.sort(codes)], ids=["text", "numbers"])
+@pytest.mark.parametrize("labels", [np.sort(y), np.sort(encoded)], ids=["text", "numbers"])
 def test_average_nll_where_blocks_lack_classes_and_weight(labels):
     probs = fp.softmax(X[:, :3])
     got = fp.dask.average_nll(spread(labels, 40), unknown(probs), sample_weight=spread(weights))

@@ -104,7 +104,7 @@ def test_folds_share_out_each_class():
     shard = Case(203, 20, 3).shard  # Wide enough that no row repeats.
     held_out = [test for _, test in shard.folds(5, 5)]
     assert_array_equal(np.sort(np.concatenate([part._selected for part in held_out])), np.arange(203))
-    assert np.ptp([np.bincount(part._codes) for part in held_out], axis=0).max() <= 1
+    assert np.ptp([np.bincount(part._encoded) for part in held_out], axis=0).max() <= 1
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

@@ -12,40 +12,40 @@ from fastprob._validation.checks import Doubles, Indices, as_weights
 from fastprob._validation.labels import Labels, columns_of, encode, join_labels
 
 
-class Tally(NamedTuple):
+class LabelTotals(NamedTuple):
     """The distinct labels seen, and each one's total sample weight."""
 
     labels: Labels
     totals: Doubles
 
 
-def add_tallies(tallies: Sequence[Tally]) -> Tally:
-    labels, codes = encode(join_labels([tally.labels for tally in tallies]))
-    totals = np.bincount(codes, np.concatenate([tally.totals for tally in tallies]))
-    return Tally(labels, totals.astype(np.float64))
+def add_totals(parts: Sequence[LabelTotals]) -> LabelTotals:
+    labels, encoded = encode(join_labels([seen.labels for seen in parts]))
+    totals = np.bincount(encoded, np.concatenate([seen.totals for seen in parts]))
+    return LabelTotals(labels, totals.astype(np.float64))
 
 
-class Coding:
+class LabelEncoding:
     """The classes and their weights, as one `fit` on all the batches would find them."""
 
-    def __init__(self, tally: Tally, classes: Any, class_weight: Any) -> None:
+    def __init__(self, seen: LabelTotals, classes: Any, class_weight: Any) -> None:
         # A row for each label, with the weight of all its rows.
-        blank = np.empty((len(tally.labels), 0))
-        pooled = training_set(blank, tally.labels, tally.totals, classes=classes, class_weight=class_weight)
+        blank = np.empty((len(seen.labels), 0))
+        pooled = training_set(blank, seen.labels, seen.totals, classes=classes, class_weight=class_weight)
         factors = np.ones(len(blank))
         if class_weight is not None:
-            raw = TrainingSet(blank, tally.labels, np.arange(len(blank)), tally.totals)
+            raw = TrainingSet(blank, seen.labels, np.arange(len(blank)), seen.totals)
             factors = class_factors(raw, class_weight, pooled.classes)
         self.classes, self.class_totals = pooled.classes, pooled.class_totals
         self.class_factors = np.ones(pooled.n_classes)
-        self.class_factors[pooled.codes] = factors if pooled.kept is None else factors[pooled.kept]
+        self.class_factors[pooled.encoded] = factors if pooled.kept is None else factors[pooled.kept]
 
 
-class Encoded(NamedTuple):
+class EncodedBatch(NamedTuple):
     """A batch without its weightless rows."""
 
     kept: np.ndarray | None  # A mask over the batch, or None if all its rows are kept.
-    codes: Indices
+    encoded: Indices
     sample_weights: Doubles | None
 
     def gaps(self) -> Indices:
@@ -63,21 +63,21 @@ class Batch:
         if not n_rows:
             raise ValueError("X has 0 sample(s) while a minimum of 1 is required.")
         data = training_set(np.empty((n_rows, 0)), y)
-        self._codes = data.codes
+        self._encoded = data.encoded
         self._weights = None if sample_weight is None else as_weights(sample_weight, n_rows).copy()
-        self.tally = Tally(data.classes, np.bincount(data.codes, self._weights).astype(np.float64))
+        self.seen = LabelTotals(data.classes, np.bincount(data.encoded, self._weights).astype(np.float64))
 
-    def encode(self, coding: Coding) -> Encoded:
-        columns = columns_of(self.tally.labels, coding.classes)
-        columns[coding.class_totals[columns] == 0] = -1
-        codes, weights = columns.take(self._codes), self._weights
+    def encode(self, encoding: LabelEncoding) -> EncodedBatch:
+        columns = columns_of(self.seen.labels, encoding.classes)
+        columns[encoding.class_totals[columns] == 0] = -1
+        encoded, weights = columns.take(self._encoded), self._weights
         if columns.min() >= 0 and (weights is None or weights.all()):
-            return Encoded(None, codes, weights)
-        kept = codes >= 0 if weights is None else (codes >= 0) & (weights > 0)
-        return Encoded(kept, codes[kept], None if weights is None else weights[kept])
+            return EncodedBatch(None, encoded, weights)
+        kept = encoded >= 0 if weights is None else (encoded >= 0) & (weights > 0)
+        return EncodedBatch(kept, encoded[kept], None if weights is None else weights[kept])
 
 
-def splits_of(cv: Any, classes: Labels, codes: Indices, gaps: Indices) -> list[tuple[Indices, Indices]]:
-    """Return `cv_splits` for rows of which only the `codes` and `gaps` are at hand."""
-    kept = np.insert(np.ones(len(codes), bool), gaps, False)
-    return cv_splits(cv, TrainingSet(np.empty((len(codes), 0)), classes, codes, kept=kept))
+def splits_of(cv: Any, classes: Labels, encoded: Indices, gaps: Indices) -> list[tuple[Indices, Indices]]:
+    """Return `cv_splits` for rows of which only the encoded labels and the `gaps` are at hand."""
+    kept = np.insert(np.ones(len(encoded), bool), gaps, False)
+    return cv_splits(cv, TrainingSet(np.empty((len(encoded), 0)), classes, encoded, kept=kept))

@@ -198,7 +198,7 @@ def _distinct_features(samples: Sequence[RepeatSample]) -> Doubles:
 def _coincidence(features: Doubles, n_groups: float) -> float | None:
     """Return how often a typical distinct row would occur among `n_groups` if the columns were independent.
 
-    That is n_groups * product of the shares of its values: 1 on a full grid, 1 / e for one-hot codes, and
+    That is n_groups * product of the shares of its values: 1 on a full grid, 1 / e for one-hot encoded, and
     near 0 where the combinations far outnumber the rows. It is None if some column is continuous.
     """
     log_chances = np.full(len(features), np.log(n_groups))

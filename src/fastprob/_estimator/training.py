@@ -32,7 +32,7 @@ class TrainingSet:
 
     X: Any  # From `as_features`. With `positions`, it has further rows, which must have no influence.
     classes: Labels  # Sorted. A label that was declared, or has no weight, has no rows.
-    codes: Indices  # Each row's position in `classes`; for soft labels, that of the most probable.
+    encoded: Indices  # Each row's position in `classes`; for soft labels, that of the most probable.
     weights: Doubles | None = None  # sample_weight times class_weight. None: all 1.
     soft_labels: Doubles | None = None  # (rows, classes), if y was a Distribution.
     kept: np.ndarray | None = None  # A mask over the caller's rows, if some had no weight and were removed.
@@ -41,7 +41,7 @@ class TrainingSet:
 
     @property
     def n_rows(self) -> int:
-        return len(self.codes)
+        return len(self.encoded)
 
     @property
     def n_classes(self) -> int:
@@ -51,13 +51,13 @@ class TrainingSet:
     def class_totals(self) -> Doubles:
         """The total weight of each class. It is 0 only for a label without rows."""
         if self.soft_labels is None:
-            return np.bincount(self.codes, self.weights, self.n_classes).astype(np.float64)
+            return np.bincount(self.encoded, self.weights, self.n_classes).astype(np.float64)
         return (self.soft_labels * (1 if self.weights is None else self.weights[:, None])).sum(axis=0)
 
     @lazy
     def pseudo_count(self) -> float:
         """The weight credited to a label without rows."""
-        return half_a_row(self.weights)
+        return pseudo_count_of(self.weights)
 
     def take(self, rows: Indices | np.ndarray) -> "TrainingSet":
         """Return a copy of some rows, with the same classes."""
@@ -83,11 +83,11 @@ class TrainingSet:
         )
         positions = (np.arange(self.n_rows) if self.positions is None else self.positions)[rows]
         return TrainingSet(
-            self.X, self.classes, self.codes[rows], weights, soft_labels, None, sample_weights, positions
+            self.X, self.classes, self.encoded[rows], weights, soft_labels, None, sample_weights, positions
         )
 
 
-def half_a_row(weights: Doubles | None) -> float:
+def pseudo_count_of(weights: Doubles | None) -> float:
     """Return 0.5, or half the mean weight if that is less: weights below 1 are not counts of rows."""
     return 0.5 if weights is None else 0.5 * min(1.0, max(float(weights.mean()), sys.float_info.min))
 
@@ -157,7 +157,7 @@ def as_target(y: Any) -> Labels:
 def _encode_target(y: Any) -> tuple[Labels, Indices]:
     labels = as_target(y)
     try:
-        classes, codes = encode(labels)
+        classes, encoded = encode(labels)
     except TypeError as error:
         raise TypeError(f"Unknown label type: y cannot be sorted ({error}). Use text or integers.") from None
     if classes.dtype.kind == "f":
@@ -167,7 +167,7 @@ def _encode_target(y: Any) -> tuple[Labels, Indices]:
                 f"Unknown label type: y is continuous, with values such as {fractional[0]}. Bin it into "
                 "classes, or pass probabilities as fastprob.Distribution(probs, classes)."
             )
-    return classes, codes
+    return classes, encoded
 
 
 def _with_soft_labels(X: Any, y: Distribution) -> TrainingSet:
@@ -180,12 +180,12 @@ def _with_soft_labels(X: Any, y: Distribution) -> TrainingSet:
 def _with_class_weight(data: TrainingSet, factors: Doubles) -> TrainingSet:
     weights = 1.0 if data.weights is None else data.weights
     if data.soft_labels is None:
-        return replace(data, weights=weights * factors[data.codes])
+        return replace(data, weights=weights * factors[data.encoded])
     # A soft label is a bundle of fractional rows, one for each class.
     shares = data.soft_labels * factors
     totals = shares.sum(axis=1)
     shares /= np.where(totals > 0, totals, 1)[:, None]
-    return replace(data, codes=shares.argmax(axis=1), weights=weights * totals, soft_labels=shares)
+    return replace(data, encoded=shares.argmax(axis=1), weights=weights * totals, soft_labels=shares)
 
 
 def class_factors(data: TrainingSet, class_weight: Any, declared: Labels | None) -> Doubles:
@@ -229,4 +229,4 @@ def with_classes(data: TrainingSet, classes: Labels) -> TrainingSet:
     if data.soft_labels is not None:
         soft_labels = np.zeros((data.n_rows, len(classes)))
         soft_labels[:, columns[found]] = data.soft_labels[:, found]
-    return replace(data, classes=classes, codes=columns[data.codes], soft_labels=soft_labels)
+    return replace(data, classes=classes, encoded=columns[data.encoded], soft_labels=soft_labels)

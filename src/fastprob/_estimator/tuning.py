@@ -9,7 +9,7 @@ from scipy.optimize import brentq
 from sklearn.model_selection import PredefinedSplit, check_cv
 
 from fastprob._estimator.repeats import Hashes, RepeatRule, find_repeats
-from fastprob._estimator.training import TrainingSet, half_a_row
+from fastprob._estimator.training import TrainingSet, pseudo_count_of
 from fastprob._native import kernels
 from fastprob._validation.checks import Doubles, Indices
 
@@ -56,7 +56,7 @@ def best_smoothing(truth: Doubles, n_classes: int, weights: Doubles | None) -> f
     Half a row whose true class had probability 0 is added: a sample without a miss does not prove that
     there are none. So the result is positive, and at least about 0.5 / rows.
     """
-    prior = half_a_row(weights)
+    prior = pseudo_count_of(weights)
     total = len(truth) if weights is None else weights.sum()
     gap = 1 / n_classes - truth
 
@@ -113,9 +113,9 @@ class Repeats(NamedTuple):
 
 def repeats_in(data: TrainingSet) -> Repeats:
     if data.positions is None:
-        return Repeats(*find_repeats(data.X, data.codes, data.sample_weights), data.sample_weights)
+        return Repeats(*find_repeats(data.X, data.encoded, data.sample_weights), data.sample_weights)
     labels, weights = np.zeros(len(data.X), np.int64), np.zeros(len(data.X))
-    labels[data.positions] = data.codes
+    labels[data.positions] = data.encoded
     weights[data.positions] = 1 if data.sample_weights is None else data.sample_weights
     rule, hashes = find_repeats(data.X, labels, weights)
     return Repeats(rule, hashes[data.positions], data.sample_weights)
@@ -154,7 +154,7 @@ def cv_splits(cv: Any, data: TrainingSet) -> list[tuple[Indices, Indices]]:
     else:
         try:
             X = data.X if data.positions is None else np.empty((data.n_rows, 0))
-            splits = list(check_cv(cv, data.codes, classifier=True).split(X, data.codes))
+            splits = list(check_cv(cv, data.encoded, classifier=True).split(X, data.encoded))
         except (TypeError, ValueError) as error:
             raise ValueError(
                 f"cv cannot split these rows: {error} For groups, pass cv=list(splitter.split(X, y, groups))."

@@ -63,8 +63,8 @@ class Truth(NamedTuple):
         return float(np.sqrt(np.square(terms).sum() * n_rows / (n_rows - 1)))
 
     def frequencies(self) -> Distribution:
-        classes, codes = encode(self.labels)
-        totals = np.bincount(codes, self.weights / self.weights.max()).astype(np.float64)
+        classes, encoded = encode(self.labels)
+        totals = np.bincount(encoded, self.weights / self.weights.max()).astype(np.float64)
         return Distribution._unchecked(totals / totals.sum(), classes)
 
 

@@ -101,7 +101,7 @@ def _leave_one_out(data: TrainingSet) -> tuple[Doubles, Doubles]:
     if repeats.rule.has_repeats:
         numbers, counts = repeats.observations()
         weights = np.ones(data.n_rows) if data.weights is None else data.weights
-        cells = np.unique(numbers * data.n_classes + data.codes, return_inverse=True)[1]
+        cells = np.unique(numbers * data.n_classes + data.encoded, return_inverse=True)[1]
         left_out, of_own_class = (np.bincount(x, weights)[x] / counts[numbers] for x in (numbers, cells))
     elif data.weights is None:
         counts = totals[totals > 0]  # All rows of a class fare alike.
@@ -109,7 +109,7 @@ def _leave_one_out(data: TrainingSet) -> tuple[Doubles, Doubles]:
     else:
         weights = left_out = of_own_class = data.weights
     others = totals.sum() - left_out
-    return (totals[data.codes] - of_own_class).clip(0) / np.where(others > 0, others, np.inf), weights
+    return (totals[data.encoded] - of_own_class).clip(0) / np.where(others > 0, others, np.inf), weights
 
 
 def _cross_validate(data: TrainingSet, cv: Any) -> tuple[Doubles, Doubles]:
@@ -117,7 +117,7 @@ def _cross_validate(data: TrainingSet, cv: Any) -> tuple[Doubles, Doubles]:
 
     def totals(rows: np.ndarray) -> np.ndarray:
         return np.bincount(
-            data.codes[rows], None if data.weights is None else data.weights[rows], data.n_classes
+            data.encoded[rows], None if data.weights is None else data.weights[rows], data.n_classes
         )
 
     pairs = np.array([(totals(train), totals(test)) for train, test in cv_splits(cv, data)], dtype=np.float64)

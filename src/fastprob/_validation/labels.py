@@ -91,8 +91,8 @@ def as_classes(value: Any, name: str = "classes") -> Labels:
     if not len(classes):
         raise ValueError(f"{name} must hold at least one label.")
     if len(set(classes.tolist())) < len(classes):
-        distinct, codes = encode(classes)
-        raise ValueError(f"{name} must not repeat a label: {quote(distinct[np.bincount(codes) > 1])}.")
+        distinct, encoded = encode(classes)
+        raise ValueError(f"{name} must not repeat a label: {quote(distinct[np.bincount(encoded) > 1])}.")
     return classes
 
 
@@ -156,18 +156,18 @@ def are_right(guesses: Labels, labels: Labels) -> NDArray[np.bool_]:
             f"y has labels such as {quote(labels[:1])}, but the model's are such as {quote(guesses[:1])}. "
             "Convert y to that type."
         )
-    distinct, codes = encode(guesses)
-    return columns_of(labels, distinct) == codes
+    distinct, encoded = encode(guesses)
+    return columns_of(labels, distinct) == encoded
 
 
 def columns_of(labels: Labels, classes: Labels) -> Indices:
     """Return each label's position in classes, which may be in any order, or -1 if it is not there."""
     if labels.dtype.kind in "OU":
         return _look_up(labels.tolist(), classes.tolist())
-    distinct, codes = encode(labels)
+    distinct, encoded = encode(labels)
     if labels.dtype.kind == classes.dtype.kind == "M":
         distinct, classes = (x.astype(np.result_type(labels, classes)) for x in (distinct, classes))
-    return _look_up(distinct.tolist(), classes.tolist())[codes]
+    return _look_up(distinct.tolist(), classes.tolist())[encoded]
 
 
 def _look_up(items: list[Any], classes: list[Any]) -> Indices:

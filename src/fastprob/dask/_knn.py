@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from dask.delayed import Delayed
 
-from fastprob._estimator.batches import Coding
+from fastprob._estimator.batches import LabelEncoding
 from fastprob._index import METRICS
 from fastprob._models import knn as local
 from fastprob._models.knn.base import BATCH_VALUES, RecordClassifier, Votes, row_numbers, votes
@@ -29,20 +29,20 @@ class _ShardedClassifier(LazyClassifier, RecordClassifier):
     def _fit_rows(self, X: Any, y: Any, sample_weight: Any, expected: Any) -> None:
         self._metric = check_choice(self.metric, "metric", METRICS)
         chunks = TrainingChunks(self._training_features(X), y, sample_weight)
-        self._records = self._shards(chunks, self._learn_classes(chunks.tally, expected), 0)
+        self._records = self._shards(chunks, self._learn_classes(chunks.seen, expected), 0)
         self._gaps = chunks.gaps()
         self._tune()
 
     def _add_rows(self, X: Any, y: Any, sample_weight: Any, expected: Any) -> None:
         chunks = TrainingChunks(self._query_blocks(X), y, sample_weight)
-        coding, old = self._make_room(chunks.tally, expected)
-        new = self._shards(chunks, coding, len(old))
+        encoding, old = self._make_room(chunks.seen, expected)
+        new = self._shards(chunks, encoding, len(old))
         self._records = ShardedRecords(old.shards + new.shards, old.sizes + new.sizes, new.n_classes)
         self._gaps = np.concatenate([self._gaps, len(old) + chunks.gaps()])
 
-    def _shards(self, chunks: TrainingChunks, coding: Coding, first_id: int) -> ShardedRecords:
-        make = partial(make_records, self._metric, coding.class_factors, first_id)
-        return ShardedRecords(*chunks.build(coding, make), len(coding.classes))
+    def _shards(self, chunks: TrainingChunks, encoding: LabelEncoding, first_id: int) -> ShardedRecords:
+        make = partial(make_records, self._metric, encoding.class_factors, first_id)
+        return ShardedRecords(*chunks.build(encoding, make), len(encoding.classes))
 
     def _most_queries(self, values_per_query: int) -> int:
         by_output = BATCH_VALUES // (values_per_query + self._rule().values_per_query)

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastprob._estimator.batches import Coding, splits_of
+from fastprob._estimator.batches import LabelEncoding, splits_of
 from fastprob._models import linear as local
 from fastprob.dask._base import Answer, LazyClassifier
 from fastprob.dask._rows import ShardedRows, make_chunk
@@ -41,11 +41,11 @@ class LogisticRegression(LazyClassifier, local.LogisticRegression):
         self._settings()  # A bad one should not wait for the data.
         with self._draft() as draft:
             chunks = TrainingChunks(draft._training_features(X), y, sample_weight)
-            coding = Coding(chunks.tally, self.classes, self.class_weight)
-            draft.classes_ = coding.classes
+            encoding = LabelEncoding(chunks.seen, self.classes, self.class_weight)
+            draft.classes_ = encoding.classes
             if self.__sklearn_is_fitted__():
                 draft._start_from(self._snapshot())
-            draft._fit_chunks(chunks, coding)
+            draft._fit_chunks(chunks, encoding)
         return self
 
     def to_local(self) -> Any:
@@ -60,11 +60,11 @@ class LogisticRegression(LazyClassifier, local.LogisticRegression):
         shape = () if len(model.classes_) == 2 else (len(model.classes_),)
         return model._answers(X, task(model._served().decision_function), [(shape, np.float64)])[0]
 
-    def _fit_chunks(self, chunks: TrainingChunks, coding: Coding) -> None:
-        rows = ShardedRows(*chunks.build(coding, partial(make_chunk, coding), allow_sparse=True))
+    def _fit_chunks(self, chunks: TrainingChunks, encoding: LabelEncoding) -> None:
+        rows = ShardedRows(*chunks.build(encoding, partial(make_chunk, encoding), allow_sparse=True))
 
         def own_splits(rows: ShardedRows) -> list[Any]:
-            splits = splits_of(self.cv, coding.classes, chunks.codes(), chunks.gaps())
+            splits = splits_of(self.cv, encoding.classes, chunks.encoded(), chunks.gaps())
             return [(rows.take(train), rows.take(test)) for train, test in splits]
 
         try:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastprob._estimator.batches import Tally, add_tallies
+from fastprob._estimator.batches import LabelTotals, add_totals
 from fastprob._judging.outcomes import implied_classes
 from fastprob._validation.checks import Doubles, as_weights, column_names
 from fastprob._validation.labels import Labels, are_right, as_labels, encode
@@ -36,11 +36,11 @@ def average_nll(y: Any, p: Any, *, classes: Any = None, sample_weight: Any = Non
     _, columns = align(probs, label_blocks(y), weight_blocks(sample_weight))
     if classes is None:
         # From all the labels, since a block may lack some.
-        tallies = [task(_tally)(labels, weights) for _, labels, weights in zip(*columns, strict=True)]
-        (tally,) = fetch([combined(tallies, add_tallies)])
-        _require_weight(tally.totals.sum())
+        parts = [task(_seen)(labels, weights) for _, labels, weights in zip(*columns, strict=True)]
+        (seen,) = fetch([combined(parts, add_totals)])
+        _require_weight(seen.totals.sum())
         n_columns = probs.row_shape[0] if probs.row_shape else 2
-        classes = implied_classes(tally.labels[tally.totals > 0], tally.labels, n_columns, column_names(p))
+        classes = implied_classes(seen.labels[seen.totals > 0], seen.labels, n_columns, column_names(p))
     return _mean(partial(_total_loss, classes), columns)
 
 
@@ -49,10 +49,10 @@ def accuracy(y: Any, guesses: Any, sample_weight: Any) -> float:
     return _mean(_total_right, columns)
 
 
-def _tally(labels: Any, sample_weight: Any) -> Tally:
-    distinct, codes = encode(as_labels(labels, "y"))
-    weights = as_weights(1 if sample_weight is None else sample_weight, len(codes))
-    return Tally(distinct, np.bincount(codes, weights).astype(np.float64))
+def _seen(labels: Any, sample_weight: Any) -> LabelTotals:
+    distinct, encoded = encode(as_labels(labels, "y"))
+    weights = as_weights(1 if sample_weight is None else sample_weight, len(encoded))
+    return LabelTotals(distinct, np.bincount(encoded, weights).astype(np.float64))
 
 
 def _require_weight(total: float) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from dask.delayed import Delayed
 from dask.sizeof import sizeof
 
-from fastprob._estimator.batches import Encoded
+from fastprob._estimator.batches import EncodedBatch
 from fastprob._estimator.repeats import RepeatRule, RepeatSample
 from fastprob._index import NeighborIndex, merge_log_sums, segments_of
 from fastprob._models.knn.cells import Merged, merge_cells
@@ -71,16 +71,16 @@ class ShardedRecords:
         shards = keep([task(Records.of_cells)(shard, cells) for shard in self.shards])
         return self._without_empty(shards), summary
 
-    def codes(self) -> Indices:
-        return np.concatenate(fetch_each(Records.codes, self.shards))
+    def encoded(self) -> Indices:
+        return np.concatenate(fetch_each(Records.encoded, self.shards))
 
     def _without_empty(self, shards: list[Delayed]) -> "ShardedRecords":
         pairs = list(zip(shards, fetch_each(len, shards), strict=True))
         pairs = [pair for pair in pairs if pair[1]] or pairs[:1]
         return ShardedRecords([shard for shard, _ in pairs], [size for _, size in pairs], self.n_classes)
 
-    def recoded(self, columns: Indices, class_factors: Doubles) -> "ShardedRecords":
-        shards = self._map(partial(Records.recoded, columns=columns, class_factors=class_factors))
+    def reencoded(self, columns: Indices, class_factors: Doubles) -> "ShardedRecords":
+        shards = self._map(partial(Records.reencoded, columns=columns, class_factors=class_factors))
         return ShardedRecords(shards, self.sizes, len(class_factors))
 
     def total_weight(self, choose: Choice) -> float:
@@ -113,11 +113,11 @@ def _in_batches(ask: Callable[[Delayed], Delayed], Q: Floats) -> list[Any]:
 
 
 def make_records(
-    metric: str, class_factors: Doubles, first_id: int, start: int, X: Floats, rows: Encoded
+    metric: str, class_factors: Doubles, first_id: int, start: int, X: Floats, rows: EncodedBatch
 ) -> Records:
     index = NeighborIndex(X, metric=metric, copy=False)
     ids = first_id + start + np.arange(len(X))
-    return Records(metric, index, rows.codes.astype(np.int32), class_factors, rows.sample_weights, ids)
+    return Records(metric, index, rows.encoded.astype(np.int32), class_factors, rows.sample_weights, ids)
 
 
 def _search(method: Callable[..., Any], settings: tuple[Any, ...], shard: Records, Q: Floats) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 from dask.delayed import Delayed
 from dask.sizeof import sizeof
 
-from fastprob._estimator.batches import Coding, Encoded
+from fastprob._estimator.batches import EncodedBatch, LabelEncoding
 from fastprob._estimator.repeats import RepeatRule, repeat_rule
 from fastprob._estimator.training import TrainingSet
 from fastprob._models.linear.rows import Frame
@@ -71,12 +71,12 @@ class Chunk:
         return parent.split(fold, n_folds, rule, self._start)[side]
 
 
-def make_chunk(coding: Coding, start: int, X: Any, rows: Encoded) -> Chunk:
+def make_chunk(encoding: LabelEncoding, start: int, X: Any, rows: EncodedBatch) -> Chunk:
     weights = rows.sample_weights
-    if (coding.class_factors != 1).any():
-        weights = coding.class_factors[rows.codes] * (1 if weights is None else weights)
+    if (encoding.class_factors != 1).any():
+        weights = encoding.class_factors[rows.encoded] * (1 if weights is None else weights)
     return Chunk(
-        TrainingSet(X, coding.classes, rows.codes, weights, sample_weights=rows.sample_weights), start
+        TrainingSet(X, encoding.classes, rows.encoded, weights, sample_weights=rows.sample_weights), start
     )
 
 

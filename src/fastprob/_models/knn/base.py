@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from sklearn.model_selection import PredefinedSplit
 
 from fastprob._estimator.base import ProbabilisticClassifier
-from fastprob._estimator.batches import Batch, Coding, Tally, add_tallies, splits_of
+from fastprob._estimator.batches import Batch, LabelEncoding, LabelTotals, add_totals, splits_of
 from fastprob._estimator.progress import progress
 from fastprob._estimator.tuning import tuning_curve
 from fastprob._index import NeighborIndex, segments_of
@@ -68,7 +68,7 @@ class RecordClassifier(ProbabilisticClassifier):
         n_reviewed="_n_reviewed",
         tuned_on_one_class="_tuned_on_one_class",
     )
-    _derived = ("_records", "_tally")
+    _derived = ("_records", "_seen")
 
     metric: str
     smoothing: float | str
@@ -78,7 +78,7 @@ class RecordClassifier(ProbabilisticClassifier):
     smoothing_: float
     _records: Any  # `Records`, or their like on a cluster.
     _gaps: Indices  # For each row that was removed for having no weight, how many records come before it.
-    _tally: Tally
+    _seen: LabelTotals
     _class_totals: Doubles
     _is_stream: bool  # Whether "auto" settings follow the rows as they grow.
     _n_reviewed: int  # How many records there were when the settings were last tuned, or warned of.
@@ -196,49 +196,49 @@ class RecordClassifier(ProbabilisticClassifier):
         self.n_features_in_ = index.n_features
         self.__dict__.update(name_attributes(X))
         batch = Batch(y, sample_weight, len(index))
-        coding = self._learn_classes(batch.tally, expected)
-        rows = batch.encode(coding)
+        encoding = self._learn_classes(batch.seen, expected)
+        rows = batch.encode(encoding)
         if rows.kept is not None:
             index = NeighborIndex(
                 segments_of(index).take(np.flatnonzero(rows.kept)), metric=self.metric, copy=False
             )
-        labels = rows.codes.astype(np.int32)
-        self._records = Records(self.metric, index, labels, coding.class_factors, rows.sample_weights)
+        labels = rows.encoded.astype(np.int32)
+        self._records = Records(self.metric, index, labels, encoding.class_factors, rows.sample_weights)
         self._gaps = rows.gaps()
         self._tune()
 
     def _add_rows(self, X: Any, y: Any, sample_weight: Any, expected: Any) -> None:
         X = self._queries(X)
         batch = Batch(y, sample_weight, len(X))
-        coding, old = self._make_room(batch.tally, expected)
-        rows = batch.encode(coding)
+        encoding, old = self._make_room(batch.seen, expected)
+        rows = batch.encode(encoding)
         weights = None
         if old.sample_weights is not None or rows.sample_weights is not None:
-            added = np.ones(len(rows.codes)) if rows.sample_weights is None else rows.sample_weights
+            added = np.ones(len(rows.encoded)) if rows.sample_weights is None else rows.sample_weights
             weights = np.concatenate([old.explicit_sample_weights(), added])
-        labels = np.concatenate([old.labels, rows.codes], dtype=np.int32, casting="same_kind")
+        labels = np.concatenate([old.labels, rows.encoded], dtype=np.int32, casting="same_kind")
         index = copy.copy(old.index)
         index.add(X if rows.kept is None else X[rows.kept])
         self._records = replace(old, index=index, labels=labels, sample_weights=weights)
         self._gaps = np.concatenate([self._gaps, len(old) + rows.gaps()])
 
-    def _make_room(self, tally: Tally, expected: Labels | None) -> tuple[Coding, Any]:
-        """Learn the classes of more rows. Return their coding, and the records so far under it."""
+    def _make_room(self, seen: LabelTotals, expected: Labels | None) -> tuple[LabelEncoding, Any]:
+        """Learn the classes of more rows. Return their encoding, and the records so far under it."""
         old_classes = self.classes_
-        coding = self._learn_classes(add_tallies([self._tally, tally]), expected, old_classes)
-        columns = columns_of(old_classes, coding.classes)
+        encoding = self._learn_classes(add_totals([self._seen, seen]), expected, old_classes)
+        columns = columns_of(old_classes, encoding.classes)
         if columns.min() < 0:
             raise ValueError(f"classes has lost {quote(old_classes[columns < 0])} since the fit. Fit again.")
-        return coding, self._records.recoded(columns, coding.class_factors)
+        return encoding, self._records.reencoded(columns, encoding.class_factors)
 
-    def _learn_classes(self, tally: Tally, *expected: Labels | None) -> Coding:
+    def _learn_classes(self, seen: LabelTotals, *expected: Labels | None) -> LabelEncoding:
         """Set the classes: those declared, or else those with rows and those expected."""
         classes, known = self.classes, [labels for labels in expected if labels is not None]
         if classes is None and known:
-            classes = encode(join_labels([tally.labels, *known]))[0]
-        coding = Coding(tally, classes, self.class_weight)
-        self._tally, self.classes_, self._class_totals = tally, coding.classes, coding.class_totals
-        return coding
+            classes = encode(join_labels([seen.labels, *known]))[0]
+        encoding = LabelEncoding(seen, classes, self.class_weight)
+        self._seen, self.classes_, self._class_totals = seen, encoding.classes, encoding.class_totals
+        return encoding
 
     def _tune(self) -> None:
         """Set the fitted settings."""
@@ -293,7 +293,9 @@ class RecordClassifier(ProbabilisticClassifier):
 
     def _splits(self) -> Splits | None:
         return (
-            None if self.cv is None else splits_of(self.cv, self.classes_, self._records.codes(), self._gaps)
+            None
+            if self.cv is None
+            else splits_of(self.cv, self.classes_, self._records.encoded(), self._gaps)
         )
 
     def _shared_rule_fields(self) -> tuple[float, Doubles, int]:
@@ -302,8 +304,8 @@ class RecordClassifier(ProbabilisticClassifier):
     def _fitted_fields(self) -> Fields:
         return {
             **self._records.fields(),
-            "seen_labels": self._tally.labels,
-            "seen_totals": self._tally.totals,
+            "seen_labels": self._seen.labels,
+            "seen_totals": self._seen.totals,
         }
 
     def _restore_fitted(self, stored: Fields) -> None:
@@ -315,7 +317,7 @@ class RecordClassifier(ProbabilisticClassifier):
             self._class_totals, "the totals", np.float64, shape, low=0, finite=True
         )
         self._gaps = stored_array(self._gaps, "the removed rows", np.int64, (None,), low=0, high=len(records))
-        self._tally = Tally(stored["seen_labels"], stored["seen_totals"])
+        self._seen = LabelTotals(stored["seen_labels"], stored["seen_totals"])
         check_number(self.smoothing_, "smoothing_", low=0, high=1)
         if not hasattr(self, "_is_stream"):  # A state may lack these. Then it counts as a fit on its rows.
             self._note_review()

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastprob._estimator.repeats import Hashes, RepeatRule
-from fastprob._models.knn.evidence import Codes
+from fastprob._models.knn.evidence import EncodedLabels
 from fastprob._validation.checks import Doubles, Indices
 
 # Of the weight. Merging copies the rows and builds a second index. Repeats below this share are a few of
@@ -31,7 +31,7 @@ class Merged(NamedTuple):
 
 class Cells(NamedTuple):
     hashes: Hashes
-    labels: Codes
+    labels: EncodedLabels
     first_ids: Indices
     counts: Doubles
     sample_weights: Doubles

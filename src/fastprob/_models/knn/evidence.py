@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from fastprob._index import NO_ROW, distances_of, squares_of
 from fastprob._validation.checks import Doubles, Indices
 
-Codes = NDArray[np.int32]  # Positions in `classes_`.
+EncodedLabels = NDArray[np.int32]  # Positions in `classes_`.
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Neighbors:
     metric: str
     keys: Doubles  # The index's exact sort keys.
     ids: Indices
-    labels: Codes
+    labels: EncodedLabels
     weights: Doubles | None  # None: all 1.
     counts: Doubles | None = None  # How many rows each entry stands for. None: one, but for fillers.
 

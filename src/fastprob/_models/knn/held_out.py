@@ -9,7 +9,7 @@ import numpy as np
 
 from fastprob._estimator.repeats import row_hashes
 from fastprob._models.knn.cells import Merged
-from fastprob._models.knn.evidence import Codes, Neighbors, Ties, join
+from fastprob._models.knn.evidence import EncodedLabels, Neighbors, Ties, join
 from fastprob._models.knn.records import Drawn
 from fastprob._utils.sampling import random_fractions
 from fastprob._validation.checks import Doubles, Indices
@@ -27,7 +27,7 @@ _QUERY_STREAM, _TAIL_STREAM = 1, 2
 class HeldOut:
     """Held-out rows, and their neighbours among the training rows."""
 
-    labels: Codes
+    labels: EncodedLabels
     weights: Doubles  # Of each row in the average loss. They add up to the number of observations.
     near: Neighbors
     n_exact: int  # With a tail, the entries after these are a sample of the farther records.

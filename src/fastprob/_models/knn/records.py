@@ -11,7 +11,7 @@ import numpy as np
 from fastprob._estimator.repeats import RepeatRule, RepeatSample, row_hashes, sample_repeats
 from fastprob._index import LogSums, NeighborIndex, Segments, segments_of
 from fastprob._models.knn.cells import Cells, Merged
-from fastprob._models.knn.evidence import Codes, Neighbors, Ties, Voters
+from fastprob._models.knn.evidence import EncodedLabels, Neighbors, Ties, Voters
 from fastprob._storage.stored import Fields, require, stored_array
 from fastprob._utils.lazy import lazy
 from fastprob._validation.checks import Doubles, Floats, Indices
@@ -24,7 +24,7 @@ _TINY = math.ulp(0)
 
 class Drawn(NamedTuple):
     X: Floats
-    labels: Codes
+    labels: EncodedLabels
     weights: Doubles
     ids: Indices
     sample_weights: Doubles
@@ -37,7 +37,7 @@ class Records:
 
     metric: str
     index: NeighborIndex
-    labels: Codes
+    labels: EncodedLabels
     class_factors: Doubles
     sample_weights: Doubles | None = None  # None: all 1.
     ids: Indices | None = None  # Rising. None: 0, 1, ...
@@ -164,13 +164,13 @@ class Records:
             counts=cells.counts[here],
         )
 
-    def recoded(self, columns: Indices, class_factors: Doubles) -> "Records":
+    def reencoded(self, columns: Indices, class_factors: Doubles) -> "Records":
         """Return the same rows and index, with class c moved to `columns[c]`."""
         unmoved = np.array_equal(columns, np.arange(len(columns)))
         labels = self.labels if unmoved else columns.astype(np.int32).take(self.labels)
         return replace(self, labels=labels, class_factors=class_factors)
 
-    def codes(self) -> Indices:
+    def encoded(self) -> Indices:
         return self.labels.astype(np.int64)
 
     def explicit_sample_weights(self) -> Doubles:

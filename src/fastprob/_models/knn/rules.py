@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from fastprob._estimator.training import half_a_row
+from fastprob._estimator.training import pseudo_count_of
 from fastprob._estimator.tuning import credit_absent_classes, smooth
 from fastprob._index import LogSums
 from fastprob._judging.distribution import most_probable, ranked_columns
@@ -54,7 +54,7 @@ class Rule:
         if self.smoothing or self.class_totals.all():
             return log_probs
         mean_weight = self.class_totals.sum(keepdims=True) / self.n_records
-        return credit_absent_classes(log_probs, self.class_totals, half_a_row(mean_weight))
+        return credit_absent_classes(log_probs, self.class_totals, pseudo_count_of(mean_weight))
 
 
 @dataclass(frozen=True)

@@ -47,7 +47,7 @@ class Shard:
 
     def __init__(self, data: TrainingSet) -> None:
         self._X, self._n_classes = data.X, data.n_classes
-        self._codes, self._weights, self._soft_labels = data.codes, data.weights, data.soft_labels
+        self._encoded, self._weights, self._soft_labels = data.encoded, data.weights, data.soft_labels
         self._counts = data.sample_weights  # Of all the rows: only they are split.
         self._selected: Indices | None = data.positions  # Positions in X.
         self._sparse = not isinstance(data.X, np.ndarray)
@@ -55,12 +55,12 @@ class Shard:
         self._transposed: Callable[[], Any] = cache(data.sparse_columns)
 
     def __len__(self) -> int:
-        return len(self._codes)
+        return len(self._encoded)
 
     def take(self, rows: Indices) -> Self:
         """Return some of these rows, each at most once."""
         part = copy.copy(self)
-        part._codes = self._codes[rows]
+        part._encoded = self._encoded[rows]
         part._weights = None if self._weights is None else self._weights[rows]
         part._soft_labels = None if self._soft_labels is None else self._soft_labels[rows]
         part._selected = rows.astype(np.int64) if self._selected is None else self._selected[rows]
@@ -93,7 +93,7 @@ class Shard:
         """Summarise the repeats among all the rows, not those of a subset."""
         stored, counts = self._stored_rows(), self._counts
         labels = np.zeros(self._X.shape[0], np.int64)
-        labels[stored] = self._codes
+        labels[stored] = self._encoded
         weights = self._by_stored_row((np.ones(len(self)) if counts is None else counts)[:, None])
         return sample_repeats(self._X, self._hashes(), labels, weights[:, 0])
 
@@ -106,9 +106,11 @@ class Shard:
         # Folds count on from the shards before, or tiny shards would all hold out their first row.
         fold = (fold - first_row) % n_folds
         shuffled = np.random.default_rng(0).permutation(len(self))
-        codes = self._codes[shuffled].astype(np.min_scalar_type(self._n_classes))  # Narrow keys sort faster.
+        encoded = self._encoded[shuffled].astype(
+            np.min_scalar_type(self._n_classes)
+        )  # Narrow keys sort faster.
         held_out = np.zeros(len(self), dtype=bool)
-        held_out[shuffled[np.argsort(codes, kind="stable")[fold::n_folds]]] = True
+        held_out[shuffled[np.argsort(encoded, kind="stable")[fold::n_folds]]] = True
         return self.take(np.flatnonzero(~held_out)), self.take(np.flatnonzero(held_out))
 
     def _share(self, shares: Doubles) -> Self:
@@ -131,7 +133,7 @@ class Shard:
     def census(self) -> Census:
         (n_stored, n_columns), weights = self._X.shape, self._weights
         if self._soft_labels is None:
-            totals = np.bincount(self._codes, weights, self._n_classes).astype(np.float64)
+            totals = np.bincount(self._encoded, weights, self._n_classes).astype(np.float64)
         else:
             totals = np.einsum(
                 "i,ik->k", np.ones(len(self)) if weights is None else weights, self._soft_labels
@@ -230,7 +232,7 @@ class Shard:
             scale,
             frame.bias,
             self._row_weights,
-            labels=_padded(self._codes, dtype) if soft is None else None,
+            labels=_padded(self._encoded, dtype) if soft is None else None,
             soft_labels=None if soft is None else _padded(soft.T, dtype),
             probabilities=self._probabilities,
             leverage=self._leverage,

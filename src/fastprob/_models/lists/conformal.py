@@ -111,7 +111,7 @@ class ConformalClassifier(ProbabilisticClassifier):
             copy_features_seen(draft.estimator_, draft)
             draft.classes_ = _all_classes(classes_of(draft.estimator_), data)
             log_probs = draft._log_proba(_safe_indexing(X, held_out.X))
-            columns = columns_of(data.classes, draft.classes_)[held_out.codes]
+            columns = columns_of(data.classes, draft.classes_)[held_out.encoded]
             draft.log_threshold_ = _threshold(log_probs[np.arange(len(columns)), columns], coverage)
         return self
 
@@ -161,7 +161,7 @@ class ConformalClassifier(ProbabilisticClassifier):
         model = clone(self.estimator)
         if not data.class_totals.all():
             _allow_for_absent_labels(innermost(model), data)
-        model.fit(_safe_indexing(X, data.X), data.classes[data.codes], **params)
+        model.fit(_safe_indexing(X, data.X), data.classes[data.encoded], **params)
         return model
 
     def _queries(self, X: Any) -> Any:

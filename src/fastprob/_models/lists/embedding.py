@@ -64,7 +64,7 @@ class EmbeddingClassifier(Classifier):
             X = draft._learn_features(X) if draft._checks_features else indexable(X)[0]
             data = label_rows(X, y, sample_weight)
             draft.classes_, draft.embedding_ = _representatives(self.embedding, data)
-            targets = draft.embedding_[columns_of(data.classes, draft.classes_)[data.codes]]
+            targets = draft.embedding_[columns_of(data.classes, draft.classes_)[data.encoded]]
             draft.regressor_ = self._new_regressor(targets.shape[1])
             draft.regressor_.fit(
                 X if data.kept is None else _safe_indexing(X, data.X),

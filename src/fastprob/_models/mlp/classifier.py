@@ -14,7 +14,7 @@ from fastprob._estimator.training import TrainingSet
 from fastprob._estimator.tuning import credit_absent_classes, repeats_in, tuning_curve
 from fastprob._models.mlp.network import initial_network, stored_network
 from fastprob._models.mlp.scaling import standardization
-from fastprob._models.mlp.stopping import Referee, split_rows
+from fastprob._models.mlp.stopping import EarlyStopping, split_rows
 from fastprob._models.mlp.trainer import Trainer
 from fastprob._native import mlp as native
 from fastprob._native.runtime import all_finite
@@ -147,13 +147,13 @@ class MLPClassifier(ProbabilisticClassifier):
         rng = _check_random_state(self.random_state)
         self._class_totals, self._pseudo_count = data.class_totals, data.pseudo_count
         data = _without_absent_classes(data)
-        rows, referee, n_observations = np.arange(data.n_rows), None, float(data.n_rows)
+        rows, stopping, n_observations = np.arange(data.n_rows), None, float(data.n_rows)
         if early_stopping or data.sample_weights is not None:
             repeats = repeats_in(data)
             if early_stopping:
                 rows, held_out, weights, held_out_weights = split_rows(data, repeats, self.cv, rng)
                 if len(held_out):
-                    referee = Referee(replace(data, weights=held_out_weights), held_out, patience)
+                    stopping = EarlyStopping(replace(data, weights=held_out_weights), held_out, patience)
                 data = replace(data, weights=weights)
             n_observations = repeats.effective_size() * len(rows) / data.n_rows
         self._choose_settings(data.X, len(rows), n_observations, hidden)
@@ -172,12 +172,12 @@ class MLPClassifier(ProbabilisticClassifier):
             raise MemoryError(
                 f"hidden_layer_sizes={tuple(hidden)} needs more memory than there is."
             ) from error
-        self.loss_curve_ = self._train(trainer, referee, max_epochs, rng)
+        self.loss_curve_ = self._train(trainer, stopping, max_epochs, rng)
         self.n_iter_ = len(self.loss_curve_)
         if early_stopping:
-            losses = referee.losses if referee else []
+            losses = stopping.losses if stopping else []
             self.tuning_curve_ = tuning_curve(losses, epoch=np.arange(1, len(losses) + 1))
-        self._network = referee.best if referee and referee.best else trainer.average
+        self._network = stopping.best if stopping and stopping.best else trainer.average
 
     def _choose_settings(self, X: Any, n_rows: int, n_observations: float, hidden: list[int]) -> None:
         # Adam moves each of a unit's weights by about the rate, and these moves add up.
@@ -191,7 +191,7 @@ class MLPClassifier(ProbabilisticClassifier):
         self.lam_ = check_number(1 / n_observations if self.lam is None else self.lam, "lam", low=0, high=1e6)
 
     def _train(
-        self, trainer: Trainer, referee: Referee | None, max_epochs: int, rng: np.random.Generator
+        self, trainer: Trainer, stopping: EarlyStopping | None, max_epochs: int, rng: np.random.Generator
     ) -> Doubles:
         losses = []
         with progress(self.verbose, "MLPClassifier", max_epochs, "epoch") as advance:
@@ -201,8 +201,8 @@ class MLPClassifier(ProbabilisticClassifier):
                     raise ValueError(
                         f"Training diverged. Lower learning_rate, which is {self.learning_rate_}."
                     )
-                done = referee is not None and referee.should_stop(trainer.average, trainer.steps)
-                advance(loss=losses[-1], **({"held_out": referee.losses[-1]} if referee else {}))
+                done = stopping is not None and stopping.should_stop(trainer.average, trainer.steps)
+                advance(loss=losses[-1], **({"held_out": stopping.losses[-1]} if stopping else {}))
                 if done:
                     break
         return np.array(losses)
@@ -244,5 +244,5 @@ def _without_absent_classes(data: TrainingSet) -> TrainingSet:
     if present.all():
         return data
     soft_labels = None if data.soft_labels is None else data.soft_labels[:, present]
-    codes = (present.cumsum() - 1)[data.codes]
-    return replace(data, classes=data.classes[present], codes=codes, soft_labels=soft_labels)
+    encoded = (present.cumsum() - 1)[data.encoded]
+    return replace(data, classes=data.classes[present], encoded=encoded, soft_labels=soft_labels)

@@ -71,11 +71,11 @@ def _plain_scaling(X: np.ndarray) -> tuple[Doubles, Doubles, Doubles, Doubles]:
     # Where the sums overflow or underflow, the range still gives the scale.
     centers = np.where(np.isfinite(shift), X[0] + shift, least / 2 + greatest / 2)
     deviations = np.fmin(np.sqrt(square - shift**2), greatest / 2 - least / 2)
-    reach = np.maximum(
+    extent = np.maximum(
         greatest / _LARGEST_VALUE - centers / _LARGEST_VALUE,
         centers / _LARGEST_VALUE - least / _LARGEST_VALUE,
     )
-    scales = np.where(_is_constant(least, greatest, X.dtype), 0, np.maximum(deviations, reach))
+    scales = np.where(_is_constant(least, greatest, X.dtype), 0, np.maximum(deviations, extent))
     # Blank pixels, zero counts and one-hot columns crowd at their least value. As zeros, products skip them.
     return np.where(centers - least <= _LARGEST_OFFSET * scales, least, centers), scales, least, greatest
 

@@ -25,19 +25,19 @@ def split_rows(data: TrainingSet, repeats: Repeats, cv: Any, rng: np.random.Gene
     if wanted and repeats.rule.has_repeats:
         n_folds = round(n / wanted)
         shares = repeats.held_out_shares(int(rng.integers(n_folds)), n_folds)
-        untrained = np.bincount(data.codes, 1 - shares) == 0
-        shares[np.isin(repeats.hashes, repeats.hashes[untrained[data.codes]])] = 0
+        untrained = np.bincount(data.encoded, 1 - shares) == 0
+        shares[np.isin(repeats.hashes, repeats.hashes[untrained[data.encoded]])] = 0
         return Split.of_shares(data, shares)
     # Even steps through the shuffled classes keep their shares. Each class's first row stays in training.
     order = rng.permutation(data.n_rows)
-    order = order[data.codes[order].argsort(kind="stable")]
-    spare = order[1:][np.diff(data.codes[order]) == 0]
+    order = order[data.encoded[order].argsort(kind="stable")]
+    spare = order[1:][np.diff(data.encoded[order]) == 0]
     wanted = min(wanted, len(spare) // 2)
     held_out = np.sort(spare[((np.arange(wanted) + 0.5) * (len(spare) / max(wanted, 1))).astype(np.int64)])
     return Split.of_rows(data, np.delete(np.arange(data.n_rows), held_out), held_out)
 
 
-class Referee:
+class EarlyStopping:
     """Scores a network on the held-out rows after each epoch, and keeps the best."""
 
     def __init__(self, data: TrainingSet, rows: Indices, patience: int) -> None:
@@ -63,7 +63,7 @@ class Referee:
             # One outlier on the wrong side must not end training: no row costs more than log(2 * rows).
             log_probs = np.logaddexp(log_probs, math.log(0.5 / len(rows))) - math.log1p(0.5 / len(rows))
         if data.soft_labels is None:
-            scores = log_probs[np.arange(len(rows)), data.codes[rows]]
+            scores = log_probs[np.arange(len(rows)), data.encoded[rows]]
         else:
             scores = np.einsum("ik,ik->i", log_probs, data.soft_labels[rows])
         weights = None if data.weights is None else data.weights[rows] / data.weights[rows].max()

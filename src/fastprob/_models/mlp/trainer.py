@@ -29,7 +29,7 @@ class Trainer:
     ) -> None:
         self.network, self.average = network, network.copy()
         self.X, self.rows = data.X, rows
-        self.labels = np.ascontiguousarray(data.codes, np.int64) if data.soft_labels is None else None
+        self.labels = np.ascontiguousarray(data.encoded, np.int64) if data.soft_labels is None else None
         self.targets = (
             None if data.soft_labels is None else np.ascontiguousarray(data.soft_labels, np.float32)
         )

@@ -38,7 +38,7 @@ def grow(
 ) -> Tree:
     """Grow a tree on some rows of `data`, or with None on all."""
     chosen = slice(None) if rows is None else rows
-    labels = data.codes[chosen].astype(np.int32)
+    labels = data.encoded[chosen].astype(np.int32)
     if max(len(labels), data.X.shape[1]) > MAX_ROWS:
         raise ValueError(f"X may have at most {MAX_ROWS} rows and columns for a tree.")
     weights, exponent = None, 0

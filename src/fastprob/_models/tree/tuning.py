@@ -35,7 +35,7 @@ def tune_shrinkage(
         tree = grow(replace(data, weights=training_weights), training)
         # A class that the tree never saw has probability 0 under every candidate.
         held_out = held_out[
-            np.bincount(data.codes[training], minlength=data.n_classes)[data.codes[held_out]] > 0
+            np.bincount(data.encoded[training], minlength=data.n_classes)[data.encoded[held_out]] > 0
         ]
         for start in range(0, len(held_out), _ENOUGH_ROWS):
             rows = held_out[start : start + _ENOUGH_ROWS]
@@ -66,5 +66,5 @@ def _splits(data: TrainingSet, repeats: Repeats, count: float, cv: Any) -> Itera
 
 def _log_likelihoods(tree: Tree, data: TrainingSet, rows: Indices, candidates: Doubles) -> Doubles:
     leaves = native.find_leaves(tree, data.X, rows)
-    truth = native.likelihoods(tree, leaves, data.codes[rows].astype(np.int32), candidates)
+    truth = native.likelihoods(tree, leaves, data.encoded[rows].astype(np.int32), candidates)
     return np.log(np.maximum(truth, np.finfo(float).tiny, out=truth), out=truth)
