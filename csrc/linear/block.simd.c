@@ -1,7 +1,7 @@
 #include "linear/block.h"
 
-#include "simd/product.h"
-#include "simd/tile.h"
+#include "blas/gemm.h"
+#include "blas/microkernel.h"
 
 // A block of BLOCK_BYTES and the rows fetched for the next one share the L2 cache.
 enum { BLOCK_BYTES = 200 << 10, MOST_ROWS = 64, LEAST_ROWS = 32, STRIP_DEPTH = 256, CACHED_BYTES = 2 << 20 };
@@ -11,7 +11,7 @@ row_block carve_block(const fp_features *X, int64_t n_scores, arena *memory) {
     int64_t line = CACHE_LINE / sizeof(real), z_step = (ceil_div(X->n_columns + 1, line) | 1) * line;
     bool roomy = X->starts || MOST_ROWS * z_step * (int64_t)sizeof(real) <= BLOCK_BYTES;
     int64_t capacity = min_i64(roomy ? MOST_ROWS : LEAST_ROWS, round_up(X->n_rows, LANES));
-    int64_t strip = X->starts ? 0 : min_i64(STRIP_DEPTH, z_step) * TILE_COLUMNS;
+    int64_t strip = X->starts ? 0 : min_i64(STRIP_DEPTH, z_step) * NR;
     row_block block = {.X = X, .n_scores = n_scores, .capacity = capacity, .z_step = z_step};
     block.z = arena_take(memory, X->starts ? 0 : capacity * z_step, sizeof(real));
     block.scores = arena_take(memory, n_scores * capacity, sizeof(real));
@@ -45,7 +45,7 @@ static void transpose_rows(const real *z, int64_t z_step, int64_t depth, real *s
             square[i] = v_load_parts(z + i * z_step + j, PART_LANES * z_step);
         v_transpose_parts(square);
         UNROLL
-        for (int i = 0; i < PART_LANES; i++) v_store(strip + (j + i) * TILE_COLUMNS, square[i]);
+        for (int i = 0; i < PART_LANES; i++) v_store(strip + (j + i) * NR, square[i]);
     }
 }
 
@@ -54,24 +54,24 @@ static void add_dense_scores(row_block *block, const real *coefficients) {
     for (int64_t column = 0; column < d; column += STRIP_DEPTH) {
         int64_t depth = min_i64(STRIP_DEPTH, d - column);
         int64_t lines = depth * LANES * value_bytes(block->X) / (3 * CACHE_LINE);
-        for (int64_t row = 0; row < n_rows; row += TILE_COLUMNS) {
-            int64_t width = min_i64(TILE_COLUMNS, n_rows - row);
+        for (int64_t row = 0; row < n_rows; row += NR) {
+            int64_t width = min_i64(NR, n_rows - row);
             for (int64_t i = 0; i < width; i += LANES) {
                 transpose_rows(block->z + (row + i) * block->z_step + column, block->z_step, depth,
                                block->spare + i);
                 fetch_ahead(&block->ahead, lines);
             }
-            multiply(&(product){.rows = K,
-                                .columns = width,
-                                .depth = depth,
-                                .a = coefficients + column * K,
-                                .a_row_step = 1,
-                                .a_depth_step = K,
-                                .b = block->spare,
-                                .b_step = TILE_COLUMNS,
-                                .c = block->scores + row,
-                                .c_step = block->capacity,
-                                .accumulate = true});
+            gemm_direct(&(gemm_args){.m = K,
+                                     .n = width,
+                                     .k = depth,
+                                     .a = coefficients + column * K,
+                                     .a_row_stride = 1,
+                                     .a_column_stride = K,
+                                     .b = block->spare,
+                                     .b_row_stride = NR,
+                                     .c = block->scores + row,
+                                     .c_row_stride = block->capacity,
+                                     .accumulate = true});
         }
     }
 }
@@ -122,7 +122,7 @@ void score_block(row_block *block, const real *coefficients, const real *interce
 static void add_one_weighted_row(row_block *block, const real *factors, int64_t column, real *sums) {
     vreal tile[4];
     tile_clear(tile, 4);
-    tile_accumulate(tile, 1, 4, block->n_rows, &factors, 1, block->z + column, block->z_step);
+    microkernel(tile, 1, 4, block->n_rows, &factors, 1, block->z + column, block->z_step);
     UNROLL
     for (int j = 0; j < 4; j++) v_store(sums + j * LANES, v_load(sums + j * LANES) + tile[j]);
 }
@@ -130,22 +130,21 @@ static void add_one_weighted_row(row_block *block, const real *factors, int64_t 
 void add_weighted_rows(row_block *block, const real *factors, int64_t count, real *sums) {
     int64_t width = round_up(block->X->n_columns + 1, LANES), columns;
     for (int64_t column = 0; column < width; column += columns) {
-        columns =
-            count == 1 && width - column >= 4 * LANES ? 4 * LANES : min_i64(TILE_COLUMNS, width - column);
+        columns = count == 1 && width - column >= 4 * LANES ? 4 * LANES : min_i64(NR, width - column);
         fetch_ahead(&block->ahead, block->n_rows * columns * value_bytes(block->X) * 2 / (5 * CACHE_LINE));
-        if (columns > TILE_COLUMNS)
+        if (columns > NR)
             add_one_weighted_row(block, factors, column, sums + column);
         else
-            multiply(&(product){.rows = count,
-                                .columns = columns,
-                                .depth = block->n_rows,
-                                .a = factors,
-                                .a_row_step = block->capacity,
-                                .a_depth_step = 1,
-                                .b = block->z + column,
-                                .b_step = block->z_step,
-                                .c = sums + column,
-                                .c_step = block->z_step,
-                                .accumulate = true});
+            gemm_direct(&(gemm_args){.m = count,
+                                     .n = columns,
+                                     .k = block->n_rows,
+                                     .a = factors,
+                                     .a_row_stride = block->capacity,
+                                     .a_column_stride = 1,
+                                     .b = block->z + column,
+                                     .b_row_stride = block->z_step,
+                                     .c = sums + column,
+                                     .c_row_stride = block->z_step,
+                                     .accumulate = true});
     }
 }

@@ -1,7 +1,7 @@
+#include "blas/gemm.h"
 #include "linear/algebra.h"
 #include "runtime/float_mode.h"
 #include "runtime/pool.h"
-#include "simd/product.h"
 
 enum { PANEL = 48, DEPTH = 256, TASK_WORK = 1 << 16 };
 
@@ -23,17 +23,17 @@ static void update_panel(const fp_blocks *shape, real *matrix, int64_t first, in
         for (int64_t p = 0; p < depth; p++)
             for (int64_t i = 0; i < count; i++)
                 negated[p * PANEL + i] = -matrix[(above + p) * size + first + i];
-        multiply(&(product){.rows = count,
-                            .columns = size - first,
-                            .depth = depth,
-                            .a = negated,
-                            .a_row_step = 1,
-                            .a_depth_step = PANEL,
-                            .b = matrix + above * size + first,
-                            .b_step = size,
-                            .c = matrix + first * size + first,
-                            .c_step = size,
-                            .accumulate = true});
+        gemm_direct(&(gemm_args){.m = count,
+                                 .n = size - first,
+                                 .k = depth,
+                                 .a = negated,
+                                 .a_row_stride = 1,
+                                 .a_column_stride = PANEL,
+                                 .b = matrix + above * size + first,
+                                 .b_row_stride = size,
+                                 .c = matrix + first * size + first,
+                                 .c_row_stride = size,
+                                 .accumulate = true});
     }
 }
 

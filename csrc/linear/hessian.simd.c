@@ -3,9 +3,9 @@
 // sure of are rarely read, and those with a rare feature always are.
 #include <stdlib.h>
 
+#include "blas/gemm.h"
 #include "linear/rows.h"
 #include "runtime/pool.h"
-#include "simd/product.h"
 
 enum { PANEL = FP_LINEAR_PADDING, DEPTH = 128, RATE_ROUNDS = 3 };
 
@@ -124,17 +124,17 @@ static fp_status add_draws(const void *context, int64_t task, void *scratch) {
         pack_draws(s, s->draws + block * s->most_draws + first, depth, z, panels);
         for (int64_t i = 0; i < s->order; i += PANEL)
             for (int64_t j = i; j < width; j += PANEL)
-                multiply(&(product){.rows = min_i64(PANEL, s->order - i),
-                                    .columns = min_i64(PANEL, width - j),
-                                    .depth = depth,
-                                    .a = panels + i * DEPTH,
-                                    .a_row_step = 1,
-                                    .a_depth_step = PANEL,
-                                    .b = panels + j * DEPTH,
-                                    .b_step = PANEL,
-                                    .c = sums + i * size + j,
-                                    .c_step = size,
-                                    .accumulate = true});
+                gemm_direct(&(gemm_args){.m = min_i64(PANEL, s->order - i),
+                                         .n = min_i64(PANEL, width - j),
+                                         .k = depth,
+                                         .a = panels + i * DEPTH,
+                                         .a_row_stride = 1,
+                                         .a_column_stride = PANEL,
+                                         .b = panels + j * DEPTH,
+                                         .b_row_stride = PANEL,
+                                         .c = sums + i * size + j,
+                                         .c_row_stride = size,
+                                         .accumulate = true});
         TRY(fp_checkpoint());
     }
     return FP_OK;

@@ -1,9 +1,9 @@
 // Into the span of a few long rows, and back out of it. Both go through the columns a chunk at a time.
 #include <stdlib.h>
 
+#include "blas/gemm.h"
 #include "linear/rows.h"
 #include "runtime/pool.h"
-#include "simd/product.h"
 
 enum { PANEL = FP_LINEAR_PADDING, DEPTH = 128, GRAM_DEPTH = 8 * DEPTH, PANELS_PER_TASK = 3 };
 
@@ -45,17 +45,17 @@ static fp_status multiply_chunk(const void *context, int64_t task, void *scratch
     for (int64_t at = 0; at < chunk->depth; at += DEPTH)
         for (int64_t j = first; j < size; j += PANEL)
             for (int64_t i = first; i <= j && i < first + PANELS_PER_TASK * PANEL; i += PANEL)
-                multiply(&(product){.rows = PANEL,
-                                    .columns = PANEL,
-                                    .depth = min_i64(DEPTH, chunk->depth - at),
-                                    .a = chunk->panels + i * GRAM_DEPTH + at * PANEL,
-                                    .a_row_step = 1,
-                                    .a_depth_step = PANEL,
-                                    .b = chunk->panels + j * GRAM_DEPTH + at * PANEL,
-                                    .b_step = PANEL,
-                                    .c = (real *)chunk->job->gram + i * size + j,
-                                    .c_step = size,
-                                    .accumulate = true});
+                gemm_direct(&(gemm_args){.m = PANEL,
+                                         .n = PANEL,
+                                         .k = min_i64(DEPTH, chunk->depth - at),
+                                         .a = chunk->panels + i * GRAM_DEPTH + at * PANEL,
+                                         .a_row_stride = 1,
+                                         .a_column_stride = PANEL,
+                                         .b = chunk->panels + j * GRAM_DEPTH + at * PANEL,
+                                         .b_row_stride = PANEL,
+                                         .c = (real *)chunk->job->gram + i * size + j,
+                                         .c_row_stride = size,
+                                         .accumulate = true});
     return FP_OK;
 }
 
@@ -86,17 +86,17 @@ static fp_status mix_columns(const void *context, int64_t task, void *scratch) {
     for (int64_t first = 0; first < X->n_rows; first += PANEL) {
         int64_t count = min_i64(PANEL, X->n_rows - first);
         for (int64_t i = 0; i < count; i++) unpack_columns(X, first + i, column, depth, z + i * DEPTH, 1);
-        multiply(&(product){.rows = job->count,
-                            .columns = depth,
-                            .depth = count,
-                            .a = (const real *)job->factors + first,
-                            .a_row_step = X->n_rows,
-                            .a_depth_step = 1,
-                            .b = z,
-                            .b_step = DEPTH,
-                            .c = (real *)job->out + column,
-                            .c_step = X->n_columns,
-                            .accumulate = first > 0});
+        gemm_direct(&(gemm_args){.m = job->count,
+                                 .n = depth,
+                                 .k = count,
+                                 .a = (const real *)job->factors + first,
+                                 .a_row_stride = X->n_rows,
+                                 .a_column_stride = 1,
+                                 .b = z,
+                                 .b_row_stride = DEPTH,
+                                 .c = (real *)job->out + column,
+                                 .c_row_stride = X->n_columns,
+                                 .accumulate = first > 0});
     }
     return FP_OK;
 }

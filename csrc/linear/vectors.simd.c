@@ -1,9 +1,9 @@
 #include <stdlib.h>
 
+#include "blas/dot.h"
 #include "linear/algebra.h"
 #include "runtime/float_mode.h"
 #include "runtime/pool.h"
-#include "simd/dot.h"
 
 // A task covers CHUNK values, in pieces that stay in the L1 cache and keep sums in `real` short.
 enum { CHUNK = 1 << 14, PIECE = 1024, UNROLLED = 4 };

@@ -52,9 +52,9 @@ void run_forward(const layer *layers, int64_t n_layers, const fp_inputs *inputs,
     for (const layer *at = layers; at < layers + n_layers; at++) {
         float *out = at->out + first * at->out_step;
         if (at->in)
-            multiply_rows((product){n_rows, round_up(at->n_out, LANES), at->n_in + 1,
-                                    at->in + first * at->in_step, at->in_step, 1, at->weights,
-                                    at->weight_step, out, at->out_step, .accumulate = false});
+            multiply_rows((gemm_args){n_rows, round_up(at->n_out, LANES), at->n_in + 1,
+                                      at->in + first * at->in_step, at->in_step, 1, at->weights,
+                                      at->weight_step, out, at->out_step, .accumulate = false});
         for (int64_t i = 0; at + 1 < layers + n_layers && i < n_rows; i++)
             rectify(out + i * at->out_step, at->n_out);
     }

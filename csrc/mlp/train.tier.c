@@ -101,9 +101,9 @@ static void propagate_errors(const training *state, int64_t l, int64_t first, in
     const layer *at = &state->layers[l];
     const float *in = at->in + first * at->in_step;
     float *errors = state->errors[l - 1] + first * at->in_step;
-    multiply_rows((product){n_rows, round_up(at->n_in, LANES), at->n_out,
-                            state->errors[l] + first * at->out_step, at->out_step, 1, state->transposed[l],
-                            at->in_step, errors, at->in_step, .accumulate = false});
+    multiply_rows((gemm_args){n_rows, round_up(at->n_in, LANES), at->n_out,
+                              state->errors[l] + first * at->out_step, at->out_step, 1, state->transposed[l],
+                              at->in_step, errors, at->in_step, .accumulate = false});
     for (int64_t i = 0; i < n_rows * at->in_step; i += LANES)
         v_store(errors + i, v_keep(v_load(in + i) > 0, v_load(errors + i)));
 }

@@ -65,10 +65,10 @@ static void update_skipping_idle_units(const update *self, block part, float *gr
     const training *state = self->state;
     const layer *at = &state->layers[part.layer];
     lookahead ahead = plan_lookahead(state, part);
-    multiply_transposed((product){round_up(part.n_out, LANES), round_up(part.n_in, LANES), state->n_rows,
-                                  state->errors[part.layer] + part.first_out, 1, at->out_step,
-                                  at->in + part.first_in, at->in_step, gradient, BLOCK_IN,
-                                  .accumulate = false},
+    multiply_transposed((gemm_args){round_up(part.n_out, LANES), round_up(part.n_in, LANES), state->n_rows,
+                                    state->errors[part.layer] + part.first_out, 1, at->out_step,
+                                    at->in + part.first_in, at->in_step, gradient, BLOCK_IN,
+                                    .accumulate = false},
                         &ahead);
     apply_to_block(self, part, gradient, 1, BLOCK_IN);
 }
@@ -78,9 +78,9 @@ static void update_by_product(const update *self, block part, float *gradient) {
     const layer *at = &state->layers[part.layer];
     lookahead ahead = plan_lookahead(state, part);
     fetch_ahead(&ahead, INT64_MAX);
-    multiply_deep((product){part.n_in, round_up(part.n_out, LANES), state->n_rows, at->in + part.first_in, 1,
-                            at->in_step, state->errors[part.layer] + part.first_out, at->out_step, gradient,
-                            BLOCK_OUT, .accumulate = false});
+    multiply_deep((gemm_args){part.n_in, round_up(part.n_out, LANES), state->n_rows, at->in + part.first_in,
+                              1, at->in_step, state->errors[part.layer] + part.first_out, at->out_step,
+                              gradient, BLOCK_OUT, .accumulate = false});
     apply_to_block(self, part, gradient, BLOCK_OUT, 1);
 }
 

@@ -13,10 +13,10 @@
 // is NaN, which no test rejects.
 #pragma once
 
+#include "blas/microkernel.h"
 #include "neighbors/bounds.h"
-#include "simd/tile.h"
 
-enum { ESTIMATE_CHUNK = 32, MOST_TILE_ROWS = 10, PANELS_PER_PACKET = PACKET / TILE_COLUMNS };
+enum { ESTIMATE_CHUNK = 32, MOST_TILE_ROWS = 10, PANELS_PER_PACKET = PACKET / NR };
 
 typedef struct {
     real square, doubt;
@@ -27,9 +27,9 @@ INLINE real largest_estimate(fp_metric metric) {
     return metric == FP_MANHATTAN ? BY_TYPE(0x1p50f, 0x1p450) : BY_TYPE(0x1p100f, 0x1p900);
 }
 
-// TILE_COLUMNS queries, column by column.
+// NR queries, column by column.
 typedef struct {
-    vreal square[TILE_VECTORS], doubt[TILE_VECTORS];
+    vreal square[NR_VECTORS], doubt[NR_VECTORS];
     real columns[];
 } panel;
 
@@ -48,7 +48,7 @@ typedef struct {
 } estimator;
 
 INLINE int64_t panel_bytes(int64_t d) {
-    return round_up((int64_t)sizeof(panel) + d * TILE_COLUMNS * (int64_t)sizeof(real), CACHE_LINE);
+    return round_up((int64_t)sizeof(panel) + d * NR * (int64_t)sizeof(real), CACHE_LINE);
 }
 
 // An odd number of cache lines, so that a tile's rows do not compete for one cache set.

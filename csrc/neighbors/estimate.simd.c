@@ -71,11 +71,11 @@ static const panel *panel_of(estimator *e, int64_t index) {
     if (e->has_panel[index]) return p;
     if (!e->has_origin) find_origin(e);
     real *y = e->rows + min_i64(search->rows.n, FP_SWEEP_LEAF) * moved_row_step(d);
-    for (int slot = 0; slot < TILE_COLUMNS; slot++) {
-        point_terms terms = move(e, &search->queries, query_in(e->batch, index * TILE_COLUMNS + slot), y);
+    for (int slot = 0; slot < NR; slot++) {
+        point_terms terms = move(e, &search->queries, query_in(e->batch, index * NR + slot), y);
         p->square[slot / LANES][slot % LANES] = terms.square;
         p->doubt[slot / LANES][slot % LANES] = terms.doubt;
-        for (int64_t j = 0; j < d; j++) p->columns[j * TILE_COLUMNS + slot] = y[j];
+        for (int64_t j = 0; j < d; j++) p->columns[j * NR + slot] = y[j];
     }
     e->has_panel[index] = true;
     return p;
@@ -87,8 +87,8 @@ INLINE void accumulate_minima(vreal *sums, int n_rows, int vectors, int64_t dept
     for (int64_t j = 0; j < depth; j++) {
         UNROLL
         for (int i = 0; i < n_rows * vectors; i++) {
-            vreal least = v_min(v_splat(rows[i / vectors][j]),
-                                v_load(columns + j * TILE_COLUMNS + i % vectors * LANES));
+            vreal least =
+                v_min(v_splat(rows[i / vectors][j]), v_load(columns + j * NR + i % vectors * LANES));
             sums[i] = HAS_FMA ? v_fma(least, v_splat(2), sums[i]) : sums[i] + least;
         }
     }
@@ -115,17 +115,17 @@ INLINE void estimate_tile(const estimator *e, const panel *p, const upcoming *ne
     UNROLL
     for (int i = 0; i < n_rows; i++) rows[i] = e->rows + out->members[at + i] * moved_row_step(d);
     for (int64_t start = 0;; start += ESTIMATE_CHUNK) {
-        vreal sums[MOST_TILE_ROWS * TILE_VECTORS];
-        const real *columns = p->columns + start * TILE_COLUMNS + first * LANES;
+        vreal sums[MOST_TILE_ROWS * NR_VECTORS];
+        const real *columns = p->columns + start * NR + first * LANES;
         int64_t depth = min_i64(ESTIMATE_CHUNK, d - start);
         fetch_chunk(next, start);
         tile_clear(sums, n_rows * vectors);
         if (manhattan)
             accumulate_minima(sums, n_rows, vectors, depth, rows, columns);
         else if (depth == ESTIMATE_CHUNK) // a constant, for a loop without a remainder
-            tile_accumulate(sums, n_rows, vectors, ESTIMATE_CHUNK, rows, 1, columns, TILE_COLUMNS);
+            microkernel(sums, n_rows, vectors, ESTIMATE_CHUNK, rows, 1, columns, NR);
         else
-            tile_accumulate(sums, n_rows, vectors, depth, rows, 1, columns, TILE_COLUMNS);
+            microkernel(sums, n_rows, vectors, depth, rows, 1, columns, NR);
         if (start) {
             UNROLL
             for (int i = 0; i < n_rows * vectors; i++) sums[i] += out[i % vectors].values[at + i / vectors];
@@ -196,32 +196,32 @@ void estimate_survivors(estimator *e, int64_t slot, const survivors *rows, void 
                         void *state) {
     const lane_set one_vector = (1u << LANES) - 1;
     const bool manhattan = e->batch->search->rows.metric == FP_MANHATTAN;
-    estimates out[TILE_VECTORS];
-    for (int at = 0; at < PACKET; at += TILE_COLUMNS) {
-        for (int v = 0; v < TILE_VECTORS; v++) list_members(rows, one_vector << (at + v * LANES), &out[v]);
+    estimates out[NR_VECTORS];
+    for (int at = 0; at < PACKET; at += NR) {
+        for (int v = 0; v < NR_VECTORS; v++) list_members(rows, one_vector << (at + v * LANES), &out[v]);
         if (!out[0].count && !out[1].count) continue;
-        for (int v = 0; v < TILE_VECTORS; v++) out[v].slot = slot + at + v * LANES;
+        for (int v = 0; v < NR_VECTORS; v++) out[v].slot = slot + at + v * LANES;
         if (pairs_beat_tiles(e, rows->pairs / PANELS_PER_PACKET, out[0].count + out[1].count)) {
-            for (int v = 0; v < TILE_VECTORS; v++) {
+            for (int v = 0; v < NR_VECTORS; v++) {
                 if (!out[v].count) continue;
                 estimate_pairs(e, rows, at + v * LANES, &out[v]);
                 use(state, &out[v]);
             }
             continue;
         }
-        const panel *p = panel_of(e, (slot + at) / TILE_COLUMNS);
+        const panel *p = panel_of(e, (slot + at) / NR);
         // A tile of two vectors is a little quicker than two of one, if nearly every row is wanted by both.
         bool together = 8 * (out[0].count + out[1].count) > 14 * rows->count;
         if (together) {
-            for (int v = 0; v < TILE_VECTORS; v++)
+            for (int v = 0; v < NR_VECTORS; v++)
                 memcpy(out[v].members, rows->members, FP_SWEEP_LEAF), out[v].count = rows->count;
             // Manhattan needs two registers more.
             if (manhattan)
-                estimate_all(e, p, out, 0, 5, TILE_VECTORS, true);
+                estimate_all(e, p, out, 0, 5, NR_VECTORS, true);
             else
-                estimate_all(e, p, out, 0, 6, TILE_VECTORS, false);
+                estimate_all(e, p, out, 0, 6, NR_VECTORS, false);
         }
-        for (int v = 0; v < TILE_VECTORS; v++) {
+        for (int v = 0; v < NR_VECTORS; v++) {
             if (!out[v].count) continue;
             if (!together && manhattan) estimate_all(e, p, &out[v], v, MOST_TILE_ROWS, 1, true);
             if (!together && !manhattan) estimate_all(e, p, &out[v], v, MOST_TILE_ROWS, 1, false);

@@ -1,6 +1,6 @@
+#include "blas/dot.h"
 #include "neighbors/neighbors.h"
 #include "runtime/pool.h"
-#include "simd/dot.h"
 
 // Gram-Schmidt. A pass that keeps half of a row's square leaves it orthogonal to within rounding, and a row
 // that two passes both shrink by more lies in the span of the others (Kahan and Parlett's "twice is enough").

@@ -1,9 +1,9 @@
 #include "neighbors/sketch.h"
 
+#include "blas/gemm.h"
 #include "neighbors/place.h"
 #include "runtime/pool.h"
 #include "simd/bytes.h"
-#include "simd/product.h"
 
 enum { BLOCK_ROWS = 48, PROJECTION_DEPTH = 256, TASK_WORK = 1 << 16 };
 
@@ -26,17 +26,17 @@ static void project(const fp_frame *frame, int64_t d, const float *y, int64_t st
                     float *images) {
     for (int64_t start = 0; start < d; start += PROJECTION_DEPTH)
         for (int64_t axis = 0; axis < frame->n_axes; axis += FP_AXIS_STRIP)
-            multiply(&(product){.rows = count,
-                                .columns = FP_AXIS_STRIP,
-                                .depth = min_i64(PROJECTION_DEPTH, d - start),
-                                .a = y + start,
-                                .a_row_step = step,
-                                .a_depth_step = 1,
-                                .b = frame->axes + axis * d + start * FP_AXIS_STRIP,
-                                .b_step = FP_AXIS_STRIP,
-                                .c = images + axis,
-                                .c_step = frame->n_axes,
-                                .accumulate = start > 0});
+            gemm_direct(&(gemm_args){.m = count,
+                                     .n = FP_AXIS_STRIP,
+                                     .k = min_i64(PROJECTION_DEPTH, d - start),
+                                     .a = y + start,
+                                     .a_row_stride = step,
+                                     .a_column_stride = 1,
+                                     .b = frame->axes + axis * d + start * FP_AXIS_STRIP,
+                                     .b_row_stride = FP_AXIS_STRIP,
+                                     .c = images + axis,
+                                     .c_row_stride = frame->n_axes,
+                                     .accumulate = start > 0});
 }
 
 // Puts |y - P^T P y| in the last place, whose axis is zero, and returns a bound on its error. Its square is

@@ -1,6 +1,7 @@
 # What every binding needs to hand arrays to C and to turn its status into an exception.
 cimport numpy as cnp
 from cpython.exc cimport PyErr_NoMemory, PyErr_SetString
+from libc.stdint cimport int64_t
 
 
 cdef extern from "runtime/common.h":
@@ -13,6 +14,17 @@ cdef extern from "runtime/common.h":
         FP_FLOAT32
         FP_FLOAT64
 
+cdef extern from "data/matrix.h":
+    ctypedef struct fp_matrix:
+        const void *values
+        fp_dtype dtype
+        int64_t n_rows, n_columns
+        const int64_t *selected
+        int64_t n_values
+        const void *indices
+        const void *indptr
+        bint int64_indices
+
 
 cdef inline void *data(cnp.ndarray array) noexcept:
     return NULL if array is None else cnp.PyArray_DATA(array)
@@ -20,6 +32,25 @@ cdef inline void *data(cnp.ndarray array) noexcept:
 
 cdef inline fp_dtype dtype_of(cnp.ndarray array) noexcept:
     return FP_FLOAT32 if cnp.PyArray_TYPE(array) == cnp.NPY_FLOAT32 else FP_FLOAT64
+
+
+cdef inline fp_matrix matrix_of(X, cnp.ndarray selected=None) except *:
+    """View a C-contiguous or CSR matrix, or its `selected` rows (int64). The caller keeps both alive."""
+    cdef bint dense = cnp.PyArray_Check(X)
+    cdef cnp.ndarray values = X if dense else X.data
+    cdef cnp.ndarray indices = None if dense else X.indices
+    cdef int64_t n_stored = values.shape[0] if dense else X.shape[0]
+    return fp_matrix(
+        values=data(values),
+        dtype=dtype_of(values),
+        n_rows=n_stored if selected is None else selected.shape[0],
+        n_columns=values.shape[1] if dense else X.shape[1],
+        selected=<int64_t *>data(selected),
+        n_values=cnp.PyArray_SIZE(values),
+        indices=data(indices),
+        indptr=data(None if dense else X.indptr),
+        int64_indices=not dense and cnp.PyArray_ITEMSIZE(indices) == 8,
+    )
 
 
 cdef inline int check(fp_status status) except -1:

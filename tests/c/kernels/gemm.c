@@ -3,14 +3,14 @@
 
 // The layout of `product` is the same in every variant, so one declaration serves them all.
 #define FP_BITS 32
-#include "simd/product.h"
+#include "blas/gemm.h"
 
-typedef void multiply_variant(const product *);
-multiply_variant FP_EACH_TIER(FP_F32_, fp_multiply) FP_EACH_TIER(FP_F64_, fp_multiply) list_end;
+typedef void multiply_variant(const gemm_args *);
+multiply_variant FP_EACH_TIER(FP_F32_, fp_gemm_direct) FP_EACH_TIER(FP_F64_, fp_gemm_direct) list_end;
 
-static void multiply_on_active_tier(const product *p) {
-    static multiply_variant *const f32[] = {FP_EACH_TIER(FP_F32_, fp_multiply)};
-    static multiply_variant *const f64[] = {FP_EACH_TIER(FP_F64_, fp_multiply)};
+static void multiply_on_active_tier(const gemm_args *p) {
+    static multiply_variant *const f32[] = {FP_EACH_TIER(FP_F32_, fp_gemm_direct)};
+    static multiply_variant *const f64[] = {FP_EACH_TIER(FP_F64_, fp_gemm_direct)};
     (dtype == FP_FLOAT32 ? f32 : f64)[fp_get_tier()](p);
 }
 
@@ -27,26 +27,26 @@ static void *integer_reals(const int64_t *values, int64_t count) {
 
 static void compare(int64_t m, int64_t n, int64_t k, int layout) {
     int64_t gap = layout & STRIDED ? 3 : 0, a_step = 1 + gap / 2;
-    product p = {.rows = m,
-                 .columns = n,
-                 .depth = k,
-                 .a_row_step = layout & TRANSPOSED ? a_step : k * a_step + gap,
-                 .a_depth_step = layout & TRANSPOSED ? m * a_step + gap : a_step,
-                 .b_step = n + gap,
-                 .c_step = n + 2 * gap,
-                 .accumulate = layout & ACCUMULATE};
+    gemm_args p = {.m = m,
+                   .n = n,
+                   .k = k,
+                   .a_row_stride = layout & TRANSPOSED ? a_step : k * a_step + gap,
+                   .a_column_stride = layout & TRANSPOSED ? m * a_step + gap : a_step,
+                   .b_row_stride = n + gap,
+                   .c_row_stride = n + 2 * gap,
+                   .accumulate = layout & ACCUMULATE};
     // C has a row more than the product, which must stay as it is, and so must the gaps between its rows.
-    int64_t a_size = (m * a_step + gap) * (k * a_step + gap), b_size = k * p.b_step,
-            c_size = (m + 1) * p.c_step;
+    int64_t a_size = (m * a_step + gap) * (k * a_step + gap), b_size = k * p.b_row_stride,
+            c_size = (m + 1) * p.c_row_stride;
     int64_t *a = random_labels(a_size, 50), *b = random_labels(b_size, 50), *c = random_labels(c_size, 50);
     p.a = integer_reals(a, a_size), p.b = integer_reals(b, b_size), p.c = integer_reals(c, c_size);
     multiply_on_active_tier(&p);
     for (int64_t i = 0; i < m; i++) {
         for (int64_t j = 0; j < n; j++) {
-            int64_t sum = p.accumulate ? c[i * p.c_step + j] : 0;
+            int64_t sum = p.accumulate ? c[i * p.c_row_stride + j] : 0;
             for (int64_t l = 0; l < k; l++)
-                sum += a[i * p.a_row_step + l * p.a_depth_step] * b[l * p.b_step + j];
-            c[i * p.c_step + j] = sum;
+                sum += a[i * p.a_row_stride + l * p.a_column_stride] * b[l * p.b_row_stride + j];
+            c[i * p.c_row_stride + j] = sum;
         }
     }
     CHECK(memcmp(p.c, integer_reals(c, c_size), (size_t)(c_size * dtype_bytes(dtype))) == 0);
@@ -57,10 +57,10 @@ static void compare(int64_t m, int64_t n, int64_t k, int layout) {
 static void compare_with_single_entries(int64_t m, int64_t n, int64_t k) {
     char *a = random_reals(m * k, 1), *b = random_reals(k * n, 1);
     void *c = new_reals(m * n), *entry = new_reals(1);
-    multiply_on_active_tier(&(product){m, n, k, (void *)a, k, 1, (void *)b, n, c, n, .accumulate = false});
+    multiply_on_active_tier(&(gemm_args){m, n, k, (void *)a, k, 1, (void *)b, n, c, n, .accumulate = false});
     for (int64_t i = 0; i < m * n; i += 7) {
         void *row = a + i / n * k * dtype_bytes(dtype), *column = b + i % n * dtype_bytes(dtype);
-        multiply_on_active_tier(&(product){1, 1, k, row, k, 1, column, n, entry, 1, .accumulate = false});
+        multiply_on_active_tier(&(gemm_args){1, 1, k, row, k, 1, column, n, entry, 1, .accumulate = false});
         CHECK(get(entry, 0) == get(c, i));
     }
     free_arrays();

@@ -1,3 +1,4 @@
+// The dot product, in four independent sums so that no multiply-add waits for the one before.
 #pragma once
 
 #include "simd/vector.h"
