@@ -48,7 +48,7 @@ class EncodedBatch(NamedTuple):
     encoded: Indices
     sample_weights: Doubles | None
 
-    def gaps(self) -> Indices:
+    def removed_rows(self) -> Indices:
         """Return, for each row that was removed, how many kept rows come before it."""
         removed = np.empty(0, np.int64) if self.kept is None else np.flatnonzero(~self.kept)
         return removed - np.arange(len(removed))
@@ -77,7 +77,9 @@ class Batch:
         return EncodedBatch(kept, encoded[kept], None if weights is None else weights[kept])
 
 
-def splits_of(cv: Any, classes: Labels, encoded: Indices, gaps: Indices) -> list[tuple[Indices, Indices]]:
-    """Return `cv_splits` for rows of which only the encoded labels and the `gaps` are at hand."""
-    kept = np.insert(np.ones(len(encoded), bool), gaps, False)
+def splits_of(
+    cv: Any, classes: Labels, encoded: Indices, removed_rows: Indices
+) -> list[tuple[Indices, Indices]]:
+    """Return `cv_splits` for rows of which only the encoded labels and the `removed_rows` are at hand."""
+    kept = np.insert(np.ones(len(encoded), bool), removed_rows, False)
     return cv_splits(cv, TrainingSet(np.empty((len(encoded), 0)), classes, encoded, kept=kept))

@@ -42,26 +42,30 @@ def row_hashes(X: Any) -> Hashes:
     return random_bits(hash_rows(X, multipliers), _HASH_STREAM)
 
 
-class _Cells(NamedTuple):
-    """The rows of each pair of a group and a label, sorted by hash."""
+class Cells(NamedTuple):
+    """A contingency table of groups by labels: an entry for the rows that share features and a label."""
 
     hashes: Hashes
-    labels: Indices
-    n_rows: Doubles
-    weights: Doubles
+    labels: np.ndarray
+    first_ids: Indices
+    counts: Doubles
+    sample_weights: Doubles
 
-    def merged(self) -> "_Cells":
-        order = np.lexsort([self.labels, self.hashes])
-        hashes, labels = self.hashes[order], self.labels[order]
-        starts = np.flatnonzero(_starts_run(hashes) | _starts_run(labels))
-        sums = (np.add.reduceat(part[order], starts) for part in (self.n_rows, self.weights))
-        return _Cells(hashes[starts], labels[starts], *sums)
+
+def merge_cells(parts: Sequence[Cells]) -> Cells:
+    """Add up the entries of each cell, and sort the cells by hash and label."""
+    cells = Cells(*map(np.concatenate, zip(*parts, strict=True)))
+    order = np.lexsort([cells.labels, cells.hashes])
+    hashes, labels, ids = cells.hashes[order], cells.labels[order], cells.first_ids[order]
+    starts = np.flatnonzero(_starts_run(hashes) | _starts_run(labels))
+    sums = (np.add.reduceat(values[order], starts) for values in (cells.counts, cells.sample_weights))
+    return Cells(hashes[starts], labels[starts], np.minimum.reduceat(ids, starts), *sums)
 
 
 class RepeatSample(NamedTuple):
     """What the rule needs to know of one shard."""
 
-    cells: _Cells
+    cells: Cells
     limit: int  # Every group whose hash is at most this is in `cells`.
     whole_weights: bool
     feature_hashes: Hashes
@@ -78,7 +82,7 @@ def sample_repeats(
     repeated = np.flatnonzero(sizes > 1)
     largest = distinct[repeated[np.argsort(-sizes[repeated], kind="stable")[:_LARGEST_GROUPS]]]
     rows = np.flatnonzero(((hashes <= limit) | np.isin(hashes, largest)) & (weights > 0))
-    cells = _Cells(hashes[rows], labels[rows].astype(np.int64), np.ones(len(rows)), weights[rows]).merged()
+    cells = merge_cells([Cells(hashes[rows], labels[rows], rows, np.ones(len(rows)), weights[rows])])
     first = rows[np.unique(hashes[rows], return_index=True)[1][:_SAMPLED_FEATURES]]
     return RepeatSample(cells, limit, bool((weights == np.floor(weights)).all()), hashes[first], X[first])
 
@@ -122,14 +126,14 @@ class RepeatRule:
 
 def repeat_rule(samples: Sequence[RepeatSample]) -> RepeatRule:
     """Decide the rule from the samples of all shards."""
-    cells = _Cells(*map(np.concatenate, zip(*(sample.cells for sample in samples), strict=True))).merged()
+    cells = merge_cells([sample.cells for sample in samples])
     starts = np.flatnonzero(_starts_run(cells.hashes))
-    hashes, n_rows = cells.hashes[starts], np.add.reduceat(cells.n_rows, starts)
+    hashes, n_rows = cells.hashes[starts], np.add.reduceat(cells.counts, starts)
     n_labels = np.diff(starts, append=len(cells.hashes))
     # Separate observations often agree in label. Where equal rows never do, they have been added up.
     aggregated = (n_rows > n_labels).sum() <= _MIXED_SHARE * (n_rows > 1).sum()
     counted = bool(aggregated) and all(sample.whole_weights for sample in samples)
-    counts = cells.weights if counted else cells.n_rows
+    counts = cells.sample_weights if counted else cells.counts
     groups = _Groups(np.add.reduceat(counts, starts), n_labels > 1, cells.labels[starts])
     if groups.sizes.max() == 1 or (aggregated and (counts == 1).all()):
         return RepeatRule(bool(n_rows.max() > 1), False, hashes[:0], False)

@@ -30,7 +30,7 @@ class _ShardedClassifier(LazyClassifier, RecordClassifier):
         self._metric = check_choice(self.metric, "metric", METRICS)
         chunks = TrainingChunks(self._training_features(X), y, sample_weight)
         self._records = self._shards(chunks, self._learn_classes(chunks.seen, expected), 0)
-        self._gaps = chunks.gaps()
+        self._removed = chunks.removed_rows()
         self._tune()
 
     def _add_rows(self, X: Any, y: Any, sample_weight: Any, expected: Any) -> None:
@@ -38,7 +38,7 @@ class _ShardedClassifier(LazyClassifier, RecordClassifier):
         encoding, old = self._make_room(chunks.seen, expected)
         new = self._shards(chunks, encoding, len(old))
         self._records = ShardedRecords(old.shards + new.shards, old.sizes + new.sizes, new.n_classes)
-        self._gaps = np.concatenate([self._gaps, len(old) + chunks.gaps()])
+        self._removed = np.concatenate([self._removed, len(old) + chunks.removed_rows()])
 
     def _shards(self, chunks: TrainingChunks, encoding: LabelEncoding, first_id: int) -> ShardedRecords:
         make = partial(make_records, self._metric, encoding.class_factors, first_id)
@@ -64,7 +64,7 @@ class _ShardedClassifier(LazyClassifier, RecordClassifier):
         k = check_integer(k, "n_neighbors", low=1, high=len(self._records))
 
         def answer(Q: Delayed) -> Delayed:
-            return task(_distances_and_rows, self._gaps)(self._records.nearest(Q, k))
+            return task(_distances_and_rows, self._removed)(self._records.nearest(Q, k))
 
         distances, indices = self._answers(X, answer, [((k,), np.float64), ((k,), np.int64)])
         return (distances, indices) if return_distance else indices
@@ -73,7 +73,9 @@ class _ShardedClassifier(LazyClassifier, RecordClassifier):
         rule = self._rule()
 
         def answer(Q: Delayed) -> Delayed:
-            return task(votes, rule, self.classes_, self._gaps)(rule.share_evidence(self._records, Q, count))
+            return task(votes, rule, self.classes_, self._removed)(
+                rule.share_evidence(self._records, Q, count)
+            )
 
         dtypes = np.int64, self.classes_.dtype, np.float64, np.float64
         return Votes(*self._answers(X, answer, [((count,), dtype) for dtype in dtypes]))
@@ -82,8 +84,8 @@ class _ShardedClassifier(LazyClassifier, RecordClassifier):
         raise TypeError("This model's rows are on the workers. Store model.to_local() instead.")
 
 
-def _distances_and_rows(gaps: Indices, near: Neighbors) -> tuple[np.ndarray, Indices]:
-    return near.distances, row_numbers(near.ids, gaps)
+def _distances_and_rows(removed_rows: Indices, near: Neighbors) -> tuple[np.ndarray, Indices]:
+    return near.distances, row_numbers(near.ids, removed_rows)
 
 
 class KNNClassifier(_ShardedClassifier, local.KNNClassifier):

@@ -64,7 +64,7 @@ class LogisticRegression(LazyClassifier, local.LogisticRegression):
         rows = ShardedRows(*chunks.build(encoding, partial(make_chunk, encoding), allow_sparse=True))
 
         def own_splits(rows: ShardedRows) -> list[Any]:
-            splits = splits_of(self.cv, encoding.classes, chunks.encoded(), chunks.gaps())
+            splits = splits_of(self.cv, encoding.classes, chunks.encoded(), chunks.removed_rows())
             return [(rows.take(train), rows.take(test)) for train, test in splits]
 
         try:

@@ -10,9 +10,9 @@ from dask.delayed import Delayed
 from dask.sizeof import sizeof
 
 from fastprob._estimator.batches import EncodedBatch
-from fastprob._estimator.repeats import RepeatRule, RepeatSample
+from fastprob._estimator.repeats import RepeatRule, RepeatSample, merge_cells
 from fastprob._index import NeighborIndex, merge_log_sums, segments_of
-from fastprob._models.knn.cells import Merged, merge_cells
+from fastprob._models.knn.cells import Merged
 from fastprob._models.knn.evidence import Neighbors, join, join_voters, merge_neighbors, merge_voters
 from fastprob._models.knn.records import Choice, Drawn, Records
 from fastprob._validation.checks import Doubles, Floats, Indices
@@ -44,9 +44,9 @@ class ShardedRecords:
             return self._ask(partial(merge_voters, k=k, n_classes=self.n_classes), Records.voters, Q, k)
         return join_voters(_in_batches(partial(self.voters, k=k), Q))
 
-    def class_keys(self, Q: Delayed, count: int) -> Delayed:
+    def class_nearest(self, Q: Delayed, count: int) -> Delayed:
         # A class among the `count` nearest overall is among them in the shard that has its nearest record.
-        return self._ask(partial(np.min, axis=0), Records.class_keys, Q, count)
+        return self._ask(partial(np.min, axis=0), Records.class_nearest, Q, count)
 
     def class_sums(self, Q: Delayed, bandwidth: float, floor: float) -> Delayed:
         return self._ask(

@@ -45,11 +45,14 @@ class TrainingChunks:
         sizes = [size for size in self._sizes if size]
         return [shard for shard, size in zip(shards, self._sizes, strict=True) if size], sizes
 
-    def gaps(self) -> Indices:
-        """Return `EncodedBatch.gaps` for all the chunks."""
-        parts = fetch_each(EncodedBatch.gaps, self._encoded)
+    def removed_rows(self) -> Indices:
+        """Return `EncodedBatch.removed_rows` for all the chunks."""
+        parts = fetch_each(EncodedBatch.removed_rows, self._encoded)
         return np.concatenate(
-            [start + gaps for start, gaps in zip(accumulate([0, *self._sizes]), parts, strict=False)]
+            [
+                start + removed_rows
+                for start, removed_rows in zip(accumulate([0, *self._sizes]), parts, strict=False)
+            ]
         )
 
     def encoded(self) -> Indices:

@@ -63,7 +63,7 @@ class RecordClassifier(ProbabilisticClassifier):
     _stored_as_is = fields(
         "smoothing_",
         class_totals="_class_totals",
-        removed_rows="_gaps",
+        removed_rows="_removed",
         is_stream="_is_stream",
         n_reviewed="_n_reviewed",
         tuned_on_one_class="_tuned_on_one_class",
@@ -77,7 +77,7 @@ class RecordClassifier(ProbabilisticClassifier):
 
     smoothing_: float
     _records: Any  # `Records`, or their like on a cluster.
-    _gaps: Indices  # For each row that was removed for having no weight, how many records come before it.
+    _removed: Indices  # For each row that was removed for having no weight, how many records come before it.
     _seen: LabelTotals
     _class_totals: Doubles
     _is_stream: bool  # Whether "auto" settings follow the rows as they grow.
@@ -182,13 +182,13 @@ class RecordClassifier(ProbabilisticClassifier):
         return_distance = check_flag(return_distance, "return_distance")
         k = check_integer(k, "n_neighbors", low=1, high=len(self._records) - (X is None))
         distances, ids = self._records.index.search(None if X is None else self._queries(X), k)
-        indices = row_numbers(ids, self._gaps)
+        indices = row_numbers(ids, self._removed)
         return (distances, indices) if return_distance else indices
 
     def _explain(self, X: Any, count: int) -> Votes:
         rule = self._rule()
         return votes(
-            rule, self.classes_, self._gaps, rule.share_evidence(self._records, self._queries(X), count)
+            rule, self.classes_, self._removed, rule.share_evidence(self._records, self._queries(X), count)
         )
 
     def _fit_rows(self, X: Any, y: Any, sample_weight: Any, expected: Any) -> None:
@@ -204,7 +204,7 @@ class RecordClassifier(ProbabilisticClassifier):
             )
         labels = rows.encoded.astype(np.int32)
         self._records = Records(self.metric, index, labels, encoding.class_factors, rows.sample_weights)
-        self._gaps = rows.gaps()
+        self._removed = rows.removed_rows()
         self._tune()
 
     def _add_rows(self, X: Any, y: Any, sample_weight: Any, expected: Any) -> None:
@@ -220,7 +220,7 @@ class RecordClassifier(ProbabilisticClassifier):
         index = copy.copy(old.index)
         index.add(X if rows.kept is None else X[rows.kept])
         self._records = replace(old, index=index, labels=labels, sample_weights=weights)
-        self._gaps = np.concatenate([self._gaps, len(old) + rows.gaps()])
+        self._removed = np.concatenate([self._removed, len(old) + rows.removed_rows()])
 
     def _make_room(self, seen: LabelTotals, expected: Labels | None) -> tuple[LabelEncoding, Any]:
         """Learn the classes of more rows. Return their encoding, and the records so far under it."""
@@ -295,7 +295,7 @@ class RecordClassifier(ProbabilisticClassifier):
         return (
             None
             if self.cv is None
-            else splits_of(self.cv, self.classes_, self._records.encoded(), self._gaps)
+            else splits_of(self.cv, self.classes_, self._records.encoded(), self._removed)
         )
 
     def _shared_rule_fields(self) -> tuple[float, Doubles, int]:
@@ -316,7 +316,9 @@ class RecordClassifier(ProbabilisticClassifier):
         self._class_totals = stored_array(
             self._class_totals, "the totals", np.float64, shape, low=0, finite=True
         )
-        self._gaps = stored_array(self._gaps, "the removed rows", np.int64, (None,), low=0, high=len(records))
+        self._removed = stored_array(
+            self._removed, "the removed rows", np.int64, (None,), low=0, high=len(records)
+        )
         self._seen = LabelTotals(stored["seen_labels"], stored["seen_totals"])
         check_number(self.smoothing_, "smoothing_", low=0, high=1)
         if not hasattr(self, "_is_stream"):  # A state may lack these. Then it counts as a fit on its rows.
@@ -325,13 +327,16 @@ class RecordClassifier(ProbabilisticClassifier):
         check_integer(self._n_reviewed, "the rows at the last tuning", low=1)
 
 
-def votes(rule: Any, classes: Labels, gaps: Indices, evidence: tuple[Any, ...]) -> Votes:
+def votes(rule: Any, classes: Labels, removed_rows: Indices, evidence: tuple[Any, ...]) -> Votes:
     near, shares = rule.shares(*evidence)
     return Votes(
-        row_numbers(near.ids, gaps), classes[near.labels], np.ascontiguousarray(near.distances), shares
+        row_numbers(near.ids, removed_rows),
+        classes[near.labels],
+        np.ascontiguousarray(near.distances),
+        shares,
     )
 
 
-def row_numbers(ids: Indices, gaps: Indices) -> Indices:
+def row_numbers(ids: Indices, removed_rows: Indices) -> Indices:
     """Turn records' ids into numbers of the caller's rows, which count the removed ones too."""
-    return ids + np.searchsorted(gaps, ids, side="right") if len(gaps) else ids
+    return ids + np.searchsorted(removed_rows, ids, side="right") if len(removed_rows) else ids

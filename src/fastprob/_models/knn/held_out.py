@@ -109,7 +109,7 @@ class _Queries:
         return self._leave_out(training.nearest(self.rows.X, width + self.n_spare)).first(width)
 
     def voters(self, training: Any, width: int) -> Neighbors:
-        """Return at least `width` entries for each row, and leave none out at the last key."""
+        """Return at least `width` entries for each row, and leave none out at the last distance."""
         near, ties = training.voters(self.rows.X, width + self.n_spare)
         if ties is not None:
             near = join([near, self._unlisted(near, ties)], axis=1)
@@ -119,23 +119,22 @@ class _Queries:
     def _unlisted(self, near: Neighbors, ties: Ties) -> Neighbors:
         """Return two entries for the tied rows that `near` lacks: those of the query's class, and the others.
 
-        The first has the rows' count, since places are shared out among all the rows at a key.
+        The first has the rows' count, since places are shared out among all the rows at a distance.
         """
-        rest = Neighbors.fillers(near.metric, len(near.keys), 2)
-        rest.keys[:] = near.keys[:, -1:]
+        rest = Neighbors.fillers(near.metric, len(near.reduced), 2)
+        rest.reduced[:] = near.reduced[:, -1:]
         rest.labels[:, 0], rest.labels[:, 1] = self.rows.labels, -1
         queries, listed = ties.queries, near.of_queries(ties.queries)
-        at_last = listed.keys == listed.keys[:, -1:]
+        at_last = listed.reduced == listed.reduced[:, -1:]
         n_classes, own = ties.class_weights.shape[1], (np.arange(len(queries)), self.rows.labels[queries])
         class_weights = ties.class_weights - listed.class_sums(listed.explicit_weights() * at_last, n_classes)
-        weights, counts = np.zeros(rest.keys.shape), np.zeros(rest.keys.shape)
+        weights, counts = np.zeros(rest.reduced.shape), np.zeros(rest.reduced.shape)
         counts[queries, 0] = ties.counts - listed.explicit_counts().sum(axis=1, where=at_last)
         weights[queries, 0] = class_weights[own]
         class_weights[own] = 0
         weights[queries, 1] = class_weights.sum(axis=1)
-        if (
-            self.in_training
-        ):  # No record is nearer than the query's own, so if that is not listed, it is here.
+        if self.in_training:
+            # No record is nearer than the query's own, so if that is not listed, it is here.
             hidden = queries[(listed.ids != self.rows.ids[queries, None]).all(axis=1)]
             weights[hidden, 0] -= (self.rows.weights / self.observations)[hidden]
             counts[hidden, 0] -= (self.rows.counts - self._rows_left)[hidden]
@@ -196,9 +195,9 @@ def _tail(training: Any, fold: _Queries, near: Neighbors) -> Iterator[Neighbors]
     while len(training) > near.width + fold.n_spare:
         rate /= THINNING
         training = training.where(partial(_survives, rate, mean_weight))
-        last_key, last_id = near.keys[:, -1:], near.ids[:, -1:]
+        last, last_id = near.reduced[:, -1:], near.ids[:, -1:]
         near = fold.nearest(training, near.width)
-        is_new = (near.keys > last_key) | ((near.keys == last_key) & (near.ids > last_id))
+        is_new = (near.reduced > last) | ((near.reduced == last) & (near.ids > last_id))
         weights = near.explicit_weights()
         rates = rate if near.weights is None else _rates(rate, mean_weight, weights)
         yield replace(near, weights=weights * is_new / rates).first(min(near.width, len(training)))

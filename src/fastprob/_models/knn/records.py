@@ -8,9 +8,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastprob._estimator.repeats import RepeatRule, RepeatSample, row_hashes, sample_repeats
+from fastprob._estimator.repeats import (
+    Cells,
+    RepeatRule,
+    RepeatSample,
+    merge_cells,
+    row_hashes,
+    sample_repeats,
+)
 from fastprob._index import LogSums, NeighborIndex, Segments, segments_of
-from fastprob._models.knn.cells import Cells, Merged
+from fastprob._models.knn.cells import Merged, cell_ids, summarize
 from fastprob._models.knn.evidence import EncodedLabels, Neighbors, Ties, Voters
 from fastprob._storage.stored import Fields, require, stored_array
 from fastprob._utils.lazy import lazy
@@ -68,15 +75,15 @@ class Records:
         """Return `nearest(Q, k)`, and the records that tie with the k-th."""
         if k >= len(self):
             return Voters(self.nearest(Q, k))
-        keys, rows = self._segments().nearest(Q, k + 1)
-        near = self._neighbors(keys[:, :k], rows[:, :k])
-        (queries,) = (keys[:, k] == keys[:, k - 1]).nonzero()
+        reduced, rows = self._segments().nearest(Q, k + 1)
+        near = self._neighbors(reduced[:, :k], rows[:, :k])
+        (queries,) = (reduced[:, k] == reduced[:, k - 1]).nonzero()
         if not len(queries):
             return Voters(near)
         at_last_key = partial(
             self._segments().tied,
             Q[queries],
-            keys[queries, k],
+            reduced[queries, k],
             k,
             labels=self.labels,
             n_classes=self.n_classes,
@@ -87,23 +94,23 @@ class Records:
             counts = (class_weights if same else at_last_key(weights=self.counts)[1]).sum(axis=1)
         return Voters(near, Ties(queries, counts.astype(np.float64), class_weights))
 
-    def class_keys(self, Q: Floats, count: int) -> Doubles:
-        """Return the key of each class's nearest record: (queries, classes).
+    def class_nearest(self, Q: Floats, count: int) -> Doubles:
+        """Return the distance of each class's nearest record: (queries, classes).
 
         It may be infinity for a class that is farther than the query's `count` nearest classes.
         """
         present = np.flatnonzero(np.bincount(self.labels))
         count = min(count, len(present))
-        keys, width = np.full((len(Q), self.n_classes), np.inf), 8 * count
+        reduced, width = np.full((len(Q), self.n_classes), np.inf), 8 * count
         pending = np.arange(len(Q) if count else 0)
         # Ever wider searches, for as long as they cost less than an index for each class.
         while len(pending) and (width <= 32 * count or len(pending) * width <= len(self)):
-            keys[pending] = found = self.voters(Q[pending], width).class_keys(self.n_classes)
+            reduced[pending] = found = self.voters(Q[pending], width).class_nearest(self.n_classes)
             pending, width = pending[(found < np.inf).sum(axis=1) < count], 4 * width
         for label in present if len(pending) else ():
             of_class = self._subset(np.flatnonzero(self.labels == label))
-            keys[pending, label] = of_class.nearest(Q[pending], 1).keys[:, 0]
-        return keys
+            reduced[pending, label] = of_class.nearest(Q[pending], 1).reduced[:, 0]
+        return reduced
 
     def class_sums(self, Q: Floats, bandwidth: float, floor: float) -> LogSums:
         """Return each class's soft weight. Terms that vanish beside `floor` of the total may be skipped."""
@@ -146,12 +153,14 @@ class Records:
         return self if summary is None else self.of_cells(cells), summary
 
     def summary(self, cells: Cells, rule: RepeatRule) -> Merged | None:
-        return cells.summary(rule, self.class_factors)
+        return summarize(cells, rule, self.class_factors)
 
     def cells(self) -> Cells:
         hashes = np.concatenate([row_hashes(part.values) for part in self._segments().parts])
         ids = self._ids_of(np.arange(len(self)))
-        return Cells(hashes, self.labels, ids, np.ones(len(self)), self.explicit_sample_weights()).merged()
+        return merge_cells(
+            [Cells(hashes, self.labels, ids, np.ones(len(self)), self.explicit_sample_weights())]
+        )
 
     def of_cells(self, cells: Cells) -> "Records":
         """Return a record for each of the cells whose first row is here."""
@@ -160,7 +169,7 @@ class Records:
         return replace(
             self._subset(np.searchsorted(own_ids, cells.first_ids[here])),
             sample_weights=cells.sample_weights[here],
-            ids=cells.ids(self.n_classes)[here],
+            ids=cell_ids(cells, self.n_classes)[here],
             counts=cells.counts[here],
         )
 
@@ -183,10 +192,10 @@ class Records:
     def _segments(self) -> Segments:
         return segments_of(self.index)
 
-    def _neighbors(self, keys: Doubles, rows: Indices) -> Neighbors:
+    def _neighbors(self, reduced: Doubles, rows: Indices) -> Neighbors:
         weights = None if self.weights is None else self.weights.take(rows)
         counts = None if self.counts is None else self.counts.take(rows)
-        return Neighbors(self.metric, keys, self._ids_of(rows), self.labels.take(rows), weights, counts)
+        return Neighbors(self.metric, reduced, self._ids_of(rows), self.labels.take(rows), weights, counts)
 
     def _chosen(self, choose: Choice) -> Indices:
         ids = np.arange(len(self)) if self.ids is None else self.ids

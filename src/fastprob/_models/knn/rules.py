@@ -30,9 +30,9 @@ def ballots(near: Neighbors, weighting: str, bandwidth: float) -> Doubles | None
 
 def _distance_factors(near: Neighbors, weighting: str, bandwidth: float) -> Doubles:
     if weighting == "uniform":
-        return np.ones(near.keys.shape)
+        return np.ones(near.reduced.shape)
     if weighting == "soft":
-        return np.exp(exponents(near.gaps, bandwidth))
+        return np.exp(exponents(near.excesses, bandwidth))
     # Relative to the nearest, so that records at distance 0 share the whole vote.
     distances = near.distances
     nearest = distances[:, :1]
@@ -101,14 +101,14 @@ class NearestVote(Rule):
     def list_evidence(self, records: Any, Q: Any, length: int) -> Any:
         # The last class needs no search to find its place.
         count = min(length, int(np.count_nonzero(self.class_totals)) - 1)
-        return self.evidence(records, Q), records.class_keys(Q, count)
+        return self.evidence(records, Q), records.class_nearest(Q, count)
 
     def ranking(self, evidence: tuple[Voters, Doubles], length: int) -> Indices:
-        voters, class_keys = evidence
+        voters, class_nearest = evidence
         scores = (
             self._credit(self._log_shares(voters, 0)),
-            -np.minimum(voters.class_keys(self.n_classes), class_keys),
-            np.broadcast_to(self.class_totals, class_keys.shape),
+            -np.minimum(voters.class_nearest(self.n_classes), class_nearest),
+            np.broadcast_to(self.class_totals, class_nearest.shape),
         )
         return _best_first(self.log_proba(voters), scores, length)
 
@@ -119,14 +119,14 @@ class NearestVote(Rule):
         """Return the rows to show, which by default are the k nearest, and their parts of the vote."""
         near, ties = voters
         shown = near if shown is None else shown
-        last = near.keys[:, -1:]
+        last = near.reduced[:, -1:]
         totals = self._ballots(near).sum(axis=1)
-        places = (shown.keys <= last).astype(np.float64)
+        places = (shown.reduced <= last).astype(np.float64)
         if ties is not None:
             queries = ties.queries
             totals[queries] = self._tied_class_votes(near, ties).sum(axis=1) / ties.counts
-            part = (near.keys[queries] == last[queries]).sum(axis=1) / ties.counts
-            places[queries] *= np.where(shown.keys[queries] == last[queries], part[:, None], 1)
+            part = (near.reduced[queries] == last[queries]).sum(axis=1) / ties.counts
+            places[queries] *= np.where(shown.reduced[queries] == last[queries], part[:, None], 1)
         return shown, self._ballots(shown) * places / totals[:, None]
 
     def _ballots(self, near: Neighbors) -> Doubles:
@@ -140,7 +140,7 @@ class NearestVote(Rule):
         return out
 
     def _vote(self, near: Neighbors, smoothing: float, *, by_neighbor: bool = False) -> Doubles:
-        out = np.empty(near.keys.shape if by_neighbor else (len(near.keys), self.n_classes))
+        out = np.empty(near.reduced.shape if by_neighbor else (len(near.reduced), self.n_classes))
         weights = ballots(near, self.weighting, self.bandwidth)
         vote(near.labels, weights, smoothing, self.n_classes, by_neighbor, out)
         return out
@@ -154,7 +154,7 @@ class NearestVote(Rule):
     def _tied_class_votes(self, near: Neighbors, ties: Ties) -> Doubles:
         """Return each class's vote times the number of tied rows, so that whole votes stay exact."""
         near = near.of_queries(ties.queries)
-        is_tied = near.keys == near.keys[:, -1:]
+        is_tied = near.reduced == near.reduced[:, -1:]
         factors = _distance_factors(near, self.weighting, self.bandwidth)
         nearer = near.class_sums(factors * near.explicit_weights() * ~is_tied, self.n_classes)
         n_places = is_tied.sum(axis=1, keepdims=True)
@@ -205,7 +205,7 @@ class SoftVote(Rule):
 
 
 def _warn_of_overflow(near: Neighbors) -> None:
-    if near.keys[:, -1].max(initial=0) == np.inf:
+    if near.reduced[:, -1].max(initial=0) == np.inf:
         warn("Some distances overflow float64, so the wrong rows may vote. Scale X down.", RuntimeWarning)
 
 

@@ -9,24 +9,24 @@ from fastprob._models.knn.held_out import HeldOut
 from fastprob._validation.checks import Doubles
 
 _MOST_GRID_POINTS = 24
-# A gap this small beside its d**2 is a tie that rounding has split.
+# An excess this small beside its d**2 is a tie that rounding has split.
 _TIE = 1e-6
 # Products of two numbers within this factor of 1 stay inside float32's range.
 _RANGE = 1e18
 
 
 class SoftShares:
-    """float32 is ample for ranking candidates, once the gaps in d**2 are in units of a typical one."""
+    """float32 is ample for ranking candidates, once the excesses in d**2 are in units of a typical one."""
 
     def __init__(self, held_out: HeldOut) -> None:
         near = held_out.near
-        gaps, weights = near.gaps, near.explicit_weights()
+        excesses, weights = near.excesses, near.explicit_weights()
         self.weights = held_out.weights
         self._n_exact = held_out.n_exact
-        self._scales = _scales(gaps, near.squared[:, :1])
+        self._scales = _scales(excesses, near.squared[:, :1])
         self._unit = self._scales[0]
         with np.errstate(divide="ignore", over="ignore"):
-            self._gaps = np.minimum(gaps / self._unit**2, _RANGE).astype(np.float32)
+            self._excesses = np.minimum(excesses / self._unit**2, _RANGE).astype(np.float32)
             self._log_weights = np.log((weights / weights.max(axis=1, keepdims=True)).astype(np.float32))
         self._matches = held_out.matches().astype(np.float32)
 
@@ -50,19 +50,19 @@ class SoftShares:
 
     def _votes(self, bandwidth: float) -> np.ndarray:
         sharpness = min(self._unit / bandwidth, math.sqrt(_RANGE)) ** 2
-        scores = self._gaps * -sharpness
+        scores = self._excesses * -sharpness
         scores += self._log_weights
         return softmax(scores, out=scores)
 
 
-def _scales(gaps: Doubles, nearest: Doubles) -> tuple[float, float]:
-    """Return bandwidths below most rows' first gap, and above their last. With no gaps, any will do."""
-    sample = slice(None, None, 1 + len(gaps) // 256)
-    gaps = gaps[sample]
-    is_real = (gaps > _TIE * nearest[sample]) & (gaps < np.inf)
+def _scales(excesses: Doubles, nearest: Doubles) -> tuple[float, float]:
+    """Return bandwidths below most rows' first excess, and above their last. With none, any will do."""
+    sample = slice(None, None, 1 + len(excesses) // 256)
+    excesses = excesses[sample]
+    is_real = (excesses > _TIE * nearest[sample]) & (excesses < np.inf)
     informative = is_real.any(axis=1)
     if not informative.any():
         return 1.0, 1.0
-    first = gaps.min(axis=1, where=is_real, initial=np.inf)[informative]
-    last = gaps.max(axis=1, where=is_real, initial=0)[informative]
+    first = excesses.min(axis=1, where=is_real, initial=np.inf)[informative]
+    last = excesses.max(axis=1, where=is_real, initial=0)[informative]
     return math.sqrt(np.quantile(first, 0.25)) / 2, 2 * math.sqrt(np.quantile(last, 0.75))
