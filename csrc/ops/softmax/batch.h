@@ -1,6 +1,7 @@
 // The passes that softmax, logsumexp and the losses share. They work on a batch: a few rows that fit the L1
 // cache, laid out as contiguous spans. A span is either one row, or a panel: LANES short rows transposed, so
-// that vector j holds class j and each row has a lane. Only the step from lanes to rows tells the two apart.
+// that vector j holds class j and each row has a lane. Only the stride from lanes to rows tells the two
+// apart.
 //
 // A row is summed up by its `top`, the largest entry, and its `rest`, the sum of exp(x - top) over all
 // entries but one top. So logsumexp = top + log1p(rest), where a small rest keeps its relative accuracy.
@@ -18,7 +19,7 @@ enum {
 typedef struct {
     const real *x;
     real *out; // may be x
-    int64_t rows, width, x_step, out_step;
+    int64_t rows, width, x_stride, out_stride;
 } row_block;
 
 typedef struct {

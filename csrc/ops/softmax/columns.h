@@ -9,7 +9,7 @@ enum { STRIP_COLUMNS = 2048 / sizeof(real) };
 typedef struct {
     const real *x;
     real *out; // may be x
-    int64_t depth, columns, step;
+    int64_t depth, columns, stride;
 } strip;
 
 // One value for each column. Lanes past the last may be read and written.

@@ -56,7 +56,7 @@ static fp_status check_chunk(const void *context, int64_t chunk, void *scratch) 
     if (all_valid && !is_weighted(job)) return FP_OK;
     total sum = {0};
     for (int64_t row = first; row < end;) {
-        double few = 0; // a compensated step for every row would be the slowest part of the kernel
+        double few = 0; // a compensated stride for every row would be the slowest part of the kernel
         for (int64_t stop = min_i64(end, row + 8); row < stop; row++) {
             double weight = weight_of(job, row);
             few += weight;

@@ -5,16 +5,16 @@
 
 #include "simd/vector.h"
 
-// Steps count the values from one row to the next. What lies between two rows is neither read nor written.
+// Strides count the values from one row to the next. What lies between two rows is neither read nor written.
 typedef struct {
     int64_t rows, classes;
     const real *logits;
-    int64_t logits_step;
+    int64_t logits_stride;
     real *gradient; // may be NULL, or `logits`
-    int64_t gradient_step;
+    int64_t gradient_stride;
     const int64_t *labels; // a label outside 0 .. classes - 1 counts as weight 0
     const real *targets;   // distributions, if `labels` is NULL
-    int64_t targets_step;
+    int64_t targets_stride;
     const real *weights; // NULL: all 1
     real scale;
     double smoothing;

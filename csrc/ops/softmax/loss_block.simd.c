@@ -3,15 +3,13 @@
 #include "ops/softmax/loss_block.h"
 
 #include "ops/softmax/batch.h"
+#include "ops/softmax/cross_entropy.h"
 #include "ops/softmax/sums.h"
 
 typedef struct {
     per_row weight, top, rest, log_sum, loss;
     per_row label_logit, label_gradient;
 } row_values;
-
-// a * b, where a zero `a` cancels even an infinity or a NaN.
-INLINE vreal weigh(vreal a, vreal b) { return v_keep(a != 0, a * b); }
 
 INLINE bool is_class(int64_t label, int64_t classes) { return (uint64_t)label < (uint64_t)classes; }
 
@@ -24,8 +22,8 @@ static void read_rows(loss_block block, int64_t first, int64_t rows, row_values 
     }
     if (!block.labels) return;
     pad_rows(r->label_logit, rows);
-    const real *logits = block.logits + first * block.logits_step;
-    for (int64_t i = 0; i < rows; i++, logits += block.logits_step) {
+    const real *logits = block.logits + first * block.logits_stride;
+    for (int64_t i = 0; i < rows; i++, logits += block.logits_stride) {
         int64_t label = block.labels[first + i];
         if (UNLIKELY(!is_class(label, block.classes))) r->weight[i] = 0, label = 0;
         r->label_logit[i] = logits[label];
@@ -51,10 +49,9 @@ static void finish_labels(const loss_block *block, const batch *b, row_values *r
         vreal shifted = label_below_top(r, i), rest = v_load(r->rest + i);
         v_store(r->loss + i, v_load(r->log_sum + i) - shifted);
         if (!block->gradient) continue;
-        // p - 1 is minus the share of the other classes, which does not cancel.
         vreal scale = weigh(v_load(r->weight + i), block->scale / (1 + rest));
         v_store(scales + i, scale);
-        v_store(r->label_gradient + i, weigh(scale, (v_exp(shifted) - 1) - rest));
+        v_store(r->label_gradient + i, weigh(scale, unnormalized_gradient(v_exp(shifted), v_splat(1), rest)));
     }
     if (block->gradient) rescale_batch(b, scales, zeros);
 }
@@ -70,14 +67,14 @@ typedef struct {
 static void survey_rows(const batch *b, const batch *targets, per_row unmasked, per_row mass) {
     int64_t length = b->spans.width;
     for (int64_t span = 0; span < b->spans.rows; span++) {
-        const real *x = b->spans.x + span * b->spans.x_step;
+        const real *x = b->spans.x + span * b->spans.x_stride;
         vreal count = {0};
         lane_sum sum = {0};
         for (int64_t i = 0; i < length; i += LANES) {
             count += v_keep(v_load_some(x + i, length - i, -INFINITY) != -INFINITY, v_splat(1));
             if (targets)
                 add_finite(&sum,
-                           v_load_some(targets->spans.x + span * targets->spans.x_step + i, length - i, 0));
+                           v_load_some(targets->spans.x + span * targets->spans.x_stride + i, length - i, 0));
         }
         store_span_sums(b, unmasked, span, count);
         store_span_sums(b, mass, span, sum.value);
@@ -107,9 +104,9 @@ static void finish_dense(const loss_block *block, const batch *b, const batch *t
     for (int64_t i = 0; i < b->spans.rows; i++) {
         vreal whole_mass = targets ? v_fma(kept, span_values(b, mass, i), smoothing) : v_splat(1);
         dense_span span = {
-            .x = b->spans.x + i * b->spans.x_step,
-            .targets = targets ? targets->spans.x + i * targets->spans.x_step : NULL,
-            .out = block->gradient ? b->spans.out + i * b->spans.out_step : NULL,
+            .x = b->spans.x + i * b->spans.x_stride,
+            .targets = targets ? targets->spans.x + i * targets->spans.x_stride : NULL,
+            .out = block->gradient ? b->spans.out + i * b->spans.out_stride : NULL,
             .kept = kept,
             .spread = smoothing / span_values(b, unmasked, i),
             .top = span_values(b, r->top, i),
@@ -128,8 +125,8 @@ static void finish_dense(const loss_block *block, const batch *b, const batch *t
 }
 
 static void write_label_gradients(loss_block block, int64_t first, int64_t rows, const row_values *r) {
-    real *gradient = block.gradient + first * block.gradient_step;
-    for (int64_t i = 0; i < rows; i++, gradient += block.gradient_step) {
+    real *gradient = block.gradient + first * block.gradient_stride;
+    for (int64_t i = 0; i < rows; i++, gradient += block.gradient_stride) {
         int64_t label = block.labels[first + i];
         if (UNLIKELY(!is_class(label, block.classes))) continue;
         gradient[label] = block.smoothing ? gradient[label] + r->label_gradient[i] : r->label_gradient[i];
@@ -139,9 +136,9 @@ static void write_label_gradients(loss_block block, int64_t first, int64_t rows,
 double cross_entropy_block(const loss_block *block) {
     _Alignas(CACHE_LINE) real panels[BATCH_VALUES], target_panels[BATCH_VALUES];
     _Alignas(CACHE_LINE) row_values r;
-    row_block logits = {block->logits,  block->gradient,    block->rows,
-                        block->classes, block->logits_step, block->gradient_step};
-    row_block targets = {block->targets, NULL, block->rows, block->classes, block->targets_step, 0};
+    row_block logits = {block->logits,  block->gradient,      block->rows,
+                        block->classes, block->logits_stride, block->gradient_stride};
+    row_block targets = {block->targets, NULL, block->rows, block->classes, block->targets_stride, 0};
     bool dense = !block->labels || block->smoothing;
     total sum = {0};
     for (int64_t first = 0; first < block->rows;) {
@@ -169,8 +166,6 @@ double cross_entropy_block(const loss_block *block) {
     return sum.value;
 }
 
-// With e = exp(-|z|), the class that z favours has probability 1 / (1 + e). If the other one's target is
-// `against`, the loss is log1p(e) + against * |z|, and its slope along |z| is against - e / (1 + e).
 INLINE void finish_binary_batch(binary_loss_block block, int64_t first, int64_t rows, per_row losses) {
     // The exp has a loop of its own: with the log, the chain would be too long for iterations to overlap.
     for (int64_t i = 0; i < rows; i += LANES)
@@ -181,11 +176,10 @@ INLINE void finish_binary_batch(binary_loss_block block, int64_t first, int64_t 
               target = v_load_some(block.targets + at, count, 0);
         vreal weight = block.weights ? v_load_some(block.weights + at, count, 0)
                                      : v_keep(v_first_lanes(count), v_splat(1));
-        vreal e = v_load(losses + i), against = v_select(z < 0, target, 1 - target);
-        v_store(losses + i, weigh(weight, v_log1p_in_range(e) + weigh(against, v_abs(z))));
-        if (!block.gradient) continue;
-        vreal slope = (against - e / (1 + e)) * block.scale;
-        v_store_some(block.gradient + at, weigh(weight, v_select(z < 0, -slope, slope)), count);
+        binary_terms terms = binary_cross_entropy(z, v_load(losses + i), 1 - target, target);
+        v_store(losses + i, weigh(weight, terms.loss));
+        if (block.gradient)
+            v_store_some(block.gradient + at, weigh(weight, terms.gradient * block.scale), count);
     }
 }
 

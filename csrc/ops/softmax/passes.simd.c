@@ -28,8 +28,8 @@ typedef struct {
 } span_sums;
 
 INLINE void sum_span(const batch *b, int64_t span, exp_pass pass, span_sums *sums) {
-    int64_t length = b->spans.width, x_start = span * b->spans.x_step, out_start = span * b->spans.out_step,
-            i = 0;
+    int64_t length = b->spans.width, x_start = span * b->spans.x_stride,
+            out_start = span * b->spans.out_stride, i = 0;
     const real *x = b->spans.x + x_start;
     // Without a stored form, nothing is written through `out`.
     real *out = pass.form == STORE_NOTHING ? (real *)x : b->spans.out + out_start;
@@ -68,7 +68,7 @@ static bool find_tops(batch b, per_row top) {
     vreal maxima[BATCH_ROWS];
     vint infinite = {0};
     for (int64_t span = 0; span < b.spans.rows; span++)
-        maxima[span] = lane_maxima(b.spans.x + span * b.spans.x_step, b.spans.width);
+        maxima[span] = lane_maxima(b.spans.x + span * b.spans.x_stride, b.spans.width);
     pad_spans(&b, maxima);
     for (int64_t row = 0; row < b.rows; row += LANES) {
         vreal tops = b.in_panels ? maxima[row / LANES] : v_largest_each(maxima + row);
@@ -107,6 +107,6 @@ void rescale_batch(const batch *b, const per_row scale, const per_row offset) {
     row_block spans = b->spans;
     for (int64_t span = 0; span < spans.rows; span++) {
         vreal times = span_values(b, scale, span);
-        rescale_span(spans.out + span * spans.out_step, spans.width, times, span_values(b, offset, span));
+        rescale_span(spans.out + span * spans.out_stride, spans.width, times, span_values(b, offset, span));
     }
 }

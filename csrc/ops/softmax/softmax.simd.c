@@ -1,4 +1,4 @@
-// Picks a route by the shape, and finishes the rows that are short enough to go in one step.
+// Picks a route by the shape, and finishes the rows that are short enough to go in one stride.
 #include "ops/softmax/plan.h"
 #include "runtime/pool.h"
 
@@ -30,7 +30,7 @@ static fp_status finish_narrow_slabs(const void *context, int64_t task, void *sc
     const real *x = p->x + first * width * inner;
     for (int64_t column = 0; column < columns; column += inner)
         for (int64_t j = 0; j < width; j++, x += inner)
-            v_store(copy.out + j * copy.step + column, v_load_first(x, inner, 0));
+            v_store(copy.out + j * copy.stride + column, v_load_first(x, inner, 0));
     per_column top, rest;
     measure_strip(&copy, form_for(p->kind), top, rest);
     if (!conclude(p, first * inner, columns, top, rest)) return FP_OK;
@@ -38,7 +38,7 @@ static fp_status finish_narrow_slabs(const void *context, int64_t task, void *sc
     real *out = p->out + first * width * inner;
     for (int64_t column = 0; column < columns; column += inner)
         for (int64_t j = 0; j < width; j++, out += inner)
-            v_store_first(out, v_load(copy.out + j * copy.step + column), inner);
+            v_store_first(out, v_load(copy.out + j * copy.stride + column), inner);
     return FP_OK;
 }
 

@@ -20,7 +20,7 @@ static strip find_unit(const plan *p, int64_t number, int64_t *measures) {
                    min_i64(p->strip, p->inner - column), p->inner};
 }
 
-// A strip of step 1 is a piece of one contiguous row.
+// A strip of stride 1 is a piece of one contiguous row.
 static batch as_batch(strip unit) {
     return open_batch(&(row_block){unit.x, unit.out, 1, unit.depth, unit.depth, unit.depth}, 0, NULL);
 }
