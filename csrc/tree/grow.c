@@ -1,36 +1,37 @@
-// The loop over levels, and the memory that it needs.
+// Growing a tree: the loop over levels, and the memory that it needs. builder.h describes the state.
 #include <stdlib.h>
 #include <string.h>
 
-#include "tree/growth.h"
+#include "tree/builder.h"
 
-// A node keeps a histogram only if it has this many rows for each cell, which bounds their memory.
-enum { ROWS_PER_KEPT_CELL = 4, BATCH_ROWS = 1 << 13 };
+// A node caches a histogram only if it has this many rows for each cell, which bounds their memory. A batch
+// has enough rows to dwarf the cost of handing out a task.
+enum { ROWS_PER_CACHED_CELL = 4, BATCH_ROWS = 1 << 13 };
 
 // Never of size 0, so that NULL means failure.
 static void *zeroed(int64_t count, size_t size) { return calloc((size_t)count + 1, size); }
 
-static fp_status prepare_columns(growth *tree) {
+static fp_status prepare_columns(builder *tree) {
     const fp_table *table = &tree->job->table;
-    int64_t n_listed;
+    int64_t n_presorted;
     tree->columns = zeroed(column_capacity(table), sizeof(column));
-    tree->levels_before = zeroed(column_capacity(table), sizeof(int64_t));
-    if (!tree->columns || !tree->levels_before) return FP_NO_MEMORY;
-    TRY(fp_rank_columns(table, tree->job->codes, tree->columns, &tree->n_coded, &n_listed));
-    tree->n_varying = tree->n_coded + n_listed;
-    for (int64_t j = 0; j < tree->n_coded; j++)
-        tree->levels_before[j + 1] = tree->levels_before[j] + tree->columns[j].n_levels;
+    tree->bins_before = zeroed(column_capacity(table), sizeof(int64_t));
+    if (!tree->columns || !tree->bins_before) return FP_NO_MEMORY;
+    TRY(fp_bin_columns(table, tree->job->bins, tree->columns, &tree->n_binned, &n_presorted));
+    tree->n_varying = tree->n_binned + n_presorted;
+    for (int64_t j = 0; j < tree->n_binned; j++)
+        tree->bins_before[j + 1] = tree->bins_before[j] + tree->columns[j].n_bins;
     return FP_OK;
 }
 
-static fp_status prepare_rows(growth *tree) {
+static fp_status prepare_rows(builder *tree) {
     const fp_grow_job *job = tree->job;
     int64_t n = job->table.n_rows;
     if (!(tree->rows = zeroed(n, sizeof(int32_t))) || !(tree->slots = zeroed(n, sizeof(int32_t))))
         return FP_NO_MEMORY;
     for (int32_t i = 0; i < n; i++) tree->rows[i] = i;
     memcpy(tree->slots, job->labels, (size_t)n * sizeof(int32_t));
-    if (tree->n_varying > tree->n_coded &&
+    if (tree->n_varying > tree->n_binned &&
         (!(tree->row_slots = zeroed(n, sizeof(int32_t))) || !(tree->row_sides = zeroed(n, 1))))
         return FP_NO_MEMORY;
     if (job->weights) {
@@ -39,24 +40,24 @@ static fp_status prepare_rows(growth *tree) {
     } else {
         if (!(tree->terms = zeroed(n + 1, sizeof(double)))) return FP_NO_MEMORY;
         for (int64_t count = 0; count <= n; count++) tree->terms[count] = (double)count;
-        turn_into_terms(job->gini, tree->terms, n + 1);
+        to_impurity_terms(job->gini, tree->terms, n + 1);
     }
     return FP_OK;
 }
 
-static void free_growth(growth *tree) {
+static void free_builder(builder *tree) {
     for (int64_t j = 0; tree->columns && j < column_capacity(&tree->job->table); j++) {
-        free(tree->columns[j].levels);
-        free(tree->columns[j].list);
+        free(tree->columns[j].bin_values);
+        free(tree->columns[j].sorted);
     }
-    void *arrays[] = {tree->columns, tree->levels_before, tree->terms,     tree->rows,
+    void *arrays[] = {tree->columns, tree->bins_before, tree->terms,     tree->rows,
                       tree->slots,   tree->weights,       tree->row_slots, tree->row_sides};
     for (size_t i = 0; i < sizeof arrays / sizeof *arrays; i++) free(arrays[i]);
 }
 
-static fp_status allocate_level(level *next, int64_t n_nodes, int64_t n_shares) {
+static fp_status allocate_level(level *next, int64_t n_nodes, int64_t n_node_classes) {
     next->nodes = zeroed(n_nodes, sizeof(node));
-    next->classes = zeroed(n_shares, sizeof(share));
+    next->classes = zeroed(n_node_classes, sizeof(node_class));
     next->batch_starts = zeroed(n_nodes + 1, sizeof(int64_t));
     if (!next->nodes || !next->classes || !next->batch_starts) return FP_NO_MEMORY;
     next->n_nodes = n_nodes;
@@ -64,7 +65,7 @@ static fp_status allocate_level(level *next, int64_t n_nodes, int64_t n_shares) 
 }
 
 static void free_level(level *old) {
-    for (int64_t i = 0; i < old->n_nodes; i++) free(old->nodes[i].kept);
+    for (int64_t i = 0; i < old->n_nodes; i++) free(old->nodes[i].cached);
     free(old->nodes);
     free(old->classes);
     free(old->constant);
@@ -72,21 +73,21 @@ static void free_level(level *old) {
     *old = (level){0};
 }
 
-static fp_status plant_root(const growth *tree, level *first) {
+static fp_status make_root(const builder *tree, level *first) {
     int64_t n_classes = tree->job->n_classes;
     TRY(allocate_level(first, 1, n_classes));
     void *scratch = malloc(class_scratch_bytes(n_classes));
     if (!scratch) return FP_NO_MEMORY;
     first->nodes->n_rows = tree->job->table.n_rows;
     first->nodes->classes = first->classes;
-    fp_list_classes(tree, first->nodes, NULL, n_classes, scratch);
+    fp_count_classes(tree, first->nodes, NULL, n_classes, scratch);
     free(scratch);
     return FP_OK;
 }
 
 INLINE size_t power_of_two_above(int64_t n) { return (size_t)2 << (63 - __builtin_clzll((uint64_t)n | 1)); }
 
-// An array's capacity follows from its length.
+// Grows an array by doubling. Its capacity is not stored: it is the next power of two above its length.
 static void *extend(void *array, int64_t length, int64_t extra, size_t size) {
     size_t capacity = power_of_two_above(length + extra);
     return array && capacity == power_of_two_above(length) ? array : realloc(array, capacity * size);
@@ -96,12 +97,12 @@ static fp_status record_node(const fp_grow_job *job, node *at, int64_t depth, fp
     fp_tree_node *nodes = extend(out->nodes, out->n_nodes, 1, sizeof *nodes);
     if (!nodes) return FP_NO_MEMORY;
     out->nodes = nodes;
-    fp_tally *tallies = extend(out->tallies, out->n_tallies, at->n_classes, sizeof *tallies);
-    if (!tallies) return FP_NO_MEMORY;
-    out->tallies = tallies;
+    fp_class_count *class_counts = extend(out->class_counts, out->n_counts, at->n_classes, sizeof *class_counts);
+    if (!class_counts) return FP_NO_MEMORY;
+    out->class_counts = class_counts;
     double impurity = 0;
     for (int64_t k = 0; k < at->n_classes; k++) {
-        tallies[out->n_tallies + k] = (fp_tally){at->classes[k].label, at->classes[k].weight};
+        class_counts[out->n_counts + k] = (fp_class_count){at->classes[k].label, at->classes[k].weight};
         double frequency = at->classes[k].weight / at->weight;
         impurity += frequency * (job->gini ? 1 - frequency : -log(frequency));
     }
@@ -111,29 +112,29 @@ static fp_status record_node(const fp_grow_job *job, node *at, int64_t depth, fp
                                    .parent = at->parent ? (int32_t)at->parent->id : -1,
                                    .weight = at->weight,
                                    .impurity = impurity,
-                                   .first_tally = out->n_tallies,
-                                   .n_tallies = (int32_t)at->n_classes,
+                                   .first_count = out->n_counts,
+                                   .n_counts = (int32_t)at->n_classes,
                                    .depth = (int32_t)depth};
-    out->n_tallies += at->n_classes;
+    out->n_counts += at->n_classes;
     if (at->parent && at == at->parent->children) nodes[at->parent->id].left = (int32_t)at->id;
     return FP_OK;
 }
 
 // Sums of weights round, so only counts can be subtracted. Two siblings' histograms must fit where one does.
-static fp_status keep_histograms(const growth *tree, node *at) {
-    int64_t max_cells = min_i64(MAX_CELLS / 2, at->n_rows / ROWS_PER_KEPT_CELL);
-    while (!tree->weights && at->n_kept_columns < tree->n_coded) {
-        int64_t end = at->n_kept_columns + GROUP;
-        if (tree->columns[end - 1].n_levels * at->width > max_cells) break;
-        at->n_kept_columns = end;
+static fp_status allocate_cache(const builder *tree, node *at) {
+    int64_t max_cells = min_i64(MAX_CELLS / 2, at->n_rows / ROWS_PER_CACHED_CELL);
+    while (!tree->weights && at->n_cached_columns < tree->n_binned) {
+        int64_t end = at->n_cached_columns + GROUP;
+        if (tree->columns[end - 1].n_bins * at->width > max_cells) break;
+        at->n_cached_columns = end;
     }
-    if (!at->n_kept_columns) return FP_OK;
-    at->kept = malloc((size_t)(tree->levels_before[at->n_kept_columns] * at->width) * sizeof *at->kept);
-    return at->kept ? FP_OK : FP_NO_MEMORY;
+    if (!at->n_cached_columns) return FP_OK;
+    at->cached = malloc((size_t)(tree->bins_before[at->n_cached_columns] * at->width) * sizeof *at->cached);
+    return at->cached ? FP_OK : FP_NO_MEMORY;
 }
 
 // Decides which nodes to search, and batches them. Leaves n_rows at 0 if there are none.
-static fp_status open_level(const growth *tree, level *current, int64_t depth) {
+static fp_status open_level(const builder *tree, level *current, int64_t depth) {
     const fp_grow_job *job = tree->job;
     int64_t n_open = 0, batched_rows = 0;
     for (node *at = current->nodes; at < current->nodes + current->n_nodes; at++) {
@@ -151,7 +152,7 @@ static fp_status open_level(const growth *tree, level *current, int64_t depth) {
             at->constant = constant;
             constant += tree->n_varying;
             if (at->parent) memcpy(at->constant, at->parent->constant, (size_t)tree->n_varying);
-            if (depth + 1 < job->max_depth) TRY(keep_histograms(tree, at));
+            if (depth + 1 < job->max_depth) TRY(allocate_cache(tree, at));
             current->n_rows += at->n_rows;
             current->max_classes = max_i64(current->max_classes, at->n_classes);
         }
@@ -164,15 +165,15 @@ static fp_status open_level(const growth *tree, level *current, int64_t depth) {
 }
 
 static fp_status make_children(level *current, level *next) {
-    int64_t n_nodes = 0, n_shares = 0;
+    int64_t n_nodes = 0, n_node_classes = 0;
     for (node *at = current->nodes; at < current->nodes + current->n_nodes; at++) {
         if (at->best.cost == INFINITY) continue;
         n_nodes += 2;
-        n_shares += 2 * at->n_classes;
+        n_node_classes += 2 * at->n_classes;
     }
-    TRY(allocate_level(next, n_nodes, n_shares));
+    TRY(allocate_level(next, n_nodes, n_node_classes));
     node *child = next->nodes;
-    share *classes = next->classes;
+    node_class *classes = next->classes;
     for (node *at = current->nodes; at < current->nodes + current->n_nodes; at++) {
         if (at->best.cost == INFINITY) continue;
         for (at->children = child; child < at->children + 2; child++, classes += at->n_classes) {
@@ -184,30 +185,30 @@ static fp_status make_children(level *current, level *next) {
 }
 
 // Two levels are alive at a time: one, and that of its parents.
-static fp_status grow(growth *tree, level levels[2], fp_tree *out) {
+static fp_status grow(builder *tree, level levels[2], fp_tree *out) {
     TRY(prepare_columns(tree));
     TRY(prepare_rows(tree));
-    TRY(plant_root(tree, &levels[0]));
+    TRY(make_root(tree, &levels[0]));
     for (int64_t depth = 0;; depth++) {
         level *current = &levels[depth % 2], *other = &levels[1 - depth % 2];
         for (int64_t i = 0; i < current->n_nodes; i++)
             TRY(record_node(tree->job, &current->nodes[i], depth, out));
         TRY(open_level(tree, current, depth));
         if (!current->n_rows) return FP_OK;
-        TRY(fp_search_level(tree, current));
+        TRY(fp_find_splits(tree, current));
         free_level(other);
         TRY(make_children(current, other));
-        TRY(fp_divide_level(tree, current, out->nodes));
+        TRY(fp_partition_level(tree, current, out->nodes));
     }
 }
 
 fp_status fp_grow_tree(const fp_grow_job *job, fp_tree *out) {
-    growth tree = {.job = job};
+    builder tree = {.job = job};
     level levels[2] = {0};
     *out = (fp_tree){.n_classes = job->n_classes};
     fp_status status = grow(&tree, levels, out);
     free_level(&levels[0]);
     free_level(&levels[1]);
-    free_growth(&tree);
+    free_builder(&tree);
     return status;
 }

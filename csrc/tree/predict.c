@@ -1,10 +1,10 @@
-// Reading a grown tree.
+// Reading a grown tree: the leaf that a row reaches, and a node's probabilities under shrinkage.
 #include <string.h>
 
 #include "runtime/pool.h"
 #include "tree/tree.h"
 
-enum { TASK_ROWS = 1024, WALKERS = 64, TASK_VALUES = 1 << 12 };
+enum { TASK_ROWS = 1024, INTERLEAVED_ROWS = 64, TASK_VALUES = 1 << 12 };
 
 typedef struct {
     const fp_tree *tree;
@@ -16,8 +16,8 @@ typedef struct {
 static void descend(const descent *job, int64_t first, int64_t count) {
     const fp_tree_node *nodes = job->tree->nodes;
     fp_table table = *job->table;
-    int64_t *reached = job->leaves + first, offsets[WALKERS];
-    int walking[WALKERS], n_walking = nodes->left < 0 ? 0 : (int)count;
+    int64_t *reached = job->leaves + first, offsets[INTERLEAVED_ROWS];
+    int walking[INTERLEAVED_ROWS], n_walking = nodes->left < 0 ? 0 : (int)count;
     for (int i = 0; i < count; i++) {
         walking[i] = i;
         reached[i] = 0;
@@ -41,8 +41,8 @@ static fp_status descend_rows(const void *context, int64_t task, void *scratch) 
     (void)scratch;
     const descent *job = context;
     int64_t end = min_i64((task + 1) * TASK_ROWS, job->table->n_rows);
-    for (int64_t row = task * TASK_ROWS; row < end; row += WALKERS)
-        descend(job, row, min_i64(WALKERS, end - row));
+    for (int64_t row = task * TASK_ROWS; row < end; row += INTERLEAVED_ROWS)
+        descend(job, row, min_i64(INTERLEAVED_ROWS, end - row));
     return FP_OK;
 }
 
@@ -51,9 +51,9 @@ fp_status fp_find_leaves(const fp_tree *tree, const fp_table *table, int64_t *le
                            &(descent){tree, table, leaves});
 }
 
-// Hierarchical shrinkage scales the step from a parent's frequencies to its child's by w / (w + shrinkage),
-// for the parent's weight w. Regrouped, that is a mixture of the frequencies on the path, and the nodes above
-// `at` have this much of it.
+// Hierarchical shrinkage (Agarwal et al., 2022) scales the step from a parent's frequencies to its child's by
+// w / (w + shrinkage), for the parent's weight w. Regrouped, that is a mixture of the frequencies on the
+// path, and the nodes above `at` have this much of it.
 INLINE double share_above(const fp_tree *tree, const fp_tree_node *at, double shrinkage) {
     return at->parent < 0 ? 0 : shrinkage / (shrinkage + tree->nodes[at->parent].weight);
 }
@@ -63,10 +63,10 @@ static void write_distribution(const fp_node_job *job, int64_t i, double *out) {
     double rest = 1;
     for (int64_t id = job->nodes[i]; id >= 0 && rest > 0; id = tree->nodes[id].parent) {
         const fp_tree_node *at = &tree->nodes[id];
-        const fp_tally *tallies = tree->tallies + at->first_tally;
+        const fp_class_count *class_counts = tree->class_counts + at->first_count;
         double above = share_above(tree, at, job->shrinkages[0]);
-        for (int64_t k = 0; k < at->n_tallies; k++)
-            out[tallies[k].label] += (rest - above) * (tallies[k].weight / at->weight);
+        for (int64_t k = 0; k < at->n_counts; k++)
+            out[class_counts[k].label] += (rest - above) * (class_counts[k].weight / at->weight);
         rest = above;
     }
 }
@@ -77,10 +77,10 @@ static void write_likelihoods(const fp_node_job *job, int64_t i, double *out) {
     double below = 0;
     for (int64_t id = job->nodes[i]; id >= 0; id = tree->nodes[id].parent) {
         const fp_tree_node *at = &tree->nodes[id];
-        const fp_tally *tallies = tree->tallies + at->first_tally;
+        const fp_class_count *class_counts = tree->class_counts + at->first_count;
         double frequency = 0, weight = at->weight;
-        for (int64_t k = 0; k < at->n_tallies && frequency == 0; k++)
-            if (tallies[k].label == job->labels[i]) frequency = tallies[k].weight / weight;
+        for (int64_t k = 0; k < at->n_counts && frequency == 0; k++)
+            if (class_counts[k].label == job->labels[i]) frequency = class_counts[k].weight / weight;
         if (id == job->nodes[i])
             for (int64_t j = 0; j < job->n_shrinkages; j++) out[j] = frequency;
         else if (frequency != below)
@@ -94,9 +94,9 @@ static void write_preferences(const fp_node_job *job, int64_t i, double *out) {
     const fp_tree *tree = &job->tree;
     int64_t score = tree->n_classes;
     for (int64_t id = job->nodes[i]; id >= 0 && score; id = tree->nodes[id].parent) {
-        const fp_tally *tallies = tree->tallies + tree->nodes[id].first_tally;
-        for (int64_t k = 0; k < tree->nodes[id].n_tallies; k++)
-            if (out[tallies[k].label] == 0) out[tallies[k].label] = (double)score--;
+        const fp_class_count *class_counts = tree->class_counts + tree->nodes[id].first_count;
+        for (int64_t k = 0; k < tree->nodes[id].n_counts; k++)
+            if (out[class_counts[k].label] == 0) out[class_counts[k].label] = (double)score--;
     }
 }
 

@@ -1,11 +1,13 @@
-// The best split of a histogram, by branch and bound. Adding rows to a side never lowers its cost. So no cut
-// between two others costs less than the left side of the first plus the right side of the second.
-#include "tree/growth.h"
+// The best split of a histogram, by branch and bound. A cut sends the bins up to one to the left.
+//
+// Adding rows to a side never lowers its weight times impurity. So no cut between the cuts a < b costs less
+// than left_cost(a) + right_cost(b). `bisect` halves each range of cuts until that bound rules it out.
+#include "tree/builder.h"
 
 typedef int32_t counts __attribute__((vector_size(CELL_LANES * sizeof(int32_t))));
 
 typedef struct {
-    int64_t code;
+    int64_t bin;
     double left_size, left_weight, left_cost, right_cost;
 } cut;
 
@@ -13,10 +15,10 @@ INLINE double cell(const void *cells, int64_t index, bool weighted) {
     return weighted ? ((const double *)cells)[index] : ((const int32_t *)cells)[index];
 }
 
-// Each code's cells become the sums over the codes up to it.
-INLINE void accumulate(void *cells, int64_t n_levels, int64_t width, bool weighted) {
+// Prefix sums: each bin's cells become the class totals of the left side of its cut.
+INLINE void accumulate(void *cells, int64_t n_bins, int64_t width, bool weighted) {
     if (weighted) {
-        for (int64_t i = width; i < n_levels * width; i++)
+        for (int64_t i = width; i < n_bins * width; i++)
             ((double *)cells)[i] += ((double *)cells)[i - width];
         return;
     }
@@ -24,13 +26,14 @@ INLINE void accumulate(void *cells, int64_t n_levels, int64_t width, bool weight
     for (int64_t part = 0; part < step; part++) {
         counts sum = {0}, *row = (counts *)cells + part;
 #pragma GCC unroll 4
-        for (int64_t code = 0; code < n_levels; code++) row[code * step] = sum += row[code * step];
+        for (int64_t bin = 0; bin < n_bins; bin++) row[bin * step] = sum += row[bin * step];
     }
 }
 
-INLINE void move_missing_left(void *cells, int64_t missing_code, int64_t width, bool weighted) {
+// Adds the last bin, which holds the missing values, to the left side of every cut.
+INLINE void move_missing_left(void *cells, int64_t missing_bin, int64_t width, bool weighted) {
     for (int64_t k = 0; k < width; k++) {
-        int64_t last = missing_code * width + k;
+        int64_t last = missing_bin * width + k;
         double missing = cell(cells, last, weighted) - cell(cells, last - width, weighted);
         for (int64_t i = k; i < last; i += width) {
             if (weighted)
@@ -41,7 +44,7 @@ INLINE void move_missing_left(void *cells, int64_t missing_code, int64_t width, 
     }
 }
 
-INLINE cut weigh_cut(const search *state, const double *left, const double *all, int64_t code) {
+INLINE cut weighted_cut(const search *state, const double *left, const double *all, int64_t bin) {
     bool gini = state->tree->job->gini;
     int64_t n_classes = state->at->n_classes;
     double *terms = state->scratch, *totals = terms + 2 * n_classes;
@@ -52,16 +55,16 @@ INLINE cut weigh_cut(const search *state, const double *left, const double *all,
     }
     totals[0] = left_weight;
     totals[1] = right_weight;
-    turn_into_terms(gini, terms, 2 * n_classes + 2);
+    to_impurity_terms(gini, terms, 2 * n_classes + 2);
     for (int64_t k = 0; k < n_classes; k++) {
         left_terms += terms[2 * k];
         right_terms += terms[2 * k + 1];
     }
-    return (cut){code, left[n_classes], left_weight, side_cost(gini, left_weight, totals[0], left_terms),
+    return (cut){bin, left[n_classes], left_weight, side_cost(gini, left_weight, totals[0], left_terms),
                  side_cost(gini, right_weight, totals[1], right_terms)};
 }
 
-INLINE cut count_cut(const search *state, const int32_t *left, const int32_t *all, int64_t code) {
+INLINE cut counted_cut(const search *state, const int32_t *left, const int32_t *all, int64_t bin) {
     const double *terms = state->tree->terms;
     int64_t n_left = 0;
     double left_terms = 0, right_terms = 0;
@@ -72,65 +75,65 @@ INLINE cut count_cut(const search *state, const int32_t *left, const int32_t *al
     }
     int64_t n_right = state->at->n_rows - n_left;
     bool gini = state->tree->job->gini;
-    return (cut){code, (double)n_left, (double)n_left,
+    return (cut){bin, (double)n_left, (double)n_left,
                  side_cost(gini, (double)n_left, terms[n_left], left_terms),
                  side_cost(gini, (double)n_right, terms[n_right], right_terms)};
 }
 
-INLINE cut try_cut(search *state, const void *cells, int64_t code, int64_t last, bool missing_left,
+INLINE cut try_cut(search *state, const void *cells, int64_t bin, int64_t last, bool missing_left,
                    bool weighted) {
     int64_t width = state->at->width;
     const double *weights = cells;
     const int32_t *numbers = cells;
-    cut here = weighted ? weigh_cut(state, weights + code * width, weights + last * width, code)
-                        : count_cut(state, numbers + code * width, numbers + last * width, code);
+    cut here = weighted ? weighted_cut(state, weights + bin * width, weights + last * width, bin)
+                        : counted_cut(state, numbers + bin * width, numbers + last * width, bin);
     if (UNLIKELY(here.left_cost + here.right_cost <= state->limit)) {
         double size = weighted ? weights[last * width + state->at->n_classes] : state->at->size;
         const fp_grow_job *job = state->tree->job;
         if (is_large_enough(job, here.left_size, here.left_weight) &&
             is_large_enough(job, size - here.left_size, state->at->weight - here.left_weight))
-            offer(state, here.left_cost + here.right_cost, (uint32_t)code, missing_left);
+            consider_split(state, here.left_cost + here.right_cost, (uint32_t)bin, missing_left);
     }
     return here;
 }
 
 INLINE void bisect(search *state, const void *cells, int64_t last, bool missing_left, bool weighted) {
-    cut ends[16]; // the upper ends of the ranges still to do: one for each halving of MAX_LEVELS
+    cut ends[16]; // the upper ends of the ranges still to do: one for each halving of MAX_BINS
     cut low = try_cut(state, cells, 0, last, missing_left, weighted);
-    ends[0] = (cut){.code = last, .left_size = state->at->size};
+    ends[0] = (cut){.bin = last, .left_size = state->at->size};
     for (int top = 0; top >= 0;) {
         const cut *high = &ends[top];
-        if ((high->code - low.code > 1) & (high->left_size - low.left_size > 1) &
+        if ((high->bin - low.bin > 1) & (high->left_size - low.left_size > 1) &
             (low.left_cost + high->right_cost <= state->limit))
-            ends[++top] = try_cut(state, cells, (low.code + high->code) / 2, last, missing_left, weighted);
+            ends[++top] = try_cut(state, cells, (low.bin + high->bin) / 2, last, missing_left, weighted);
         else
             low = ends[top--];
     }
 }
 
-INLINE double size_up_to(const search *state, const void *cells, int64_t code, bool weighted) {
-    int64_t first = code * state->at->width, n_classes = state->at->n_classes;
+INLINE double size_up_to(const search *state, const void *cells, int64_t bin, bool weighted) {
+    int64_t first = bin * state->at->width, n_classes = state->at->n_classes;
     if (weighted) return cell(cells, first + n_classes, true);
     int64_t size = 0;
     for (int64_t k = 0; k < n_classes; k++) size += ((const int32_t *)cells)[first + k];
     return (double)size;
 }
 
-// Whether the lowest code that has any row of the first class has all the rows.
+// Whether one bin has all the node's rows. It can only be the first with a row of slot 0: a binary search.
 INLINE bool is_constant(const search *state, const void *cells, int64_t last, bool weighted) {
-    int64_t code = 0;
+    int64_t bin = 0;
     for (int64_t n = last + 1; n > 1; n -= n / 2)
-        code += cell(cells, (code + n / 2 - 1) * state->at->width, weighted) > 0 ? 0 : n / 2;
-    return size_up_to(state, cells, code, weighted) == size_up_to(state, cells, last, weighted) &&
-           (code == 0 || size_up_to(state, cells, code - 1, weighted) == 0);
+        bin += cell(cells, (bin + n / 2 - 1) * state->at->width, weighted) > 0 ? 0 : n / 2;
+    return size_up_to(state, cells, bin, weighted) == size_up_to(state, cells, last, weighted) &&
+           (bin == 0 || size_up_to(state, cells, bin - 1, weighted) == 0);
 }
 
 INLINE bool scan(search *state, void *cells, bool weighted) {
-    int64_t last = state->source->n_levels - 1, width = state->at->width;
+    int64_t last = state->source->n_bins - 1, width = state->at->width;
     accumulate(cells, last + 1, width, weighted);
     if (is_constant(state, cells, last, weighted)) return false;
     bisect(state, cells, last, false, weighted);
-    if (state->source->missing_code == last &&
+    if (state->source->missing_bin == last &&
         size_up_to(state, cells, last - 1, weighted) < size_up_to(state, cells, last, weighted)) {
         move_missing_left(cells, last, width, weighted);
         bisect(state, cells, last - 1, true, weighted);

@@ -25,20 +25,20 @@ typedef struct {
     double threshold; // a value at most this goes left
     int32_t feature, left, missing_left, parent;
     double weight, impurity;
-    int64_t first_tally;
-    int32_t n_tallies, depth;
+    int64_t first_count;
+    int32_t n_counts, depth;
 } fp_tree_node;
 
 // A node lists only the classes that it holds: heaviest first, and ties in the order of its parent.
 typedef struct {
     int64_t label;
     double weight;
-} fp_tally;
+} fp_class_count;
 
 typedef struct {
     fp_tree_node *nodes;
-    fp_tally *tallies;
-    int64_t n_nodes, n_tallies, n_classes;
+    fp_class_count *class_counts;
+    int64_t n_nodes, n_counts, n_classes;
 } fp_tree;
 
 typedef struct {
@@ -49,10 +49,10 @@ typedef struct {
     double min_weight;      // of a leaf; only with weights
     int64_t n_classes, max_depth, min_leaf;
     bool gini;
-    uint16_t *codes; // work space: n_rows for each column, and for 3 more
+    uint16_t *bins; // work space for binning: n_rows for each column, and for 3 more
 } fp_grow_job;
 
-// The caller frees tree->nodes and tree->tallies, also after a failure.
+// The caller frees tree->nodes and tree->class_counts, also after a failure.
 fp_status fp_grow_tree(const fp_grow_job *job, fp_tree *tree);
 
 fp_status fp_find_leaves(const fp_tree *tree, const fp_table *table, int64_t *leaves);

@@ -1,3 +1,4 @@
+// Adds up the votes of each query by class, in chunks of queries.
 #include "votes/votes.h"
 
 #include <math.h>

@@ -188,5 +188,5 @@ def test_depth_has_no_limit():
 def test_memory_does_not_grow_with_nodes_times_classes():
     X, y = np.random.default_rng(0).random((3000, 2)), np.arange(3000)
     model = grown(X, y)
-    assert len(model._tree.tallies) <= len(y) * (model.get_depth() + 1)
+    assert len(model._tree.class_counts) <= len(y) * (model.get_depth() + 1)
     assert_array_equal(model.predict(X[:50]), y[:50])

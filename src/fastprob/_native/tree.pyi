@@ -3,7 +3,7 @@ import numpy as np
 from fastprob._models.tree.structure import Tree
 
 NODE: np.dtype
-TALLY: np.dtype
+CLASS_COUNT: np.dtype
 
 def grow(
     X: np.ndarray,

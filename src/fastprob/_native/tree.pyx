@@ -1,4 +1,4 @@
-"""Growing a tree and reading it. `nodes` and `tallies` are arrays of the C structs."""
+"""Growing a tree and reading it. `nodes` and `class_counts` are arrays of the C structs."""
 
 cimport numpy as cnp
 from libc.stdint cimport int32_t, int64_t, uint16_t
@@ -20,8 +20,8 @@ cdef extern from "tree/tree.h" nogil:
         const int64_t *rows
     ctypedef struct fp_tree:
         void *nodes
-        void *tallies
-        int64_t n_nodes, n_tallies, n_classes
+        void *class_counts
+        int64_t n_nodes, n_counts, n_classes
     ctypedef struct fp_grow_job:
         fp_table table
         const int32_t *labels
@@ -29,7 +29,7 @@ cdef extern from "tree/tree.h" nogil:
         double rows_per_weight, min_weight
         int64_t n_classes, max_depth, min_leaf
         bint gini
-        uint16_t *codes
+        uint16_t *bins
     ctypedef struct fp_node_job:
         fp_tree tree
         const int64_t *nodes
@@ -45,12 +45,12 @@ cdef extern from "tree/tree.h" nogil:
     fp_status fp_node_preferences(const fp_node_job *job)
 
 
-# fp_tree_node and fp_tally, field by field.
+# fp_tree_node and fp_class_count, field by field.
 NODE = np.dtype([
     ("threshold", "f8"), ("feature", "i4"), ("left", "i4"), ("missing_left", "i4"), ("parent", "i4"),
-    ("weight", "f8"), ("impurity", "f8"), ("first_tally", "i8"), ("n_tallies", "i4"), ("depth", "i4"),
+    ("weight", "f8"), ("impurity", "f8"), ("first_count", "i8"), ("n_counts", "i4"), ("depth", "i4"),
 ])
-TALLY = np.dtype([("label", "i8"), ("weight", "f8")])
+CLASS_COUNT = np.dtype([("label", "i8"), ("weight", "f8")])
 
 
 cdef fp_table as_table(cnp.ndarray X, cnp.ndarray rows):
@@ -62,8 +62,8 @@ cdef fp_table as_table(cnp.ndarray X, cnp.ndarray rows):
 
 cdef fp_tree as_tree(tree):
     return fp_tree(
-        nodes=data(tree.nodes), tallies=data(tree.tallies), n_nodes=len(tree.nodes),
-        n_tallies=len(tree.tallies), n_classes=tree.n_classes,
+        nodes=data(tree.nodes), class_counts=data(tree.class_counts), n_nodes=len(tree.nodes),
+        n_counts=len(tree.class_counts), n_classes=tree.n_classes,
     )
 
 
@@ -84,21 +84,21 @@ def grow(
     cnp.ndarray X, cnp.ndarray rows, cnp.ndarray labels, cnp.ndarray weights, *, double rows_per_weight,
     double min_weight, int64_t n_classes, int64_t max_depth, int64_t min_leaf, bint gini,
 ):
-    codes = np.empty((X.shape[1] + 3, len(labels)), np.uint16)
+    bins = np.empty((X.shape[1] + 3, len(labels)), np.uint16)
     cdef fp_grow_job job = fp_grow_job(
         table=as_table(X, rows), labels=<int32_t *>data(labels), weights=<double *>data(weights),
         rows_per_weight=rows_per_weight, min_weight=min_weight, n_classes=n_classes, max_depth=max_depth,
-        min_leaf=min_leaf, gini=gini, codes=<uint16_t *>data(codes),
+        min_leaf=min_leaf, gini=gini, bins=<uint16_t *>data(bins),
     )
     cdef fp_tree tree
     with nogil:
         status = fp_grow_tree(&job, &tree)
     try:
         check(status)
-        return copy_of(tree.nodes, tree.n_nodes, NODE), copy_of(tree.tallies, tree.n_tallies, TALLY)
+        return copy_of(tree.nodes, tree.n_nodes, NODE), copy_of(tree.class_counts, tree.n_counts, CLASS_COUNT)
     finally:
         free(tree.nodes)
-        free(tree.tallies)
+        free(tree.class_counts)
 
 
 def find_leaves(tree, cnp.ndarray X, cnp.ndarray rows=None):

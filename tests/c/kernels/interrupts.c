@@ -3,7 +3,7 @@
 #include "neighbors/neighbors.h"
 #include "runtime/platform.h"
 #include "runtime/pool.h"
-#include "tree/sort.h"
+#include "data/sort.h"
 
 enum { LONG = 300000, PAST_THE_NEXT_POLL = 110 * 1000 * 1000 }; // entries; nanoseconds
 

@@ -1,7 +1,7 @@
 #include <stdlib.h>
 
 #include "families.h"
-#include "tree/terms.h"
+#include "tree/entropy.h"
 #include "tree/tree.h"
 
 enum { ROWS = 700, COLUMNS = 5, CLASSES = 3 };
@@ -25,7 +25,7 @@ void test_tree(void) {
                        .n_classes = CLASSES,
                        .max_depth = ROWS,
                        .min_leaf = 1,
-                       .codes = new_array(ROWS * (COLUMNS + 3), sizeof(uint16_t))};
+                       .bins = new_array(ROWS * (COLUMNS + 3), sizeof(uint16_t))};
     fp_tree tree;
     CHECK(fp_grow_tree(&job, &tree) == FP_OK && tree.n_nodes == 5);
     int64_t *leaves = new_array(ROWS, sizeof *leaves);
@@ -33,10 +33,10 @@ void test_tree(void) {
     for (int64_t row = 0; row < ROWS; row++) {
         const fp_tree_node *leaf = &tree.nodes[leaves[row]];
         CHECK(leaves[row] == walk(&tree, x, row));
-        CHECK(leaf->n_tallies == 1 && tree.tallies[leaf->first_tally].label == labels[row]);
+        CHECK(leaf->n_counts == 1 && tree.class_counts[leaf->first_count].label == labels[row]);
     }
     free(tree.nodes);
-    free(tree.tallies);
+    free(tree.class_counts);
     free_arrays();
 }
 

@@ -189,7 +189,7 @@ class TreeClassifier(ProbabilisticClassifier):
         else:
             with np.errstate(divide="ignore"):
                 log_probs = np.log(probs, out=probs)
-        if self._tree.nodes["n_tallies"][0] == len(self.classes_):
+        if self._tree.nodes["n_counts"][0] == len(self.classes_):
             return log_probs
         return credit_absent_classes(log_probs, self._class_totals, self._pseudo_count)
 

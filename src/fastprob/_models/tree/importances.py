@@ -25,16 +25,16 @@ def split_credit(tree: Tree, shrinkage: float, n_observations: float, n_features
     all the candidate splits would gain as much by chance: their number times the G-test's p-value
     (Bonferroni). That is multiplied by the share of the split that the shrinkage lets through.
     """
-    nodes, tallies = tree.nodes, tree.tallies
+    nodes, class_counts = tree.nodes, tree.class_counts
     inner, root_weight = nodes["left"] >= 0, nodes["weight"][0]
     sizes = nodes["weight"] / root_weight * n_observations
-    order = np.argsort(nodes["first_tally"])
+    order = np.argsort(nodes["first_count"])
     entropies = np.empty(len(nodes))  # Times the node's share of the weight.
     entropies[order] = np.add.reduceat(
-        special.entr(tallies["weight"] / root_weight), nodes["first_tally"][order]
+        special.entr(class_counts["weight"] / root_weight), nodes["first_count"][order]
     )
     entropies -= special.entr(nodes["weight"] / root_weight)
-    p_values = special.chdtrc(nodes["n_tallies"][inner] - 1, 2 * n_observations * _gains(tree, entropies))
+    p_values = special.chdtrc(nodes["n_counts"][inner] - 1, 2 * n_observations * _gains(tree, entropies))
     expected = n_features * sizes[inner].sum() * p_values
     return 1 / (1 + shrinkage / nodes["weight"][inner]) / (1 + expected)
 

@@ -12,24 +12,23 @@ from fastprob._validation.checks import Indices
 
 # Node numbers are int32, and a tree has up to two nodes a row.
 MAX_ROWS = 2**30
-_STORED_NAMES = {"first_tally": "first_count", "n_tallies": "n_counts"}
 
 
 class Tree(NamedTuple):
-    """Arrays of `native.NODE` and `native.TALLY`, which csrc/tree/tree.h describes.
+    """Arrays of `native.NODE` and `native.CLASS_COUNT`, which csrc/tree/tree.h describes.
 
     Node 0 is the root. A leaf has `left` -1, and any other node has the children `left` and `left + 1`.
     """
 
     nodes: np.ndarray
-    tallies: np.ndarray
+    class_counts: np.ndarray
     n_classes: int
 
     def fields(self) -> Fields:
         """Return both tables as plain columns."""
         return {
-            field: {_STORED_NAMES.get(name, name): table[name].copy() for name in table.dtype.names or ()}
-            for field, table in (("nodes", self.nodes), ("class_counts", self.tallies))
+            field: {name: table[name].copy() for name in table.dtype.names or ()}
+            for field, table in (("nodes", self.nodes), ("class_counts", self.class_counts))
         }
 
 
@@ -48,7 +47,7 @@ def grow(
         # Gini squares the weights, so they are brought into a range where that is safe.
         exponent = math.frexp(data.weights[chosen].max())[1] - 1
         weights = np.maximum(np.ldexp(data.weights[chosen], -exponent), 2.0**-500)
-    nodes, tallies = native.grow(
+    nodes, class_counts = native.grow(
         data.X,
         rows,
         labels,
@@ -60,24 +59,23 @@ def grow(
         min_leaf=min_leaf,
         gini=gini,
     )
-    for part in nodes, tallies:
+    for part in nodes, class_counts:
         part["weight"] = np.ldexp(part["weight"], exponent)
-    return Tree(nodes, tallies, data.n_classes)
+    return Tree(nodes, class_counts, data.n_classes)
 
 
 def _table(columns: Fields, dtype: np.dtype) -> np.ndarray:
     table = np.empty(len(columns["weight"]), dtype)
     for name in dtype.names or ():
-        stored_name = _STORED_NAMES.get(name, name)
         table[name] = stored_array(
-            columns[stored_name], f"the column {stored_name}", dtype[name], table.shape
+            columns[name], f"the column {name}", dtype[name], table.shape
         )
     return table
 
 
 def stored_tree(stored: Fields, n_classes: int, n_features: int) -> Tree:
     """Check loaded arrays: every walk up or down the tree must stay inside them, and end."""
-    nodes, tallies = _table(stored["nodes"], native.NODE), _table(stored["class_counts"], native.TALLY)
+    nodes, class_counts = _table(stored["nodes"], native.NODE), _table(stored["class_counts"], native.CLASS_COUNT)
     numbers, inner = np.arange(len(nodes)), nodes["left"] != -1
 
     def within(values: np.ndarray, low: Any, end: Any, name: str) -> None:
@@ -87,9 +85,9 @@ def stored_tree(stored: Fields, n_classes: int, n_features: int) -> Tree:
     within(nodes["parent"][1:], 0, numbers[1:], "a parent")
     within(nodes["left"][inner], numbers[inner] + 1, len(nodes) - 1, "a child")
     within(nodes["feature"][inner], 0, n_features, "a feature")
-    within(nodes["first_tally"], 0, len(tallies), "a list of classes")
-    within(nodes["n_tallies"], 1, len(tallies) + 1 - nodes["first_tally"], "a list of classes")
-    within(tallies["label"], 0, n_classes, "a class")
-    for part in nodes, tallies:
+    within(nodes["first_count"], 0, len(class_counts), "a list of classes")
+    within(nodes["n_counts"], 1, len(class_counts) + 1 - nodes["first_count"], "a list of classes")
+    within(class_counts["label"], 0, n_classes, "a class")
+    for part in nodes, class_counts:
         within(part["weight"], math.ulp(0), math.inf, "a weight")
-    return Tree(nodes, tallies, n_classes)
+    return Tree(nodes, class_counts, n_classes)

@@ -1,4 +1,6 @@
-#include "tree/columns.h"
+// Bins a matrix in one read. A hash table for each column numbers its distinct values as they turn up, and
+// sorting those few values turns the numbers into bins. A column that overflows its table is presorted.
+#include "data/binning.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -14,22 +16,23 @@ enum {
     MIN_TILES = 4,
     PREFETCH_ROWS = 16
 };
-enum { MIN_LEVELS = 16, ROWS_PER_LEVEL = 16, BUCKETS_PER_LEVEL = 4 };
+// A column is binned if it has ROWS_PER_BIN rows for each bin. Its hash table is at most a quarter full.
+enum { MIN_BINS = 16, ROWS_PER_BIN = 16, BUCKETS_PER_BIN = 4 };
 
 typedef struct {
     const fp_table *table;
-    uint16_t *codes;
-    column *coded, *listed; // by feature, until they are put in order
-    int64_t tile_columns, max_levels;
+    uint16_t *bins;
+    column *binned, *presorted; // by feature, until they are put in order
+    int64_t tile_columns, max_bins;
     int bucket_bits;
-} ranking;
+} binning;
 
-// Numbers the bit patterns of a column from 1, in the order in which they turn up.
+// A hash table with linear probing. It numbers the bit patterns of a column from 1, as they turn up.
 typedef struct {
     uint64_t *patterns;
     uint16_t *buckets;
-    uint16_t *numbers; // for each row; NULL once the column has too many levels
-    uint16_t *codes;   // for each number
+    uint16_t *numbers; // for each row; NULL once the column has too many bins
+    uint16_t *bins;   // for each number
     int64_t size;
 } dictionary;
 
@@ -39,17 +42,17 @@ typedef struct {
     dictionary dictionaries[MAX_TILE_COLUMNS];
 } workspace;
 
-static workspace carve(const ranking *job, arena *memory) {
+static workspace allocate_workspace(const binning *job, arena *memory) {
     workspace space = {.tile = arena_take(memory, job->tile_columns * TILE_STEP, sizeof(uint64_t))};
-    space.keys = arena_take(memory, job->max_levels, sizeof(uint64_t));
-    space.ranked = arena_take(memory, job->max_levels, sizeof(entry));
-    space.spare = arena_take(memory, job->max_levels, sizeof(entry));
+    space.keys = arena_take(memory, job->max_bins, sizeof(uint64_t));
+    space.ranked = arena_take(memory, job->max_bins, sizeof(entry));
+    space.spare = arena_take(memory, job->max_bins, sizeof(entry));
 
     for (int64_t j = 0; j < job->tile_columns; j++) {
-        space.dictionaries[j].patterns = arena_take(memory, job->max_levels + 1, sizeof(uint64_t));
+        space.dictionaries[j].patterns = arena_take(memory, job->max_bins + 1, sizeof(uint64_t));
         space.dictionaries[j].buckets = arena_take(memory, 1 << job->bucket_bits, sizeof(uint16_t));
         space.dictionaries[j].numbers = arena_take(memory, job->table->n_rows, sizeof(uint16_t));
-        space.dictionaries[j].codes = arena_take(memory, job->max_levels + 1, sizeof(uint16_t));
+        space.dictionaries[j].bins = arena_take(memory, job->max_bins + 1, sizeof(uint16_t));
     }
     return space;
 }
@@ -66,7 +69,7 @@ INLINE double value_of(uint64_t pattern) {
     return value;
 }
 
-// Keys order as the values do. Both zeros have one key, and every NaN the last.
+// Sort keys order as the values do. Both zeros have one key, and every NaN the last.
 INLINE uint64_t key_of(uint64_t pattern) {
     double value = value_of(pattern) + 0.0;
     pattern = pattern_of(value);
@@ -100,8 +103,8 @@ static int64_t read_tile(const fp_table *table, int64_t first_row, int64_t first
     return n_rows;
 }
 
-// False once the column has too many levels.
-static bool look_up(const ranking *job, dictionary *known, const uint64_t *patterns, int64_t n,
+// False once the column has too many bins.
+static bool hash_tile(const binning *job, dictionary *known, const uint64_t *patterns, int64_t n,
                     uint16_t *numbers) {
     uint64_t *seen = known->patterns, mask = (1u << job->bucket_bits) - 1;
     uint16_t *buckets = known->buckets;
@@ -112,7 +115,7 @@ static bool look_up(const ranking *job, dictionary *known, const uint64_t *patte
             if (buckets[bucket]) {
                 bucket = (bucket + 1) & mask;
             } else {
-                if (known->size == job->max_levels) return false;
+                if (known->size == job->max_bins) return false;
                 seen[++known->size] = pattern;
                 buckets[bucket] = (uint16_t)known->size;
             }
@@ -122,124 +125,124 @@ static bool look_up(const ranking *job, dictionary *known, const uint64_t *patte
     return true;
 }
 
-static void count_levels(column *target, const uint64_t *keys, entry last) {
-    target->n_levels = code_of(last) + 1;
-    target->missing_code = target->n_levels - (keys[index_of(last)] == UINT64_MAX);
+static void count_bins(column *target, const uint64_t *keys, entry last) {
+    target->n_bins = bin_of(last) + 1;
+    target->missing_bin = target->n_bins - (keys[index_of(last)] == UINT64_MAX);
 }
 
-static fp_status number_rows(const ranking *job, int64_t first, int64_t count, workspace *space) {
-    int64_t n_coded = count;
+static fp_status hash_values(const binning *job, int64_t first, int64_t count, workspace *space) {
+    int64_t n_binned = count;
     for (int64_t j = 0; j < count; j++)
         memset(space->dictionaries[j].buckets, 0, sizeof(uint16_t) << job->bucket_bits);
-    for (int64_t row = 0; row < job->table->n_rows && n_coded; row += TILE_ROWS) {
+    for (int64_t row = 0; row < job->table->n_rows && n_binned; row += TILE_ROWS) {
         int64_t n = read_tile(job->table, row, first, count, space->tile);
         for (int64_t j = 0; j < count; j++) {
             dictionary *known = &space->dictionaries[j];
-            if (!known->numbers || look_up(job, known, space->tile + j * TILE_STEP, n, known->numbers + row))
+            if (!known->numbers || hash_tile(job, known, space->tile + j * TILE_STEP, n, known->numbers + row))
                 continue;
             known->numbers = NULL;
-            n_coded--;
+            n_binned--;
         }
         TRY(fp_checkpoint());
     }
     return FP_OK;
 }
 
-static fp_status rank_levels(column *target, const dictionary *known, const workspace *space) {
+static fp_status sort_bins(column *target, const dictionary *known, const workspace *space) {
     for (int64_t i = 0; i < known->size; i++) space->keys[i] = key_of(known->patterns[i + 1]);
     TRY(fp_rank_keys(space->keys, known->size, space->ranked, space->spare));
-    count_levels(target, space->keys, space->ranked[known->size - 1]);
-    if (!(target->levels = malloc(target->n_levels * sizeof(double)))) return FP_NO_MEMORY;
+    count_bins(target, space->keys, space->ranked[known->size - 1]);
+    if (!(target->bin_values = malloc(target->n_bins * sizeof(double)))) return FP_NO_MEMORY;
     for (int64_t i = 0; i < known->size; i++) {
-        uint32_t code = code_of(space->ranked[i]), number = index_of(space->ranked[i]) + 1;
-        known->codes[number] = (uint16_t)code;
-        target->levels[code] = value_of(known->patterns[number]);
+        uint32_t bin = bin_of(space->ranked[i]), number = index_of(space->ranked[i]) + 1;
+        known->bins[number] = (uint16_t)bin;
+        target->bin_values[bin] = value_of(known->patterns[number]);
     }
     return FP_OK;
 }
 
-static int by_levels(const void *first, const void *second) {
+static int by_bin_count(const void *first, const void *second) {
     const column *a = first, *b = second;
-    return a->n_levels != b->n_levels ? (int)a->n_levels - (int)b->n_levels : a->feature - b->feature;
+    return a->n_bins != b->n_bins ? (int)a->n_bins - (int)b->n_bins : a->feature - b->feature;
 }
 
-static int by_last_levels(const void *first, const void *second) {
-    return by_levels((const column *)first + GROUP - 1, (const column *)second + GROUP - 1);
+static int by_last_bin_count(const void *first, const void *second) {
+    return by_bin_count((const column *)first + GROUP - 1, (const column *)second + GROUP - 1);
 }
 
-// `dictionaries` go by feature, from `first`. A member that does not vary gets the code 0.
-static void pack_group(column *group, uint16_t *codes, int64_t n_rows, const dictionary *dictionaries,
+// `dictionaries` go by feature, from `first`. A member that does not vary gets the bin 0.
+static void pack_group(column *group, uint16_t *bins, int64_t n_rows, const dictionary *dictionaries,
                        int64_t first) {
-    static const uint16_t zeros[MAX_LEVELS + 1];
-    const uint16_t *numbers[GROUP], *code_by_number[GROUP];
+    static const uint16_t zeros[MAX_BINS + 1];
+    const uint16_t *numbers[GROUP], *bin_by_number[GROUP];
     for (int j = 0; j < GROUP; j++) {
-        bool varies = group[j].n_levels > 1;
+        bool varies = group[j].n_bins > 1;
         const dictionary *known = &dictionaries[group[varies ? j : GROUP - 1].feature - first];
         numbers[j] = known->numbers;
-        code_by_number[j] = varies ? known->codes : zeros;
-        group[j].codes = codes + j;
-        if (!varies) group[j].n_levels = group[j].missing_code = 1;
+        bin_by_number[j] = varies ? known->bins : zeros;
+        group[j].bins = bins + j;
+        if (!varies) group[j].n_bins = group[j].missing_bin = 1;
     }
     for (int64_t i = 0; i < n_rows; i++) {
         uint64_t fields = 0;
         UNROLL
-        for (int j = 0; j < GROUP; j++) fields |= (uint64_t)code_by_number[j][numbers[j][i]] << 16 * j;
-        memcpy(codes + i * GROUP, &fields, sizeof fields);
+        for (int j = 0; j < GROUP; j++) fields |= (uint64_t)bin_by_number[j][numbers[j][i]] << 16 * j;
+        memcpy(bins + i * GROUP, &fields, sizeof fields);
     }
 }
 
-static fp_status code_columns(const ranking *job, int64_t first, int64_t count, const workspace *space) {
+static fp_status bin_columns(const binning *job, int64_t first, int64_t count, const workspace *space) {
     int64_t n_rows = job->table->n_rows, padded = round_up(count, GROUP);
-    column *columns = job->coded + first;
+    column *columns = job->binned + first;
     for (int64_t j = 0; j < count; j++) {
         columns[j].feature = (int32_t)(first + j);
-        if (space->dictionaries[j].numbers) TRY(rank_levels(&columns[j], &space->dictionaries[j], space));
+        if (space->dictionaries[j].numbers) TRY(sort_bins(&columns[j], &space->dictionaries[j], space));
     }
-    qsort(columns, (size_t)padded, sizeof *columns, by_levels);
+    qsort(columns, (size_t)padded, sizeof *columns, by_bin_count);
     for (int64_t j = 0; j < padded; j += GROUP)
-        if (columns[j + GROUP - 1].n_levels > 1)
-            pack_group(columns + j, job->codes + (first + j) * n_rows, n_rows, space->dictionaries, first);
+        if (columns[j + GROUP - 1].n_bins > 1)
+            pack_group(columns + j, job->bins + (first + j) * n_rows, n_rows, space->dictionaries, first);
     return FP_OK;
 }
 
-// Until it is sorted, a column's list holds the key of each row.
-static fp_status copy_keys(const ranking *job, int64_t first, int64_t count, const workspace *space) {
-    int64_t n_rows = job->table->n_rows, n_listed = 0;
-    column *columns = job->listed + first;
+// Until it is sorted, a column's `sorted` holds the sort key of each row.
+static fp_status copy_keys(const binning *job, int64_t first, int64_t count, const workspace *space) {
+    int64_t n_rows = job->table->n_rows, n_presorted = 0;
+    column *columns = job->presorted + first;
     for (int64_t j = 0; j < count; j++) {
         if (space->dictionaries[j].numbers) continue;
         columns[j].feature = (int32_t)(first + j);
-        if (!(columns[j].list = malloc((size_t)n_rows * sizeof(entry)))) return FP_NO_MEMORY;
-        n_listed++;
+        if (!(columns[j].sorted = malloc((size_t)n_rows * sizeof(entry)))) return FP_NO_MEMORY;
+        n_presorted++;
     }
-    for (int64_t row = 0; row < n_rows && n_listed; row += TILE_ROWS) {
+    for (int64_t row = 0; row < n_rows && n_presorted; row += TILE_ROWS) {
         int64_t n = read_tile(job->table, row, first, count, space->tile);
         for (int64_t j = 0; j < count; j++)
-            for (int64_t i = 0; columns[j].list && i < n; i++)
-                columns[j].list[row + i] = key_of(space->tile[j * TILE_STEP + i]);
+            for (int64_t i = 0; columns[j].sorted && i < n; i++)
+                columns[j].sorted[row + i] = key_of(space->tile[j * TILE_STEP + i]);
         TRY(fp_checkpoint());
     }
     return FP_OK;
 }
 
 static fp_status read_columns(const void *context, int64_t task, void *scratch) {
-    const ranking *job = context;
-    workspace space = carve(job, &(arena){.block = scratch});
+    const binning *job = context;
+    workspace space = allocate_workspace(job, &(arena){.block = scratch});
     int64_t first = task * job->tile_columns;
     int64_t count = min_i64(job->tile_columns, job->table->n_columns - first);
-    TRY(number_rows(job, first, count, &space));
-    TRY(code_columns(job, first, count, &space));
+    TRY(hash_values(job, first, count, &space));
+    TRY(bin_columns(job, first, count, &space));
     return copy_keys(job, first, count, &space);
 }
 
-static fp_status sort_list(const void *context, int64_t feature, void *scratch) {
-    const ranking *job = context;
-    column *target = &job->listed[feature];
+static fp_status presort_column(const void *context, int64_t feature, void *scratch) {
+    const binning *job = context;
+    column *target = &job->presorted[feature];
     int64_t n_rows = job->table->n_rows;
-    if (!target->list) return FP_OK;
-    uint64_t *keys = memcpy(scratch, target->list, (size_t)n_rows * sizeof *keys);
-    TRY(fp_rank_keys(keys, n_rows, target->list, keys + n_rows));
-    count_levels(target, keys, target->list[n_rows - 1]);
+    if (!target->sorted) return FP_OK;
+    uint64_t *keys = memcpy(scratch, target->sorted, (size_t)n_rows * sizeof *keys);
+    TRY(fp_rank_keys(keys, n_rows, target->sorted, keys + n_rows));
+    count_bins(target, keys, target->sorted[n_rows - 1]);
     return FP_OK;
 }
 
@@ -247,7 +250,7 @@ static fp_status sort_list(const void *context, int64_t feature, void *scratch) 
 static int64_t gather_varying(column *to, column *from, int64_t count, int64_t stride) {
     int64_t n_moved = 0;
     for (int64_t j = 0; j < count; j++) {
-        if (from[round_up(j + 1, stride) - 1].n_levels < 2) continue;
+        if (from[round_up(j + 1, stride) - 1].n_bins < 2) continue;
         column displaced = to[n_moved];
         to[n_moved++] = from[j];
         from[j] = displaced;
@@ -255,19 +258,19 @@ static int64_t gather_varying(column *to, column *from, int64_t count, int64_t s
     return n_moved;
 }
 
-fp_status fp_rank_columns(const fp_table *table, uint16_t *codes, column *columns, int64_t *n_coded,
-                          int64_t *n_listed) {
+fp_status fp_bin_columns(const fp_table *table, uint16_t *bins, column *columns, int64_t *n_binned,
+                          int64_t *n_presorted) {
     int64_t padded = round_up(table->n_columns, GROUP);
-    ranking job = {table, codes, columns, .listed = columns + padded};
+    binning job = {table, bins, columns, .presorted = columns + padded};
     job.tile_columns = min_i64(MAX_TILE_COLUMNS, round_up(padded / MIN_TILES, GROUP));
-    job.max_levels = min_i64(MAX_LEVELS, max_i64(MIN_LEVELS, table->n_rows / ROWS_PER_LEVEL));
-    while (1 << job.bucket_bits < BUCKETS_PER_LEVEL * job.max_levels) job.bucket_bits++;
+    job.max_bins = min_i64(MAX_BINS, max_i64(MIN_BINS, table->n_rows / ROWS_PER_BIN));
+    while (1 << job.bucket_bits < BUCKETS_PER_BIN * job.max_bins) job.bucket_bits++;
     arena sizing = {0};
-    carve(&job, &sizing);
+    allocate_workspace(&job, &sizing);
     TRY(fp_parallel_for(ceil_div(table->n_columns, job.tile_columns), sizing.used, read_columns, &job));
-    TRY(fp_parallel_for(table->n_columns, 2 * (size_t)table->n_rows * sizeof(entry), sort_list, &job));
-    qsort(columns, (size_t)padded / GROUP, GROUP * sizeof *columns, by_last_levels);
-    *n_coded = gather_varying(columns, columns, padded, GROUP);
-    *n_listed = gather_varying(columns + *n_coded, job.listed, padded, 1);
+    TRY(fp_parallel_for(table->n_columns, 2 * (size_t)table->n_rows * sizeof(entry), presort_column, &job));
+    qsort(columns, (size_t)padded / GROUP, GROUP * sizeof *columns, by_last_bin_count);
+    *n_binned = gather_varying(columns, columns, padded, GROUP);
+    *n_presorted = gather_varying(columns + *n_binned, job.presorted, padded, 1);
     return FP_OK;
 }

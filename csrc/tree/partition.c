@@ -1,15 +1,15 @@
-// Carries out the splits that a level's search has chosen.
+// Carries out a level's splits: moves each node's rows into its children, and finds the thresholds.
 #include <stdlib.h>
 #include <string.h>
 
 #include "runtime/pool.h"
-#include "tree/growth.h"
+#include "tree/builder.h"
 
 typedef struct {
-    const growth *tree;
+    const builder *tree;
     const level *current;
     fp_tree_node *records;
-} division;
+} partitioning;
 
 // The values on either side of a cut. An infinity stands for a side that has only missing values.
 typedef struct {
@@ -18,12 +18,12 @@ typedef struct {
 } gap;
 
 static int heaviest_first(const void *first, const void *second) {
-    const share *a = first, *b = second;
+    const node_class *a = first, *b = second;
     return a->weight != b->weight ? (a->weight < b->weight) - (a->weight > b->weight)
                                   : a->parent_slot - b->parent_slot;
 }
 
-void fp_list_classes(const growth *tree, node *child, const share *classes, int64_t n_classes,
+void fp_count_classes(const builder *tree, node *child, const node_class *classes, int64_t n_classes,
                      void *scratch) {
     int32_t *slots = tree->slots + child->start;
     int64_t n = child->n_rows, *counts = memset(scratch, 0, class_scratch_bytes(n_classes));
@@ -37,10 +37,10 @@ void fp_list_classes(const growth *tree, node *child, const share *classes, int6
     for (int32_t k = 0; k < n_classes; k++) {
         double weight = tree->weights ? weights[k] : (double)counts[k];
         if (weight > 0)
-            child->classes[child->n_classes++] = (share){weight, classes ? classes[k].label : k, k};
+            child->classes[child->n_classes++] = (node_class){weight, classes ? classes[k].label : k, k};
         child->weight += weight;
     }
-    qsort(child->classes, (size_t)child->n_classes, sizeof(share), heaviest_first);
+    qsort(child->classes, (size_t)child->n_classes, sizeof(node_class), heaviest_first);
     int64_t *new_slots = scratch;
     for (int64_t k = 0; k < child->n_classes; k++) new_slots[child->classes[k].parent_slot] = k;
     for (int64_t i = 0; i < n; i++) slots[i] = (int32_t)new_slots[slots[i]];
@@ -48,39 +48,39 @@ void fp_list_classes(const growth *tree, node *child, const share *classes, int6
         tree->row_slots[tree->rows[child->start + i]] = slots[i];
 }
 
-static gap find_coded_sides(const growth *tree, const node *at, uint8_t *sides) {
+static gap find_binned_sides(const builder *tree, const node *at, uint8_t *sides) {
     const column *source = &tree->columns[at->best.column];
     const int32_t *rows = tree->rows + at->start;
-    int64_t cut = at->best.code, missing = source->missing_code;
+    int64_t cut = at->best.bin, missing = source->missing_bin;
     int64_t goes_left = at->best.missing_left ? missing : -1;
-    bool present[MAX_LEVELS + 1];
-    memset(present, false, source->n_levels + 1);
+    bool present[MAX_BINS + 1];
+    memset(present, false, source->n_bins + 1);
     for (int64_t i = 0, n = at->n_rows; i < n; i++) {
-        int64_t code = code_at(source, rows[i]);
-        sides[i] = (code > cut) & (code != goes_left);
-        present[code] = true;
+        int64_t bin = bin_at(source, rows[i]);
+        sides[i] = (bin > cut) & (bin != goes_left);
+        present[bin] = true;
     }
     for (int64_t i = 0; tree->row_sides && i < at->n_rows; i++) tree->row_sides[rows[i]] = sides[i];
     int64_t below = cut, above = cut + 1;
     while (below >= 0 && !present[below]) below--;
     while (above < missing && !present[above]) above++;
-    return (gap){below >= 0 ? source->levels[below] : -INFINITY,
-                 above < missing ? source->levels[above] : INFINITY, present[missing]};
+    return (gap){below >= 0 ? source->bin_values[below] : -INFINITY,
+                 above < missing ? source->bin_values[above] : INFINITY, present[missing]};
 }
 
-static gap find_listed_sides(const growth *tree, const node *at, uint8_t *sides) {
+static gap find_presorted_sides(const builder *tree, const node *at, uint8_t *sides) {
     const column *source = &tree->columns[at->best.column];
     const fp_table *table = &tree->job->table;
-    const entry *list = source->list + at->start;
+    const entry *list = source->sorted + at->start;
     int64_t n = at->n_rows, i = 0;
-    for (; code_of(list[i]) <= at->best.code; i++) tree->row_sides[index_of(list[i])] = 0;
+    for (; bin_of(list[i]) <= at->best.bin; i++) tree->row_sides[index_of(list[i])] = 0;
     double below = table_value(table, table_offset(table, index_of(list[i - 1]), source->feature));
     double above = table_value(table, table_offset(table, index_of(list[i]), source->feature));
     for (; i < n; i++)
         tree->row_sides[index_of(list[i])] =
-            !at->best.missing_left || code_of(list[i]) != source->missing_code;
+            !at->best.missing_left || bin_of(list[i]) != source->missing_bin;
     for (i = 0; i < n; i++) sides[i] = tree->row_sides[tree->rows[at->start + i]];
-    return (gap){below, isnan(above) ? INFINITY : above, code_of(list[n - 1]) == source->missing_code};
+    return (gap){below, isnan(above) ? INFINITY : above, bin_of(list[n - 1]) == source->missing_bin};
 }
 
 // The midpoint, unless it rounds up to the value above.
@@ -105,10 +105,10 @@ INLINE int64_t partition(void *array, size_t size, const node *at, const uint8_t
     return (int64_t)(n - n_right);
 }
 
-static void divide_node(const growth *tree, const node *at, fp_tree_node *record, char *scratch) {
+static void partition_node(const builder *tree, const node *at, fp_tree_node *record, char *scratch) {
     uint8_t *sides = (uint8_t *)scratch + (size_t)at->n_rows * sizeof(double);
-    gap between = at->best.column < tree->n_coded ? find_coded_sides(tree, at, sides)
-                                                  : find_listed_sides(tree, at, sides);
+    gap between = at->best.column < tree->n_binned ? find_binned_sides(tree, at, sides)
+                                                  : find_presorted_sides(tree, at, sides);
     int64_t n_left = partition(tree->rows, sizeof *tree->rows, at, sides, scratch);
     partition(tree->slots, sizeof *tree->slots, at, sides, scratch);
     if (tree->weights) partition(tree->weights, sizeof *tree->weights, at, sides, scratch);
@@ -117,24 +117,24 @@ static void divide_node(const growth *tree, const node *at, fp_tree_node *record
     left->n_rows = n_left;
     right->start = at->start + n_left;
     right->n_rows = at->n_rows - n_left;
-    fp_list_classes(tree, left, at->classes, at->n_classes, scratch);
-    fp_list_classes(tree, right, at->classes, at->n_classes, scratch);
+    fp_count_classes(tree, left, at->classes, at->n_classes, scratch);
+    fp_count_classes(tree, right, at->classes, at->n_classes, scratch);
     record->feature = at->best.feature;
     record->threshold = threshold_in(between);
     record->missing_left = between.any_missing ? at->best.missing_left : left->weight > right->weight;
 }
 
-static fp_status divide_batch(const void *context, int64_t batch, void *scratch) {
-    const division *job = context;
+static fp_status partition_batch(const void *context, int64_t batch, void *scratch) {
+    const partitioning *job = context;
     for (int64_t i = job->current->batch_starts[batch]; i < job->current->batch_starts[batch + 1]; i++) {
         const node *at = &job->current->nodes[i];
-        if (at->children) divide_node(job->tree, at, &job->records[at->id], scratch);
+        if (at->children) partition_node(job->tree, at, &job->records[at->id], scratch);
     }
     return FP_OK;
 }
 
-fp_status fp_divide_level(const growth *tree, const level *current, fp_tree_node *records) {
+fp_status fp_partition_level(const builder *tree, const level *current, fp_tree_node *records) {
     size_t scratch_bytes = (size_t)current->max_rows * (sizeof(double) + 1);
-    return fp_parallel_for(current->n_batches, scratch_bytes, divide_batch,
-                           &(division){tree, current, records});
+    return fp_parallel_for(current->n_batches, scratch_bytes, partition_batch,
+                           &(partitioning){tree, current, records});
 }

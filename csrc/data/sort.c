@@ -1,14 +1,16 @@
-#include "tree/sort.h"
+// Least-significant-digit radix sort, and dense ranking of 64-bit sort keys on top of it.
+#include "data/sort.h"
 
 #include <string.h>
 
 #include "runtime/pool.h"
 
+// Up to FEW_ENTRIES, clearing the counters would cost more than the sort. 2^11 counters stay in the L1 cache.
 enum { FEW_ENTRIES = 24, MAX_DIGIT_BITS = 11, CHECKPOINT_ENTRIES = 1 << 18 };
 
 INLINE int bit_length(uint64_t x) { return x ? 64 - __builtin_clzll(x) : 0; }
 
-// An entry's place is the number of smaller ones. That is quadratic, but has no branch to mispredict.
+// Rank sort: an entry's place is the number of smaller ones. That is quadratic, but has no branch to mispredict.
 static void sort_few(entry *entries, int64_t n, entry *spare) {
     for (int64_t i = 0; i < n; i++) spare[i] = entries[i];
     for (int64_t i = 0; i < n; i++) {
@@ -30,7 +32,7 @@ static void sort_by_digit(const entry *from, entry *to, int64_t n, int shift, in
     for (int64_t i = 0; i < n; i++) to[starts[from[i] >> shift & mask]++] = from[i];
 }
 
-void fp_sort_by_code(entry *entries, int64_t n, uint32_t largest, entry *spare) {
+void fp_sort_by_bin(entry *entries, int64_t n, uint32_t largest, entry *spare) {
     if (n <= FEW_ENTRIES) {
         sort_few(entries, n, spare);
         return;
@@ -57,9 +59,9 @@ static fp_status sort_by_key(const uint64_t *keys, entry *entries, int64_t n, en
     for (int64_t i = 0; i < n; i++)
         entries[i] = make_entry((keys[index_of(entries[i])] - low) >> shift, index_of(entries[i]));
     if (n > CHECKPOINT_ENTRIES) TRY(fp_checkpoint());
-    fp_sort_by_code(entries, n, (uint32_t)((high - low) >> shift), spare);
+    fp_sort_by_bin(entries, n, (uint32_t)((high - low) >> shift), spare);
     for (int64_t start = 0, end; shift && start < n; start = end) {
-        for (end = start + 1; end < n && code_of(entries[end]) == code_of(entries[start]);) end++;
+        for (end = start + 1; end < n && bin_of(entries[end]) == bin_of(entries[start]);) end++;
         if (end - start > 1) TRY(sort_by_key(keys, entries + start, end - start, spare));
         if (start / CHECKPOINT_ENTRIES != end / CHECKPOINT_ENTRIES) TRY(fp_checkpoint());
     }

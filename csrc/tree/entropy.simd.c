@@ -1,4 +1,5 @@
-#include "tree/terms.h"
+// The vector loop behind entropy.h.
+#include "tree/entropy.h"
 
 #include "simd/exp_log.h"
 

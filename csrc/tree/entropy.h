@@ -1,4 +1,4 @@
-// The entropy's terms for weighted rows, which no table can hold.
+// w log w for weighted rows. Counts look theirs up in a table, which weights cannot.
 #pragma once
 
 #include "runtime/dispatch.h"

@@ -1,17 +1,21 @@
-// Brings each column of each node into the form that is cheapest to scan: a histogram or a sorted list.
+// The best split of each node of a level. A column is brought into the form that is cheapest to scan:
+//   - a binned column is counted into a histogram, or for the larger of two siblings gets it by subtraction
+//   - in a node with few rows for its bins, the rows are sorted by bin instead
+//   - a presorted column stays sorted within each node, by a stable partition of the parent's part
 #include <string.h>
 
 #include "runtime/pool.h"
-#include "tree/growth.h"
+#include "tree/builder.h"
 
 // Sorting a row costs as much as clearing and summing CELLS_PER_ROW cells of a histogram. A scan tries about
 // CUTS_TRIED cuts, each at CUT_COST times the cost of its cells.
 enum { CELLS_PER_ROW = 48, CUTS_TRIED = 24, CUT_COST = 8 };
+// A task reads at least TASK_VALUES bins. BLOCK_ROWS rows are located before any is counted.
 enum { TASK_VALUES = 1 << 13, BLOCK_ROWS = 256 };
 
-// A unit is a group of coded columns, or one listed column. A task takes some units through one batch.
+// A unit is a group of binned columns, or one presorted column. A task takes some units through one batch.
 typedef struct {
-    const growth *tree;
+    const builder *tree;
     const level *current;
     int64_t n_groups, n_units, units_per_task, max_cells;
 } level_search;
@@ -22,9 +26,9 @@ typedef struct {
     double *classes;
 } workspace;
 
-INLINE size_t cell_size(const growth *tree) { return tree->weights ? sizeof(double) : sizeof(int32_t); }
+INLINE size_t cell_size(const builder *tree) { return tree->weights ? sizeof(double) : sizeof(int32_t); }
 
-static workspace carve(const level_search *job, arena *memory) {
+static workspace allocate_workspace(const level_search *job, arena *memory) {
     workspace space = {.cells = arena_take(memory, GROUP * job->max_cells, cell_size(job->tree))};
     space.entries = arena_take(memory, job->current->max_rows, sizeof(entry));
     space.spare = arena_take(memory, 2 * job->current->max_rows, sizeof(entry));
@@ -32,13 +36,13 @@ static workspace carve(const level_search *job, arena *memory) {
     return space;
 }
 
-static search begin_search(const growth *tree, const node *at, int64_t index, const workspace *space) {
+static search begin_search(const builder *tree, const node *at, int64_t index, const workspace *space) {
     search state = {tree,
                     at,
                     &tree->columns[index],
                     space->classes,
                     .best = {.cost = INFINITY, .column = (int32_t)index},
-                    .rounder = at->weight * 0x1p16};
+                    .rounder = at->weight * 0x1p16}; // keeps 36 bits of the node's weight
     set_limit(&state, atomic_load_explicit(&at->bound, memory_order_relaxed));
     return state;
 }
@@ -54,21 +58,21 @@ static void end_search(node *at, const search *state, bool varies) {
     atomic_store_explicit(&at->locked, false, memory_order_release);
 }
 
-// The histograms of a group lie one after the other, as they do in `kept`.
-INLINE int64_t cells_between(const growth *tree, const node *at, int64_t first, int64_t end) {
-    return (tree->levels_before[end] - tree->levels_before[first]) * at->width;
+// The histograms of a group lie one after the other, as they do in `cached`.
+INLINE int64_t cells_between(const builder *tree, const node *at, int64_t first, int64_t end) {
+    return (tree->bins_before[end] - tree->bins_before[first]) * at->width;
 }
 
-// Each row's cell in the four histograms, by one product: no field can carry into the next. Fetching these
-// apart from the counting lets their cache misses overlap.
-INLINE void locate_rows(const growth *tree, const column *group, int64_t start, int64_t n, uint64_t width,
+// Computes bin * width + slot for the four columns at once, as 16-bit fields of one integer (SWAR). No field
+// carries, since MAX_CELLS bounds them. Doing this apart from the counting lets cache misses overlap.
+INLINE void locate_rows(const builder *tree, const column *group, int64_t start, int64_t n, uint64_t width,
                         uint16_t places[][GROUP]) {
-    const uint16_t *codes = group->codes;
+    const uint16_t *bins = group->bins;
     const int32_t *rows = tree->rows + start, *slots = tree->slots + start;
 #pragma GCC unroll 4
     for (int64_t i = 0; i < n; i++) {
         uint64_t fields;
-        memcpy(&fields, codes + (int64_t)rows[i] * GROUP, sizeof fields);
+        memcpy(&fields, bins + (int64_t)rows[i] * GROUP, sizeof fields);
         fields = fields * width + (uint64_t)slots[i] * 0x0001000100010001;
         memcpy(places[i], &fields, sizeof fields);
     }
@@ -82,18 +86,18 @@ INLINE void count_rows(const uint16_t *places, int n_rows, void *const histogram
     for (int i = 0; i < n_rows * GROUP; i++) ((int32_t *)histograms[i % GROUP])[loaded[i]]++;
 }
 
-// Meanwhile, the codes of n later rows are on their way into the cache.
+// Meanwhile, the bins of n later rows are on their way into the cache.
 INLINE void count_block(const uint16_t *places, int64_t n, void *const histograms[GROUP],
-                        const uint16_t *codes, const int32_t *later) {
+                        const uint16_t *bins, const int32_t *later) {
     for (int64_t i = 0; i + 1 < n; i += 2) {
-        __builtin_prefetch(codes + (int64_t)later[i] * GROUP, 0, 2);
-        __builtin_prefetch(codes + (int64_t)later[i + 1] * GROUP, 0, 2);
+        __builtin_prefetch(bins + (int64_t)later[i] * GROUP, 0, 2);
+        __builtin_prefetch(bins + (int64_t)later[i + 1] * GROUP, 0, 2);
         count_rows(places + i * GROUP, 2, histograms);
     }
     if (n % 2) count_rows(places + (n - 1) * GROUP, 1, histograms);
 }
 
-INLINE void weigh_row(const growth *tree, const node *at, int64_t position, const uint16_t *places,
+INLINE void add_weighted_row(const builder *tree, const node *at, int64_t position, const uint16_t *places,
                       void *const histograms[GROUP]) {
     double weight = tree->weights[position], size = row_size(tree->job, weight);
     int64_t to_size = at->n_classes - tree->slots[position];
@@ -105,7 +109,7 @@ INLINE void weigh_row(const growth *tree, const node *at, int64_t position, cons
     }
 }
 
-static void count_group(const growth *tree, const node *at, int64_t first, char *cells) {
+static void count_group(const builder *tree, const node *at, int64_t first, char *cells) {
     _Alignas(uint64_t) uint16_t places[BLOCK_ROWS][GROUP];
     void *histograms[GROUP];
     memset(cells, 0, (size_t)cells_between(tree, at, first, first + GROUP) * cell_size(tree));
@@ -116,18 +120,18 @@ static void count_group(const growth *tree, const node *at, int64_t first, char 
         int64_t n = min_i64(BLOCK_ROWS, end - start);
         locate_rows(tree, &tree->columns[first], start, n, (uint64_t)at->width, places);
         if (tree->weights) {
-            for (int64_t i = 0; i < n; i++) weigh_row(tree, at, start + i, places[i], histograms);
+            for (int64_t i = 0; i < n; i++) add_weighted_row(tree, at, start + i, places[i], histograms);
         } else {
             const int32_t *later = tree->rows + min_i64(start + n, tree->job->table.n_rows - n);
-            count_block((uint16_t *)places, n, histograms, tree->columns[first].codes, later);
+            count_block((uint16_t *)places, n, histograms, tree->columns[first].bins, later);
         }
     }
 }
 
-static void scan_group(const growth *tree, node *at, int64_t first, char *cells, const workspace *space) {
-    if (first < at->n_kept_columns)
-        memcpy(at->kept + cells_between(tree, at, 0, first), cells,
-               (size_t)cells_between(tree, at, first, first + GROUP) * sizeof *at->kept);
+static void scan_group(const builder *tree, node *at, int64_t first, char *cells, const workspace *space) {
+    if (first < at->n_cached_columns)
+        memcpy(at->cached + cells_between(tree, at, 0, first), cells,
+               (size_t)cells_between(tree, at, first, first + GROUP) * sizeof *at->cached);
     for (int64_t j = first; j < first + GROUP; j++) {
         if (at->constant[j]) continue;
         search state = begin_search(tree, at, j, space);
@@ -136,29 +140,29 @@ static void scan_group(const growth *tree, node *at, int64_t first, char *cells,
     }
 }
 
-// From the histograms of `small` to those of its sibling. It uses up the parent's.
-static void subtract_group(const growth *tree, const node *small, const node *large, int64_t first,
+// Histogram subtraction: large = parent - small, with each node's own slots. It overwrites the parent's.
+static void subtract_group(const builder *tree, const node *small, const node *large, int64_t first,
                            const int32_t *cells, int32_t *out) {
     const node *parent = small->parent;
-    int32_t *rest = parent->kept + cells_between(tree, parent, 0, first);
-    int64_t n_levels = tree->levels_before[first + GROUP] - tree->levels_before[first];
-    for (int64_t code = 0; code < n_levels;
-         code++, rest += parent->width, cells += small->width, out += large->width) {
+    int32_t *rest = parent->cached + cells_between(tree, parent, 0, first);
+    int64_t n_bins = tree->bins_before[first + GROUP] - tree->bins_before[first];
+    for (int64_t bin = 0; bin < n_bins;
+         bin++, rest += parent->width, cells += small->width, out += large->width) {
         for (int64_t k = 0; k < small->n_classes; k++) rest[small->classes[k].parent_slot] -= cells[k];
         memset(out + large->width - CELL_LANES, 0, CELL_LANES * sizeof *out); // the padding
         for (int64_t k = 0; k < large->n_classes; k++) out[k] = rest[large->classes[k].parent_slot];
     }
 }
 
-static void sort_and_scan(const growth *tree, node *at, int64_t index, const workspace *space) {
+static void sort_and_scan(const builder *tree, node *at, int64_t index, const workspace *space) {
     const column *source = &tree->columns[index];
     const int32_t *rows = tree->rows + at->start;
-    uint32_t first_code = code_at(source, rows[0]), differences = 0;
+    uint32_t first_bin = bin_at(source, rows[0]), differences = 0;
     for (int64_t i = 0; i < at->n_rows; i++) {
-        space->entries[i] = make_entry(code_at(source, rows[i]), at->start + i);
-        differences |= code_at(source, rows[i]) ^ first_code;
+        space->entries[i] = make_entry(bin_at(source, rows[i]), at->start + i);
+        differences |= bin_at(source, rows[i]) ^ first_bin;
     }
-    if (differences) fp_sort_by_code(space->entries, at->n_rows, source->n_levels - 1, space->spare);
+    if (differences) fp_sort_by_bin(space->entries, at->n_rows, source->n_bins - 1, space->spare);
     search state = begin_search(tree, at, index, space);
     end_search(at, &state, fp_scan_sorted(&state, space->entries, tree->slots, tree->weights));
 }
@@ -167,16 +171,16 @@ INLINE bool needs_search(const node *at, int64_t first) {
     return at->open && memchr(at->constant + first, false, GROUP);
 }
 
-INLINE bool counting_pays(const level_search *job, const node *at, int64_t n_levels) {
-    int64_t work = (n_levels + CUT_COST * min_i64(n_levels, CUTS_TRIED)) * at->width;
-    return n_levels * at->width <= job->max_cells && work <= CELLS_PER_ROW * at->n_rows;
+INLINE bool counting_pays(const level_search *job, const node *at, int64_t n_bins) {
+    int64_t work = (n_bins + CUT_COST * min_i64(n_bins, CUTS_TRIED)) * at->width;
+    return n_bins * at->width <= job->max_cells && work <= CELLS_PER_ROW * at->n_rows;
 }
 
 static void search_group(const level_search *job, node *at, int64_t first, const workspace *space) {
-    const growth *tree = job->tree;
+    const builder *tree = job->tree;
     if (!needs_search(at, first)) return;
 
-    if (first < at->n_kept_columns || counting_pays(job, at, tree->columns[first + GROUP - 1].n_levels)) {
+    if (first < at->n_cached_columns || counting_pays(job, at, tree->columns[first + GROUP - 1].n_bins)) {
         count_group(tree, at, first, space->cells);
         scan_group(tree, at, first, space->cells, space);
         return;
@@ -185,17 +189,17 @@ static void search_group(const level_search *job, node *at, int64_t first, const
         if (!at->constant[j]) sort_and_scan(tree, at, j, space);
 }
 
-static void search_group_in_family(const level_search *job, node *family, int64_t first,
+static void search_group_in_siblings(const level_search *job, node *siblings, int64_t first,
                                    const workspace *space) {
-    const growth *tree = job->tree;
+    const builder *tree = job->tree;
 
-    if (!family->parent) {
-        search_group(job, family, first, space);
+    if (!siblings->parent) {
+        search_group(job, siblings, first, space);
         return;
     }
-    bool right_is_small = family[1].n_rows < family[0].n_rows;
-    node *small = family + right_is_small, *large = family + !right_is_small;
-    if (first >= family->parent->n_kept_columns || !needs_search(large, first)) {
+    bool right_is_small = siblings[1].n_rows < siblings[0].n_rows;
+    node *small = siblings + right_is_small, *large = siblings + !right_is_small;
+    if (first >= siblings->parent->n_cached_columns || !needs_search(large, first)) {
         search_group(job, small, first, space);
         search_group(job, large, first, space);
         return;
@@ -208,7 +212,7 @@ static void search_group_in_family(const level_search *job, node *family, int64_
 }
 
 // Stable, so both children's parts stay sorted.
-static void divide_list(entry *list, int64_t n, const uint8_t *sides, entry *spare) {
+static void partition_list(entry *list, int64_t n, const uint8_t *sides, entry *spare) {
     int64_t n_right = 0;
     for (int64_t i = 0; i < n; i++) {
         entry item = list[i];
@@ -219,14 +223,14 @@ static void divide_list(entry *list, int64_t n, const uint8_t *sides, entry *spa
     memcpy(list + n - n_right, spare, (size_t)n_right * sizeof *list);
 }
 
-static void search_list_in_family(const growth *tree, node *family, int64_t index, const workspace *space) {
-    entry *list = tree->columns[index].list;
-    const node *parent = family->parent;
+static void search_presorted_in_siblings(const builder *tree, node *siblings, int64_t index, const workspace *space) {
+    entry *list = tree->columns[index].sorted;
+    const node *parent = siblings->parent;
     if (parent) {
-        if (parent->constant[index] || !(family[0].open || family[1].open)) return;
-        divide_list(list + parent->start, parent->n_rows, tree->row_sides, space->spare);
+        if (parent->constant[index] || !(siblings[0].open || siblings[1].open)) return;
+        partition_list(list + parent->start, parent->n_rows, tree->row_sides, space->spare);
     }
-    for (node *at = family; at < family + (parent ? 2 : 1); at++) {
+    for (node *at = siblings; at < siblings + (parent ? 2 : 1); at++) {
         if (!at->open) continue;
         search state = begin_search(tree, at, index, space);
         end_search(at, &state, fp_scan_sorted(&state, list + at->start, tree->row_slots, tree->job->weights));
@@ -236,29 +240,28 @@ static void search_list_in_family(const growth *tree, node *family, int64_t inde
 static fp_status search_units(const void *context, int64_t task, void *scratch) {
     const level_search *job = context;
     const level *current = job->current;
-    workspace space = carve(job, &(arena){.block = scratch});
+    workspace space = allocate_workspace(job, &(arena){.block = scratch});
     const int64_t *batch = current->batch_starts + task % current->n_batches;
     int64_t first = task / current->n_batches * job->units_per_task;
     for (int64_t unit = first; unit < min_i64(first + job->units_per_task, job->n_units); unit++) {
-        for (node *family = current->nodes + batch[0]; family < current->nodes + batch[1]; family += 2) {
+        for (node *siblings = current->nodes + batch[0]; siblings < current->nodes + batch[1]; siblings += 2) {
             if (unit < job->n_groups)
-                search_group_in_family(job, family, unit * GROUP, &space);
+                search_group_in_siblings(job, siblings, unit * GROUP, &space);
             else
-                search_list_in_family(job->tree, family, job->tree->n_coded + unit - job->n_groups, &space);
+                search_presorted_in_siblings(job->tree, siblings, job->tree->n_binned + unit - job->n_groups, &space);
         }
     }
     return FP_OK;
 }
 
-fp_status fp_search_level(const growth *tree, const level *current) {
-    level_search job = {tree, current, .n_groups = tree->n_coded / GROUP};
-    job.n_units = job.n_groups + tree->n_varying - tree->n_coded;
+fp_status fp_find_splits(const builder *tree, const level *current) {
+    level_search job = {tree, current, .n_groups = tree->n_binned / GROUP};
+    job.n_units = job.n_groups + tree->n_varying - tree->n_binned;
     job.units_per_task = ceil_div(TASK_VALUES, current->n_rows);
-    // Enough for any histogram that is worth counting, and for those of two siblings whose parent kept its
-    // own.
+    // Enough for any histogram that is worth counting, and for those of two siblings under subtraction.
     job.max_cells = min_i64(MAX_CELLS, round_up(CELLS_PER_ROW * current->max_rows, CACHE_LINE));
     arena sizing = {0};
-    carve(&job, &sizing);
+    allocate_workspace(&job, &sizing);
     int64_t n_tasks = ceil_div(job.n_units, job.units_per_task) * current->n_batches;
     return fp_parallel_for(n_tasks, sizing.used, search_units, &job);
 }
