@@ -8,7 +8,7 @@
 
 #include "runtime/pool.h"
 
-// The table is read in tiles, so that each of its cache lines is fetched once.
+// X is read in tiles, so that each of its cache lines is fetched once.
 enum {
     TILE_ROWS = 1024,
     TILE_STEP = TILE_ROWS + 8,
@@ -20,7 +20,7 @@ enum {
 enum { MIN_BINS = 16, ROWS_PER_BIN = 16, BUCKETS_PER_BIN = 4 };
 
 typedef struct {
-    const fp_table *table;
+    const fp_matrix *X;
     uint16_t *bins;
     column *binned, *presorted; // by feature, until they are put in order
     int64_t tile_columns, max_bins;
@@ -32,7 +32,7 @@ typedef struct {
     uint64_t *patterns;
     uint16_t *buckets;
     uint16_t *numbers; // for each row; NULL once the column has too many bins
-    uint16_t *bins;   // for each number
+    uint16_t *bins;    // for each number
     int64_t size;
 } dictionary;
 
@@ -51,7 +51,7 @@ static workspace allocate_workspace(const binning *job, arena *memory) {
     for (int64_t j = 0; j < job->tile_columns; j++) {
         space.dictionaries[j].patterns = arena_take(memory, job->max_bins + 1, sizeof(uint64_t));
         space.dictionaries[j].buckets = arena_take(memory, 1 << job->bucket_bits, sizeof(uint16_t));
-        space.dictionaries[j].numbers = arena_take(memory, job->table->n_rows, sizeof(uint16_t));
+        space.dictionaries[j].numbers = arena_take(memory, job->X->n_rows, sizeof(uint16_t));
         space.dictionaries[j].bins = arena_take(memory, job->max_bins + 1, sizeof(uint16_t));
     }
     return space;
@@ -76,36 +76,36 @@ INLINE uint64_t key_of(uint64_t pattern) {
     return isnan(value) ? UINT64_MAX : pattern ^ (-(pattern >> 63) | 1ull << 63);
 }
 
-INLINE void read_tile_as(fp_dtype dtype, fp_table table, int64_t first_row, int64_t n_rows,
-                         int64_t first_column, int64_t n_columns, uint64_t *tile) {
+INLINE void read_tile_as(fp_dtype dtype, fp_matrix X, int64_t first_row, int64_t n_rows, int64_t first_column,
+                         int64_t n_columns, uint64_t *tile) {
     int64_t size = dtype_bytes(dtype);
-    table.dtype = dtype;
+    X.dtype = dtype;
     for (int64_t i = 0; i < n_rows; i++) {
-        int64_t later = min_i64(first_row + i + PREFETCH_ROWS, table.n_rows - 1);
-        const char *ahead = (const char *)table.values + table_offset(&table, later, first_column) * size;
+        int64_t later = min_i64(first_row + i + PREFETCH_ROWS, X.n_rows - 1);
+        const char *ahead = (const char *)X.values + dense_entry(&X, later, first_column) * size;
         __builtin_prefetch(ahead);
         __builtin_prefetch(ahead + n_columns / 2 * size);
         __builtin_prefetch(ahead + (n_columns - 1) * size);
-        int64_t offset = table_offset(&table, first_row + i, first_column);
+        int64_t offset = dense_entry(&X, first_row + i, first_column);
 #pragma GCC unroll 4
         for (int64_t j = 0; j < n_columns; j++)
-            tile[j * TILE_STEP + i] = pattern_of(table_value(&table, offset + j));
+            tile[j * TILE_STEP + i] = pattern_of(matrix_value(&X, offset + j));
     }
 }
 
-static int64_t read_tile(const fp_table *table, int64_t first_row, int64_t first_column, int64_t n_columns,
+static int64_t read_tile(const fp_matrix *X, int64_t first_row, int64_t first_column, int64_t n_columns,
                          uint64_t *tile) {
-    int64_t n_rows = min_i64(TILE_ROWS, table->n_rows - first_row);
-    if (table->dtype == FP_FLOAT32)
-        read_tile_as(FP_FLOAT32, *table, first_row, n_rows, first_column, n_columns, tile);
+    int64_t n_rows = min_i64(TILE_ROWS, X->n_rows - first_row);
+    if (X->dtype == FP_FLOAT32)
+        read_tile_as(FP_FLOAT32, *X, first_row, n_rows, first_column, n_columns, tile);
     else
-        read_tile_as(FP_FLOAT64, *table, first_row, n_rows, first_column, n_columns, tile);
+        read_tile_as(FP_FLOAT64, *X, first_row, n_rows, first_column, n_columns, tile);
     return n_rows;
 }
 
 // False once the column has too many bins.
 static bool hash_tile(const binning *job, dictionary *known, const uint64_t *patterns, int64_t n,
-                    uint16_t *numbers) {
+                      uint16_t *numbers) {
     uint64_t *seen = known->patterns, mask = (1u << job->bucket_bits) - 1;
     uint16_t *buckets = known->buckets;
     for (int64_t i = 0; i < n; i++) {
@@ -134,11 +134,12 @@ static fp_status hash_values(const binning *job, int64_t first, int64_t count, w
     int64_t n_binned = count;
     for (int64_t j = 0; j < count; j++)
         memset(space->dictionaries[j].buckets, 0, sizeof(uint16_t) << job->bucket_bits);
-    for (int64_t row = 0; row < job->table->n_rows && n_binned; row += TILE_ROWS) {
-        int64_t n = read_tile(job->table, row, first, count, space->tile);
+    for (int64_t row = 0; row < job->X->n_rows && n_binned; row += TILE_ROWS) {
+        int64_t n = read_tile(job->X, row, first, count, space->tile);
         for (int64_t j = 0; j < count; j++) {
             dictionary *known = &space->dictionaries[j];
-            if (!known->numbers || hash_tile(job, known, space->tile + j * TILE_STEP, n, known->numbers + row))
+            if (!known->numbers ||
+                hash_tile(job, known, space->tile + j * TILE_STEP, n, known->numbers + row))
                 continue;
             known->numbers = NULL;
             n_binned--;
@@ -192,7 +193,7 @@ static void pack_group(column *group, uint16_t *bins, int64_t n_rows, const dict
 }
 
 static fp_status bin_columns(const binning *job, int64_t first, int64_t count, const workspace *space) {
-    int64_t n_rows = job->table->n_rows, padded = round_up(count, GROUP);
+    int64_t n_rows = job->X->n_rows, padded = round_up(count, GROUP);
     column *columns = job->binned + first;
     for (int64_t j = 0; j < count; j++) {
         columns[j].feature = (int32_t)(first + j);
@@ -207,7 +208,7 @@ static fp_status bin_columns(const binning *job, int64_t first, int64_t count, c
 
 // Until it is sorted, a column's `sorted` holds the sort key of each row.
 static fp_status copy_keys(const binning *job, int64_t first, int64_t count, const workspace *space) {
-    int64_t n_rows = job->table->n_rows, n_presorted = 0;
+    int64_t n_rows = job->X->n_rows, n_presorted = 0;
     column *columns = job->presorted + first;
     for (int64_t j = 0; j < count; j++) {
         if (space->dictionaries[j].numbers) continue;
@@ -216,7 +217,7 @@ static fp_status copy_keys(const binning *job, int64_t first, int64_t count, con
         n_presorted++;
     }
     for (int64_t row = 0; row < n_rows && n_presorted; row += TILE_ROWS) {
-        int64_t n = read_tile(job->table, row, first, count, space->tile);
+        int64_t n = read_tile(job->X, row, first, count, space->tile);
         for (int64_t j = 0; j < count; j++)
             for (int64_t i = 0; columns[j].sorted && i < n; i++)
                 columns[j].sorted[row + i] = key_of(space->tile[j * TILE_STEP + i]);
@@ -229,7 +230,7 @@ static fp_status read_columns(const void *context, int64_t task, void *scratch) 
     const binning *job = context;
     workspace space = allocate_workspace(job, &(arena){.block = scratch});
     int64_t first = task * job->tile_columns;
-    int64_t count = min_i64(job->tile_columns, job->table->n_columns - first);
+    int64_t count = min_i64(job->tile_columns, job->X->n_columns - first);
     TRY(hash_values(job, first, count, &space));
     TRY(bin_columns(job, first, count, &space));
     return copy_keys(job, first, count, &space);
@@ -238,7 +239,7 @@ static fp_status read_columns(const void *context, int64_t task, void *scratch) 
 static fp_status presort_column(const void *context, int64_t feature, void *scratch) {
     const binning *job = context;
     column *target = &job->presorted[feature];
-    int64_t n_rows = job->table->n_rows;
+    int64_t n_rows = job->X->n_rows;
     if (!target->sorted) return FP_OK;
     uint64_t *keys = memcpy(scratch, target->sorted, (size_t)n_rows * sizeof *keys);
     TRY(fp_rank_keys(keys, n_rows, target->sorted, keys + n_rows));
@@ -258,17 +259,17 @@ static int64_t gather_varying(column *to, column *from, int64_t count, int64_t s
     return n_moved;
 }
 
-fp_status fp_bin_columns(const fp_table *table, uint16_t *bins, column *columns, int64_t *n_binned,
-                          int64_t *n_presorted) {
-    int64_t padded = round_up(table->n_columns, GROUP);
-    binning job = {table, bins, columns, .presorted = columns + padded};
+fp_status fp_bin_columns(const fp_matrix *X, uint16_t *bins, column *columns, int64_t *n_binned,
+                         int64_t *n_presorted) {
+    int64_t padded = round_up(X->n_columns, GROUP);
+    binning job = {X, bins, columns, .presorted = columns + padded};
     job.tile_columns = min_i64(MAX_TILE_COLUMNS, round_up(padded / MIN_TILES, GROUP));
-    job.max_bins = min_i64(MAX_BINS, max_i64(MIN_BINS, table->n_rows / ROWS_PER_BIN));
+    job.max_bins = min_i64(MAX_BINS, max_i64(MIN_BINS, X->n_rows / ROWS_PER_BIN));
     while (1 << job.bucket_bits < BUCKETS_PER_BIN * job.max_bins) job.bucket_bits++;
     arena sizing = {0};
     allocate_workspace(&job, &sizing);
-    TRY(fp_parallel_for(ceil_div(table->n_columns, job.tile_columns), sizing.used, read_columns, &job));
-    TRY(fp_parallel_for(table->n_columns, 2 * (size_t)table->n_rows * sizeof(entry), presort_column, &job));
+    TRY(fp_parallel_for(ceil_div(X->n_columns, job.tile_columns), sizing.used, read_columns, &job));
+    TRY(fp_parallel_for(X->n_columns, 2 * (size_t)X->n_rows * sizeof(entry), presort_column, &job));
     qsort(columns, (size_t)padded / GROUP, GROUP * sizeof *columns, by_last_bin_count);
     *n_binned = gather_varying(columns, columns, padded, GROUP);
     *n_presorted = gather_varying(columns + *n_binned, job.presorted, padded, 1);

@@ -19,10 +19,10 @@ typedef struct {
 
 INLINE uint32_t bin_at(const column *source, int64_t row) { return source->bins[row * GROUP]; }
 
-INLINE int64_t column_capacity(const fp_table *table) { return 2 * round_up(table->n_columns, GROUP); }
+INLINE int64_t column_capacity(const fp_matrix *X) { return 2 * round_up(X->n_columns, GROUP); }
 
-// Fills the zeroed `columns` with the binned ones and then the presorted ones, and counts both. Constant columns
-// are left out, or fill up groups. n_bins rises within a group, and from one group's last to the next's.
-// The caller frees `bin_values` and `sorted` over the whole capacity, also after a failure.
-fp_status fp_bin_columns(const fp_table *table, uint16_t *bins, column *columns, int64_t *n_binned,
-                          int64_t *n_presorted);
+// Fills the zeroed `columns` with the binned ones and then the presorted ones, and counts both. Constant
+// columns are left out, or fill up groups. n_bins rises within a group, and from one group's last to the
+// next's. The caller frees `bin_values` and `sorted` over the whole capacity, also after a failure.
+fp_status fp_bin_columns(const fp_matrix *X, uint16_t *bins, column *columns, int64_t *n_binned,
+                         int64_t *n_presorted);

@@ -8,7 +8,9 @@
 enum { TASK_VALUES = 1 << 16 };
 
 typedef struct {
-    const fp_row_hash_job *job;
+    const fp_matrix *X;
+    const uint64_t *multipliers;
+    uint64_t *hashes;
     int64_t task_rows;
 } hashing;
 
@@ -23,34 +25,28 @@ INLINE uint64_t hash_value(double value, uint64_t multiplier) {
     return (uint64_t)(product >> 64) ^ (uint64_t)product;
 }
 
-static uint64_t hash_row(const fp_row_hash_job *job, int64_t row) {
+static uint64_t hash_row(const fp_matrix *X, int64_t row, const uint64_t *multipliers) {
     uint64_t sum = 0;
-    if (job->indptr) {
-        int64_t end = integer_at(job->indptr, job->wide_indices, row + 1);
-        for (int64_t i = integer_at(job->indptr, job->wide_indices, row); i < end; i++)
-            sum += hash_value(number_at(job->values, job->dtype, i),
-                              job->multipliers[integer_at(job->indices, job->wide_indices, i)]);
+    if (X->indptr) {
+        for (int64_t i = csr_start(X, stored_row(X, row)); i < csr_start(X, stored_row(X, row) + 1); i++)
+            sum += hash_value(matrix_value(X, i), multipliers[csr_column(X, i)]);
     } else {
-        for (int64_t j = 0; j < job->n_columns; j++)
-            sum +=
-                hash_value(number_at(job->values, job->dtype, row * job->n_columns + j), job->multipliers[j]);
+        for (int64_t j = 0, first = dense_entry(X, row, 0); j < X->n_columns; j++)
+            sum += hash_value(matrix_value(X, first + j), multipliers[j]);
     }
     return sum;
 }
 
 static fp_status hash_task(const void *context, int64_t task, void *scratch) {
     (void)scratch;
-    const hashing *plan = context;
-    int64_t end = min_i64((task + 1) * plan->task_rows, plan->job->n_rows);
-    for (int64_t row = task * plan->task_rows; row < end; row++)
-        plan->job->hashes[row] = hash_row(plan->job, row);
+    const hashing *job = context;
+    for (int64_t row = task * job->task_rows; row < min_i64((task + 1) * job->task_rows, job->X->n_rows);
+         row++)
+        job->hashes[row] = hash_row(job->X, row, job->multipliers);
     return FP_OK;
 }
 
-fp_status fp_hash_rows(const fp_row_hash_job *job) {
-    if (!job->n_rows) return FP_OK;
-    int64_t n_values =
-        job->indptr ? integer_at(job->indptr, job->wide_indices, job->n_rows) : job->n_rows * job->n_columns;
-    hashing plan = {job, ceil_div(TASK_VALUES, n_values / job->n_rows + 1)};
-    return fp_parallel_for(ceil_div(job->n_rows, plan.task_rows), 0, hash_task, &plan);
+fp_status fp_hash_rows(const fp_matrix *X, const uint64_t *multipliers, uint64_t *hashes) {
+    hashing job = {X, multipliers, hashes, ceil_div(TASK_VALUES, X->n_values / (X->n_rows + 1) + 1)};
+    return fp_parallel_for(ceil_div(X->n_rows, job.task_rows), 0, hash_task, &job);
 }

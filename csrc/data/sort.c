@@ -10,7 +10,8 @@ enum { FEW_ENTRIES = 24, MAX_DIGIT_BITS = 11, CHECKPOINT_ENTRIES = 1 << 18 };
 
 INLINE int bit_length(uint64_t x) { return x ? 64 - __builtin_clzll(x) : 0; }
 
-// Rank sort: an entry's place is the number of smaller ones. That is quadratic, but has no branch to mispredict.
+// Rank sort: an entry's place is the number of smaller ones. That is quadratic, but has no branch to
+// mispredict.
 static void sort_few(entry *entries, int64_t n, entry *spare) {
     for (int64_t i = 0; i < n; i++) spare[i] = entries[i];
     for (int64_t i = 0; i < n; i++) {

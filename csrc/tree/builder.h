@@ -139,5 +139,6 @@ fp_status fp_find_splits(const builder *tree, const level *current);
 // Moves the rows of each node that has `children` into them, and counts their classes.
 fp_status fp_partition_level(const builder *tree, const level *current, fp_tree_node *records);
 // Completes a node whose rows are in place, and still have their slots among `classes`.
-void fp_count_classes(const builder *tree, node *child, const node_class *classes, int64_t n_classes, void *scratch);
+void fp_count_classes(const builder *tree, node *child, const node_class *classes, int64_t n_classes,
+                      void *scratch);
 INLINE size_t class_scratch_bytes(int64_t n_classes) { return (size_t)n_classes * sizeof(double); }

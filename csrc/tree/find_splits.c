@@ -98,7 +98,7 @@ INLINE void count_block(const uint16_t *places, int64_t n, void *const histogram
 }
 
 INLINE void add_weighted_row(const builder *tree, const node *at, int64_t position, const uint16_t *places,
-                      void *const histograms[GROUP]) {
+                             void *const histograms[GROUP]) {
     double weight = tree->weights[position], size = row_size(tree->job, weight);
     int64_t to_size = at->n_classes - tree->slots[position];
     UNROLL
@@ -122,7 +122,7 @@ static void count_group(const builder *tree, const node *at, int64_t first, char
         if (tree->weights) {
             for (int64_t i = 0; i < n; i++) add_weighted_row(tree, at, start + i, places[i], histograms);
         } else {
-            const int32_t *later = tree->rows + min_i64(start + n, tree->job->table.n_rows - n);
+            const int32_t *later = tree->rows + min_i64(start + n, tree->job->X.n_rows - n);
             count_block((uint16_t *)places, n, histograms, tree->columns[first].bins, later);
         }
     }
@@ -190,7 +190,7 @@ static void search_group(const level_search *job, node *at, int64_t first, const
 }
 
 static void search_group_in_siblings(const level_search *job, node *siblings, int64_t first,
-                                   const workspace *space) {
+                                     const workspace *space) {
     const builder *tree = job->tree;
 
     if (!siblings->parent) {
@@ -223,7 +223,8 @@ static void partition_list(entry *list, int64_t n, const uint8_t *sides, entry *
     memcpy(list + n - n_right, spare, (size_t)n_right * sizeof *list);
 }
 
-static void search_presorted_in_siblings(const builder *tree, node *siblings, int64_t index, const workspace *space) {
+static void search_presorted_in_siblings(const builder *tree, node *siblings, int64_t index,
+                                         const workspace *space) {
     entry *list = tree->columns[index].sorted;
     const node *parent = siblings->parent;
     if (parent) {
@@ -244,11 +245,13 @@ static fp_status search_units(const void *context, int64_t task, void *scratch) 
     const int64_t *batch = current->batch_starts + task % current->n_batches;
     int64_t first = task / current->n_batches * job->units_per_task;
     for (int64_t unit = first; unit < min_i64(first + job->units_per_task, job->n_units); unit++) {
-        for (node *siblings = current->nodes + batch[0]; siblings < current->nodes + batch[1]; siblings += 2) {
+        for (node *siblings = current->nodes + batch[0]; siblings < current->nodes + batch[1];
+             siblings += 2) {
             if (unit < job->n_groups)
                 search_group_in_siblings(job, siblings, unit * GROUP, &space);
             else
-                search_presorted_in_siblings(job->tree, siblings, job->tree->n_binned + unit - job->n_groups, &space);
+                search_presorted_in_siblings(job->tree, siblings, job->tree->n_binned + unit - job->n_groups,
+                                             &space);
         }
     }
     return FP_OK;

@@ -12,12 +12,12 @@ enum { ROWS_PER_CACHED_CELL = 4, BATCH_ROWS = 1 << 13 };
 static void *zeroed(int64_t count, size_t size) { return calloc((size_t)count + 1, size); }
 
 static fp_status prepare_columns(builder *tree) {
-    const fp_table *table = &tree->job->table;
+    const fp_matrix *X = &tree->job->X;
     int64_t n_presorted;
-    tree->columns = zeroed(column_capacity(table), sizeof(column));
-    tree->bins_before = zeroed(column_capacity(table), sizeof(int64_t));
+    tree->columns = zeroed(column_capacity(X), sizeof(column));
+    tree->bins_before = zeroed(column_capacity(X), sizeof(int64_t));
     if (!tree->columns || !tree->bins_before) return FP_NO_MEMORY;
-    TRY(fp_bin_columns(table, tree->job->bins, tree->columns, &tree->n_binned, &n_presorted));
+    TRY(fp_bin_columns(X, tree->job->bins, tree->columns, &tree->n_binned, &n_presorted));
     tree->n_varying = tree->n_binned + n_presorted;
     for (int64_t j = 0; j < tree->n_binned; j++)
         tree->bins_before[j + 1] = tree->bins_before[j] + tree->columns[j].n_bins;
@@ -26,7 +26,7 @@ static fp_status prepare_columns(builder *tree) {
 
 static fp_status prepare_rows(builder *tree) {
     const fp_grow_job *job = tree->job;
-    int64_t n = job->table.n_rows;
+    int64_t n = job->X.n_rows;
     if (!(tree->rows = zeroed(n, sizeof(int32_t))) || !(tree->slots = zeroed(n, sizeof(int32_t))))
         return FP_NO_MEMORY;
     for (int32_t i = 0; i < n; i++) tree->rows[i] = i;
@@ -46,12 +46,12 @@ static fp_status prepare_rows(builder *tree) {
 }
 
 static void free_builder(builder *tree) {
-    for (int64_t j = 0; tree->columns && j < column_capacity(&tree->job->table); j++) {
+    for (int64_t j = 0; tree->columns && j < column_capacity(&tree->job->X); j++) {
         free(tree->columns[j].bin_values);
         free(tree->columns[j].sorted);
     }
     void *arrays[] = {tree->columns, tree->bins_before, tree->terms,     tree->rows,
-                      tree->slots,   tree->weights,       tree->row_slots, tree->row_sides};
+                      tree->slots,   tree->weights,     tree->row_slots, tree->row_sides};
     for (size_t i = 0; i < sizeof arrays / sizeof *arrays; i++) free(arrays[i]);
 }
 
@@ -78,7 +78,7 @@ static fp_status make_root(const builder *tree, level *first) {
     TRY(allocate_level(first, 1, n_classes));
     void *scratch = malloc(class_scratch_bytes(n_classes));
     if (!scratch) return FP_NO_MEMORY;
-    first->nodes->n_rows = tree->job->table.n_rows;
+    first->nodes->n_rows = tree->job->X.n_rows;
     first->nodes->classes = first->classes;
     fp_count_classes(tree, first->nodes, NULL, n_classes, scratch);
     free(scratch);
@@ -97,7 +97,8 @@ static fp_status record_node(const fp_grow_job *job, node *at, int64_t depth, fp
     fp_tree_node *nodes = extend(out->nodes, out->n_nodes, 1, sizeof *nodes);
     if (!nodes) return FP_NO_MEMORY;
     out->nodes = nodes;
-    fp_class_count *class_counts = extend(out->class_counts, out->n_counts, at->n_classes, sizeof *class_counts);
+    fp_class_count *class_counts =
+        extend(out->class_counts, out->n_counts, at->n_classes, sizeof *class_counts);
     if (!class_counts) return FP_NO_MEMORY;
     out->class_counts = class_counts;
     double impurity = 0;

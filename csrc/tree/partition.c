@@ -24,7 +24,7 @@ static int heaviest_first(const void *first, const void *second) {
 }
 
 void fp_count_classes(const builder *tree, node *child, const node_class *classes, int64_t n_classes,
-                     void *scratch) {
+                      void *scratch) {
     int32_t *slots = tree->slots + child->start;
     int64_t n = child->n_rows, *counts = memset(scratch, 0, class_scratch_bytes(n_classes));
     double *weights = scratch, size = tree->weights ? 0 : (double)n;
@@ -70,15 +70,14 @@ static gap find_binned_sides(const builder *tree, const node *at, uint8_t *sides
 
 static gap find_presorted_sides(const builder *tree, const node *at, uint8_t *sides) {
     const column *source = &tree->columns[at->best.column];
-    const fp_table *table = &tree->job->table;
+    const fp_matrix *X = &tree->job->X;
     const entry *list = source->sorted + at->start;
     int64_t n = at->n_rows, i = 0;
     for (; bin_of(list[i]) <= at->best.bin; i++) tree->row_sides[index_of(list[i])] = 0;
-    double below = table_value(table, table_offset(table, index_of(list[i - 1]), source->feature));
-    double above = table_value(table, table_offset(table, index_of(list[i]), source->feature));
+    double below = matrix_value(X, dense_entry(X, index_of(list[i - 1]), source->feature));
+    double above = matrix_value(X, dense_entry(X, index_of(list[i]), source->feature));
     for (; i < n; i++)
-        tree->row_sides[index_of(list[i])] =
-            !at->best.missing_left || bin_of(list[i]) != source->missing_bin;
+        tree->row_sides[index_of(list[i])] = !at->best.missing_left || bin_of(list[i]) != source->missing_bin;
     for (i = 0; i < n; i++) sides[i] = tree->row_sides[tree->rows[at->start + i]];
     return (gap){below, isnan(above) ? INFINITY : above, bin_of(list[n - 1]) == source->missing_bin};
 }
@@ -108,7 +107,7 @@ INLINE int64_t partition(void *array, size_t size, const node *at, const uint8_t
 static void partition_node(const builder *tree, const node *at, fp_tree_node *record, char *scratch) {
     uint8_t *sides = (uint8_t *)scratch + (size_t)at->n_rows * sizeof(double);
     gap between = at->best.column < tree->n_binned ? find_binned_sides(tree, at, sides)
-                                                  : find_presorted_sides(tree, at, sides);
+                                                   : find_presorted_sides(tree, at, sides);
     int64_t n_left = partition(tree->rows, sizeof *tree->rows, at, sides, scratch);
     partition(tree->slots, sizeof *tree->slots, at, sides, scratch);
     if (tree->weights) partition(tree->weights, sizeof *tree->weights, at, sides, scratch);

@@ -18,8 +18,7 @@ INLINE double cell(const void *cells, int64_t index, bool weighted) {
 // Prefix sums: each bin's cells become the class totals of the left side of its cut.
 INLINE void accumulate(void *cells, int64_t n_bins, int64_t width, bool weighted) {
     if (weighted) {
-        for (int64_t i = width; i < n_bins * width; i++)
-            ((double *)cells)[i] += ((double *)cells)[i - width];
+        for (int64_t i = width; i < n_bins * width; i++) ((double *)cells)[i] += ((double *)cells)[i - width];
         return;
     }
     int64_t step = width / CELL_LANES;

@@ -1,23 +1,7 @@
 // Classification trees: growing one, and reading it.
 #pragma once
 
-#include "runtime/common.h"
-
-// C-contiguous features. Row i is row rows[i] of `values`, or without `rows` row i.
-typedef struct {
-    const void *values;
-    fp_dtype dtype;
-    int64_t n_rows, n_columns;
-    const int64_t *rows;
-} fp_table;
-
-INLINE int64_t table_offset(const fp_table *table, int64_t row, int64_t column) {
-    return (table->rows ? table->rows[row] : row) * table->n_columns + column;
-}
-
-INLINE double table_value(const fp_table *table, int64_t offset) {
-    return number_at(table->values, table->dtype, offset);
-}
+#include "data/matrix.h"
 
 // Nodes are numbered level by level, and the right child follows the left. A leaf has left = feature = -1,
 // and the root has parent = -1.
@@ -42,7 +26,7 @@ typedef struct {
 } fp_tree;
 
 typedef struct {
-    fp_table table;
+    fp_matrix X;
     const int32_t *labels;
     const double *weights;  // positive and below 2, or NULL
     double rows_per_weight; // toward min_leaf, a row counts max(1, weight * rows_per_weight) times
@@ -55,7 +39,7 @@ typedef struct {
 // The caller frees tree->nodes and tree->class_counts, also after a failure.
 fp_status fp_grow_tree(const fp_grow_job *job, fp_tree *tree);
 
-fp_status fp_find_leaves(const fp_tree *tree, const fp_table *table, int64_t *leaves);
+fp_status fp_find_leaves(const fp_tree *tree, const fp_matrix *X, int64_t *leaves);
 
 // Some nodes of a tree, and what to write for each.
 typedef struct {

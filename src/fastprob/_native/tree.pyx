@@ -5,7 +5,7 @@ from libc.stdint cimport int32_t, int64_t, uint16_t
 from libc.stdlib cimport free
 from libc.string cimport memcpy
 
-from fastprob._native.common cimport check, data, dtype_of, fp_dtype, fp_status
+from fastprob._native.common cimport check, data, fp_matrix, fp_status, matrix_of
 
 import numpy as np
 
@@ -13,17 +13,12 @@ cnp.import_array()
 
 
 cdef extern from "tree/tree.h" nogil:
-    ctypedef struct fp_table:
-        const void *values
-        fp_dtype dtype
-        int64_t n_rows, n_columns
-        const int64_t *rows
     ctypedef struct fp_tree:
         void *nodes
         void *class_counts
         int64_t n_nodes, n_counts, n_classes
     ctypedef struct fp_grow_job:
-        fp_table table
+        fp_matrix X
         const int32_t *labels
         const double *weights
         double rows_per_weight, min_weight
@@ -39,7 +34,7 @@ cdef extern from "tree/tree.h" nogil:
         const int32_t *labels
         double *out
     fp_status fp_grow_tree(const fp_grow_job *job, fp_tree *tree)
-    fp_status fp_find_leaves(const fp_tree *tree, const fp_table *table, int64_t *leaves)
+    fp_status fp_find_leaves(const fp_tree *tree, const fp_matrix *X, int64_t *leaves)
     fp_status fp_node_distributions(const fp_node_job *job)
     fp_status fp_node_likelihoods(const fp_node_job *job)
     fp_status fp_node_preferences(const fp_node_job *job)
@@ -51,13 +46,6 @@ NODE = np.dtype([
     ("weight", "f8"), ("impurity", "f8"), ("first_count", "i8"), ("n_counts", "i4"), ("depth", "i4"),
 ])
 CLASS_COUNT = np.dtype([("label", "i8"), ("weight", "f8")])
-
-
-cdef fp_table as_table(cnp.ndarray X, cnp.ndarray rows):
-    return fp_table(
-        values=data(X), dtype=dtype_of(X), n_rows=len(X if rows is None else rows), n_columns=X.shape[1],
-        rows=<int64_t *>data(rows),
-    )
 
 
 cdef fp_tree as_tree(tree):
@@ -86,7 +74,7 @@ def grow(
 ):
     bins = np.empty((X.shape[1] + 3, len(labels)), np.uint16)
     cdef fp_grow_job job = fp_grow_job(
-        table=as_table(X, rows), labels=<int32_t *>data(labels), weights=<double *>data(weights),
+        X=matrix_of(X, rows), labels=<int32_t *>data(labels), weights=<double *>data(weights),
         rows_per_weight=rows_per_weight, min_weight=min_weight, n_classes=n_classes, max_depth=max_depth,
         min_leaf=min_leaf, gini=gini, bins=<uint16_t *>data(bins),
     )
@@ -103,11 +91,11 @@ def grow(
 
 def find_leaves(tree, cnp.ndarray X, cnp.ndarray rows=None):
     cdef fp_tree view = as_tree(tree)
-    cdef fp_table table = as_table(X, rows)
-    leaves = np.empty(table.n_rows, np.int64)
+    cdef fp_matrix matrix = matrix_of(X, rows)
+    leaves = np.empty(matrix.n_rows, np.int64)
     cdef int64_t *out = <int64_t *>data(leaves)
     with nogil:
-        status = fp_find_leaves(&view, &table, out)
+        status = fp_find_leaves(&view, &matrix, out)
     check(status)
     return leaves
 

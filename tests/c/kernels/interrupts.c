@@ -1,9 +1,9 @@
 // A single long task must ask for interrupts while it runs, not only when it is done.
+#include "data/sort.h"
 #include "families.h"
 #include "neighbors/neighbors.h"
 #include "runtime/platform.h"
 #include "runtime/pool.h"
-#include "data/sort.h"
 
 enum { LONG = 300000, PAST_THE_NEXT_POLL = 110 * 1000 * 1000 }; // entries; nanoseconds
 

@@ -19,7 +19,7 @@ void test_tree(void) {
     int32_t *labels = new_array(ROWS, sizeof *labels);
     for (int64_t row = 0; row < ROWS; row++)
         labels[row] = (get(x, row * COLUMNS + 2) > -0.3) + (get(x, row * COLUMNS + 2) > 0.5);
-    fp_grow_job job = {.table = {.values = x, .dtype = dtype, .n_rows = ROWS, .n_columns = COLUMNS},
+    fp_grow_job job = {.X = {.values = x, .dtype = dtype, .n_rows = ROWS, .n_columns = COLUMNS},
                        .labels = labels,
                        .rows_per_weight = 1,
                        .n_classes = CLASSES,
@@ -29,7 +29,7 @@ void test_tree(void) {
     fp_tree tree;
     CHECK(fp_grow_tree(&job, &tree) == FP_OK && tree.n_nodes == 5);
     int64_t *leaves = new_array(ROWS, sizeof *leaves);
-    CHECK(fp_find_leaves(&tree, &job.table, leaves) == FP_OK);
+    CHECK(fp_find_leaves(&tree, &job.X, leaves) == FP_OK);
     for (int64_t row = 0; row < ROWS; row++) {
         const fp_tree_node *leaf = &tree.nodes[leaves[row]];
         CHECK(leaves[row] == walk(&tree, x, row));

@@ -67,15 +67,16 @@ def grow(
 def _table(columns: Fields, dtype: np.dtype) -> np.ndarray:
     table = np.empty(len(columns["weight"]), dtype)
     for name in dtype.names or ():
-        table[name] = stored_array(
-            columns[name], f"the column {name}", dtype[name], table.shape
-        )
+        table[name] = stored_array(columns[name], f"the column {name}", dtype[name], table.shape)
     return table
 
 
 def stored_tree(stored: Fields, n_classes: int, n_features: int) -> Tree:
     """Check loaded arrays: every walk up or down the tree must stay inside them, and end."""
-    nodes, class_counts = _table(stored["nodes"], native.NODE), _table(stored["class_counts"], native.CLASS_COUNT)
+    nodes, class_counts = (
+        _table(stored["nodes"], native.NODE),
+        _table(stored["class_counts"], native.CLASS_COUNT),
+    )
     numbers, inner = np.arange(len(nodes)), nodes["left"] != -1
 
     def within(values: np.ndarray, low: Any, end: Any, name: str) -> None:
