@@ -11,9 +11,9 @@ from sklearn.datasets import load_breast_cancer, load_digits, load_iris, load_wi
 from sklearn.exceptions import ConvergenceWarning
 
 import fastprob as fp
-from fastprob._models.linear import quasi_newton, solver
-from fastprob._models.linear.curvature import Blocks
+from fastprob._models.linear import planner, solver
 from fastprob._models.linear.interior import minimize_lasso
+from fastprob._models.linear.rows import DataStatistics
 
 
 def fit(X, y, lam, sample_weight=None, **settings):
@@ -151,19 +151,39 @@ def test_a_far_column_keeps_its_deviation_without_an_intercept():
     assert_allclose(model.theta_[1:, 0], model.coef_[0] * 10 * X.std(axis=0), rtol=1e-6)
 
 
+@pytest.mark.parametrize("strategy", ["newton", "full", "blocks", "diagonal", "span"])
+@pytest.mark.parametrize("l1_ratio", [0, 0.5])
+def test_every_strategy_ends_at_the_optimum(strategy, l1_ratio):
+    X, y = make_rows(150, 12, 3, correlation=0.5)
+    with planner.force(strategy):
+        model = fit(X, y, 0.01, l1_ratio=l1_ratio)
+    assert_allclose(model.predict_proba(X), tight_peer(X, y, 0.01, l1_ratio).predict_proba(X), atol=2e-3)
+
+
+@pytest.mark.parametrize(
+    ("n", "d", "n_classes", "diagonal_passes", "structure"),
+    [
+        (100_000, 50, 2, 0, "full"),
+        (20_000, 16, 26, 0, "blocks"),
+        (5000, 2000, 3, 20, "diagonal"),
+        (5000, 2000, 3, np.inf, "blocks"),
+        (5000, 50_000, 3, np.inf, "diagonal"),
+    ],
+)
+def test_plans_follow_the_costs_unless_forced(n, d, n_classes, diagonal_passes, structure):
+    stats = DataStatistics(n, d, n * d, False, np.ones(n_classes), 1)
+    problem = {"smooth": True, "penalized": True, "extreme": False, "diagonal_passes": diagonal_passes}
+    for forced in "full", "blocks", "diagonal":
+        with planner.force(forced):
+            assert planner.plan_descent(stats, **problem).structure == forced
+    assert planner.plan_descent(stats, **problem).structure == structure
+
+
 def test_a_stuck_diagonal_hands_over_to_a_hessian(monkeypatch):
-    search_line = solver.search_line
+    def fail_once(*given):
+        monkeypatch.undo()
 
-    def search_unless_diagonal(*given):
-        return search_line(*given) if has_hessian else None
-
-    def note_hessian(*given, **options):
-        has_hessian.append(True)
-        return Blocks(*given, **options)
-
-    has_hessian = []
-    monkeypatch.setattr(solver, "search_line", search_unless_diagonal)
-    monkeypatch.setattr(quasi_newton, "Blocks", note_hessian)
+    monkeypatch.setattr(solver, "line_search", fail_once)  # The diagonal would stall, and warn.
     X, y = make_rows(900, 700, 2)
     assert objective(fit(X, y, 1e-2), X, y, 1e-2) / objective(tight_peer(X, y, 1e-2), X, y, 1e-2) - 1 < 1e-4
 

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from fastprob._estimator.training import TrainingSet
 from fastprob._models.linear.curvature import Cholesky
-from fastprob._models.linear.rows import Frame
+from fastprob._models.linear.rows import Transform
 from fastprob._models.linear.shard import Shard, padded_length
 
 LAYOUTS = ["f4", "f8", "csr-f4", "csr-f8"]
@@ -25,10 +25,10 @@ class Case:
         labels = rng.dirichlet(np.ones(n_classes), n) if soft else np.eye(n_classes)[y]
         center = np.zeros(d) if "csr" in layout else rng.integers(-4, 4, d) / 8
         scale, prior = rng.integers(4, 9, d) / 8, rng.uniform(0, 0.01, n_classes)
-        self.frame = Frame(center, scale, 1.0, dtype, prior, weights.sum())
+        self.transform = Transform(center, scale, 1.0, dtype, prior, weights.sum())
         data = TrainingSet(as_layout(X, layout), np.arange(n_classes), y, weights, labels if soft else None)
         self.shard, self.X, self.shares = Shard(data), X, weights / weights.sum()
-        self.rows = self.shard.framed(self.frame)
+        self.rows = self.shard.transformed(self.transform)
         self.Z, self.targets = np.c_[(X - center) * scale, np.ones(n)], (1 - prior.sum()) * labels + prior
         self.theta = (rng.standard_normal((d + 1, 1 if n_classes == 2 else n_classes)) / d**0.5).astype(dtype)
 
@@ -88,7 +88,9 @@ def test_reports_add_over_shards_even_empty_ones(layout):
     moments, mean = total(part.moments() for part in parts), case.shares @ case.X
     assert_allclose(moments.mean, mean)
     assert_allclose(moments.deviation**2, case.shares @ (case.X - mean) ** 2)
-    assert_allclose(total(part.census() for part in parts).class_totals, case.shard.census().class_totals)
+    assert_allclose(
+        total(part.statistics() for part in parts).class_totals, case.shard.statistics().class_totals
+    )
     for report in (
         lambda rows: rows.loss(case.theta),
         lambda rows: rows.loss_and_gradient(case.theta)[1],
@@ -96,7 +98,7 @@ def test_reports_add_over_shards_even_empty_ones(layout):
         lambda rows: rows.hessian(case.theta, 1, True),
     ):
         assert_allclose(
-            total(report(part.framed(case.frame)) for part in parts), report(case.rows), atol=1e-14
+            total(report(part.transformed(case.transform)) for part in parts), report(case.rows), atol=1e-14
         )
 
 

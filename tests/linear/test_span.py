@@ -7,31 +7,29 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.model_selection import KFold
 
 import fastprob as fp
-from fastprob._models.linear import estimator, span
+from fastprob._estimator.training import TrainingSet
+from fastprob._models.linear import planner
+from fastprob._models.linear.fitting import Fitter
+from fastprob._models.linear.shard import Shard
+from fastprob._models.linear.span import span_if_quicker
 
 
-@pytest.fixture
-def fit_both_ways(monkeypatch):
-    def fit(X, y, weights=None, **settings):
-        spans = []
-        monkeypatch.setattr(
-            estimator,
-            "span_if_quicker",
-            lambda *given: spans.append(span.span_if_quicker(*given)) or spans[0],
-        )
-        model = fp.LogisticRegression(**settings).fit(X, y, weights)
-        monkeypatch.setattr(estimator, "span_if_quicker", lambda *given: None)
+def fit_both_ways(X, y, weights=None, **settings):
+    model, data = fp.LogisticRegression(**settings).fit(X, y, weights), TrainingSet(X, np.unique(y), y, None)
+    with planner.force("no span"):
         plain = fp.LogisticRegression(**settings, tol=1e-9, max_iter=5000).fit(X, y, weights)
-        return model, plain, spans[0] is not None
-
-    return fit
+    return (
+        model,
+        plain,
+        span_if_quicker(data, Fitter(Shard(data), model._settings(), print), print) is not None,
+    )
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 @pytest.mark.parametrize("n_classes", [2, 5])
 @pytest.mark.parametrize("standardize", [False, True])
 @pytest.mark.parametrize("fit_intercept", [False, True])
-def test_the_same_optimum(fit_both_ways, tier, dtype, n_classes, standardize, fit_intercept):
+def test_the_same_optimum(tier, dtype, n_classes, standardize, fit_intercept):
     X, y = make_rows(70, 1100, n_classes, correlation=0.9)
     X = (X * np.geomspace(0.3, 3, 1100) + 0.5).astype(dtype)
     X[:, 7], X[:, 8], X[11], X[12] = 2, 0, X[10], X[10]
@@ -46,7 +44,7 @@ def test_the_same_optimum(fit_both_ways, tier, dtype, n_classes, standardize, fi
 
 
 @pytest.mark.parametrize(("scale", "kept"), [(1e4, True), (1e9, False), (1e120, False)])
-def test_one_huge_column_does_not_drown_the_others(fit_both_ways, scale, kept):
+def test_one_huge_column_does_not_drown_the_others(scale, kept):
     X, y = make_rows(60, 900, 2)
     X[:, 0] *= scale
     model, plain, in_span = fit_both_ways(X, y, lam=0.01, standardize=False)
@@ -56,7 +54,7 @@ def test_one_huge_column_does_not_drown_the_others(fit_both_ways, scale, kept):
 
 @pytest.mark.parametrize("cv", [None, KFold(3)])
 @pytest.mark.parametrize("scale", [1, 1e9])
-def test_tuning_finds_the_same_strength(fit_both_ways, cv, scale):
+def test_tuning_finds_the_same_strength(cv, scale):
     X, y = make_rows(150, 600, 3, correlation=0.99, signal=6)
     X[:, 0] *= scale
     model, plain, in_span = fit_both_ways(X, y, cv=cv, standardize=False)

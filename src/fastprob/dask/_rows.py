@@ -2,6 +2,7 @@
 
 import operator
 import uuid
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from typing import Any, Self
@@ -13,9 +14,9 @@ from dask.sizeof import sizeof
 from fastprob._estimator.batches import EncodedBatch, LabelEncoding
 from fastprob._estimator.repeats import RepeatRule, repeat_rule
 from fastprob._estimator.training import TrainingSet
-from fastprob._models.linear.rows import Frame
+from fastprob._models.linear.rows import Transform
 from fastprob._models.linear.shard import Shard
-from fastprob._validation.checks import Doubles, Floats, Indices
+from fastprob._validation.checks import Indices
 from fastprob.dask._tasks import combined, fetch, fetch_each, keep, task
 
 # A subset of a shard: the name of the method that makes it, and its arguments.
@@ -27,8 +28,8 @@ class View:
     """How to get from a chunk to the rows that the solver means. Every call carries it."""
 
     steps: tuple[Step, ...] = ()
-    frame: Frame | None = None
-    frame_id: str = ""
+    transform: Transform | None = None
+    transform_id: str = ""
     rule: RepeatRule | None = None  # For the splits among the steps. One fit has one rule.
 
 
@@ -38,7 +39,7 @@ class Chunk:
     def __init__(self, data: TrainingSet, start: int, rows: Indices | None = None) -> None:
         self.data, self._start, self._rows = data, start, rows
         self._subsets: dict[tuple[Step, ...], Shard] = {}
-        self._framed: dict[str, Shard] = {}
+        self._transformed: dict[str, Shard] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Chunk, (self.data, self._start, self._rows)
@@ -47,12 +48,14 @@ class Chunk:
         return Chunk(self.data, self._start, rows)
 
     def shard(self, view: View) -> Shard:
-        if view.frame is None:
+        if view.transform is None:
             return self._subset(view.steps, view.rule)
-        if view.frame_id not in self._framed:
-            # The solver works in one frame at a time, and each holds rows x classes numbers.
-            self._framed = {view.frame_id: self._subset(view.steps, view.rule).framed(view.frame)}
-        return self._framed[view.frame_id]
+        if view.transform_id not in self._transformed:
+            # The solver works in one transform at a time, and each holds rows x classes numbers.
+            self._transformed = {
+                view.transform_id: self._subset(view.steps, view.rule).transformed(view.transform)
+            }
+        return self._transformed[view.transform_id]
 
     def _subset(self, steps: tuple[Step, ...], rule: RepeatRule | None) -> Shard:
         if steps not in self._subsets:
@@ -78,6 +81,16 @@ def make_chunk(encoding: LabelEncoding, start: int, X: Any, rows: EncodedBatch) 
     return Chunk(
         TrainingSet(X, encoding.classes, rows.encoded, weights, sample_weights=rows.sample_weights), start
     )
+
+
+def _summed(method: str) -> Callable[..., Any]:
+    """Return a method of `ShardedRows` that calls this one of every shard, and adds up their reports."""
+
+    def total(rows: "ShardedRows", *arguments: Any) -> Any:
+        report = task(_report, rows.view, method, arguments)
+        return _aligned(fetch([combined([report(chunk) for chunk in rows.chunks], _add)])[0])
+
+    return total
 
 
 @dataclass(frozen=True)
@@ -107,52 +120,24 @@ class ShardedRows:
             for fold in range(count)
         ]
 
-    def framed(self, frame: Frame) -> Self:
-        return replace(self, view=replace(self.view, frame=frame, frame_id=uuid.uuid4().hex))
+    def transformed(self, transform: Transform) -> Self:
+        return replace(self, view=replace(self.view, transform=transform, transform_id=uuid.uuid4().hex))
 
-    def census(self) -> Any:
-        return self._report("census")
-
-    def moments(self) -> Any:
-        return self._report("moments")
-
-    def loss(self, theta: Floats) -> Any:
-        return self._report("loss", theta)
-
-    def bulk(self, deviation: Doubles) -> Any:
-        return self._report("bulk", deviation)
-
-    def weight_at(self, values: Doubles) -> Any:
-        return self._report("weight_at", values)
-
-    def bulk_loss(self, theta: Floats) -> Any:
-        return self._report("bulk_loss", theta)
-
-    def probe(self, theta: Floats, moved: Floats) -> Any:
-        return self._report("probe", theta, moved)
-
-    def fading(self, theta: Floats, moved: Floats) -> Any:
-        return self._report("fading", theta, moved)
-
-    def loss_and_gradient(self, theta: Floats) -> Any:
-        return self._report("loss_and_gradient", theta)
-
-    def survey(self, theta: Floats) -> Any:
-        return self._report("survey", theta)
-
-    def curvature_sums(self, theta: Floats) -> Any:
-        return self._report("curvature_sums", theta)
-
-    def hessian(self, theta: Floats, share: float, coupled: bool) -> Any:
-        return self._report("hessian", theta, share, coupled)
+    statistics = _summed("statistics")
+    moments = _summed("moments")
+    bulk = _summed("bulk")
+    weight_at = _summed("weight_at")
+    loss = _summed("loss")
+    bulk_loss = _summed("bulk_loss")
+    probe = _summed("probe")
+    vanishing_curvature = _summed("vanishing_curvature")
+    loss_and_gradient = _summed("loss_and_gradient")
+    with_moments = _summed("with_moments")
+    curvature_sums = _summed("curvature_sums")
+    hessian = _summed("hessian")
 
     def _subset(self, method: str, *arguments: int) -> Self:
         return replace(self, view=View((*self.view.steps, (method, arguments)), rule=self.view.rule))
-
-    def _report(self, method: str, *arguments: Any) -> Any:
-        report = task(_report, self.view, method, arguments)
-        (total,) = fetch([combined([report(chunk) for chunk in self.chunks], _add)])
-        return _aligned(total)
 
 
 def _take(rows: Indices, chunk: Chunk) -> Chunk:

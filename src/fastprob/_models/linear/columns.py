@@ -9,7 +9,7 @@ import numpy as np
 from fastprob._utils.sampling import even_fractions
 from fastprob._validation.checks import Doubles, Floats, Indices
 
-SPIKY = 4  # A column whose deviation is this many times its bulk's owes it to outliers.
+OUTLIER_RATIO = 4  # A column whose deviation is this many times its bulk's owes it to outliers.
 _FIRST_ROWS, _GROWTH, _ENOUGH_VALUES = 128, 16, 16  # A sample grows while it shows too little of a column.
 _NORMAL_SPREAD = 2.4  # The median gap times the number of gaps, in a standard normal sample.
 _ROUNDING_STEPS = 4  # A sum of a few rounded terms is off by about this many epsilons.
@@ -39,7 +39,7 @@ class Bulk:
             np.where(self.n_ties >= other.n_ties, self.median, other.median),
         )
 
-    def outdone(self, deviation: Doubles, factor: float) -> Indices:
+    def exceeded(self, deviation: Doubles, factor: float) -> Indices:
         """Return the columns whose `deviation` is over `factor` times their spread."""
         return np.flatnonzero((deviation / factor > self.spread) & (self.spread > 0))
 
@@ -70,7 +70,7 @@ def measure_bulk(X: Any, rows: Indices, deviation: Doubles) -> Bulk:
             else:
                 table[:4, part] = described[:4]
         n_gaps, _, spread = table[:3, columns]
-        unclear = (n_gaps < _ENOUGH_VALUES) & (deviation[columns] / SPIKY > spread)
+        unclear = (n_gaps < _ENOUGH_VALUES) & (deviation[columns] / OUTLIER_RATIO > spread)
         columns, count = columns[unclear & (len(sample) < len(rows))], count * _GROWTH
     return Bulk(*table)
 
@@ -108,8 +108,8 @@ def _describe(sample: Floats) -> Doubles:
     each, median = np.arange(len(values)), values[:, values.shape[1] // 2]
     with np.errstate(over="ignore", invalid="ignore"):
         # Whole numbers are exact. Others may have passed through float32, whatever their type is.
-        narrow = (values.astype(np.float32) == values).all(axis=1) & (values != np.floor(values)).any(axis=1)
-        rounding = _ROUNDING_STEPS * np.where(narrow, _EPS32, _EPS64)
+        float32 = (values.astype(np.float32) == values).all(axis=1) & (values != np.floor(values)).any(axis=1)
+        rounding = _ROUNDING_STEPS * np.where(float32, _EPS32, _EPS64)
         gaps = np.diff(values, axis=1, append=values[:, -1:])
         real = gaps > rounding[:, None] * np.abs(values)
         n_gaps = real.sum(axis=1)

@@ -1,51 +1,16 @@
-"""Approximations of the Hessian that are cheap to solve with, and what each costs."""
-
-from typing import Literal, NamedTuple
+"""Approximations of the Hessian that are cheap to solve with: the preconditioners of L-BFGS."""
 
 import numpy as np
 
 from fastprob._models.linear.objective import Objective, Point
-from fastprob._models.linear.rows import Census
 from fastprob._native import linear
 from fastprob._validation.checks import Floats
 
-Sight = Literal["all", "blocks", "diagonal"]  # How much of the Hessian a method sees.
-
-MOST_BYTES = 256 << 20  # For the blocks of a Hessian.
-NARROW_PIVOT = 2e-5  # Under this share of its diagonal entry, a float32 Hessian's pivot is rounding.
-_EXACT_WORK = 1.5e7  # Up to here, in multiply-adds, the whole Hessian costs little more than its call.
-_CALL_WORK = 3e6  # What the Python around a pass takes, in multiply-adds.
-_SAMPLES_PER_COLUMN = 2.5
-_SAMPLING_PASSES = 0.5  # More rows are drawn while they take less than this many passes over all of them.
+FLOAT32_PIVOT = 2e-5  # Under this share of its diagonal entry, a float32 Hessian's pivot is rounding.
 
 
-class TooNarrowError(ArithmeticError):
+class PrecisionError(ArithmeticError):
     """Going on needs float64."""
-
-
-class Sampling(NamedTuple):
-    share: float  # Of the rows.
-    passes: float  # The cost, in evaluations of the gradient.
-    n_bytes: int  # In float64.
-
-
-def plan_sampling(census: Census, *, coupled: bool) -> Sampling:
-    """Choose how many rows estimate the whole Hessian if `coupled`, or else each score's block of it."""
-    n_rows, n_scores, n_columns = census.n_rows, census.n_scores, census.n_columns + 1
-    order, n_blocks = (n_columns * n_scores, 1) if coupled else (n_columns, n_scores)
-    pass_work = (census.n_entries * (3 if census.sparse else 1) + 16 * n_rows) * 2 * (
-        n_scores + 4
-    ) + _CALL_WORK
-    row_work = n_blocks * (order + 32) ** 2 / 2
-    n_samples = min(n_rows, max(_SAMPLES_PER_COLUMN * order + 200, _SAMPLING_PASSES * pass_work / row_work))
-    work = (n_samples + order / 2) * row_work
-    return Sampling(n_samples / n_rows, work / pass_work, 8 * n_blocks * order**2)
-
-
-def is_small(census: Census) -> bool:
-    """Whether Newton's method with the exact Hessian is as quick as any."""
-    order = (census.n_columns + 1) * census.n_scores
-    return (census.n_rows + order / 3) * (order**2 / 2 + 200) <= _EXACT_WORK
 
 
 def sampled_hessian(objective: Objective, point: Point, share: float, *, coupled: bool) -> Floats:
@@ -53,7 +18,7 @@ def sampled_hessian(objective: Objective, point: Point, share: float, *, coupled
 
     A rare feature can have a slope and next to no curvature. Its step would dwarf all the others.
     """
-    blocks, slopes = objective.rows.hessian(point.theta, share, coupled), np.abs(objective.steepest(point))
+    blocks, slopes = objective.rows.hessian(point.theta, share, coupled), np.abs(objective.subgradient(point))
     floor = slopes.reshape(1, -1) if coupled else slopes.T
     diagonal = np.einsum("kjj->kj", blocks)[:, : floor.shape[1]]
     np.maximum(diagonal, floor, out=diagonal)
@@ -91,8 +56,8 @@ class Blocks:
         ridge = np.repeat(objective.ridge, theta.shape[1]) if coupled else objective.ridge
         self._factors = Cholesky(sampled_hessian(objective, point, share, coupled=coupled), ridge)
         self._sums_to_zero = objective.sums_to_zero
-        if theta.dtype == np.float32 and self._factors.least_pivot < NARROW_PIVOT:
-            raise TooNarrowError
+        if point.is_float32 and self._factors.least_pivot < FLOAT32_PIVOT:
+            raise PrecisionError
 
     def solve(self, vector: Floats) -> Floats:
         solution = self._factors.solve(vector)

@@ -205,7 +205,7 @@ class LogisticRegression(ProbabilisticClassifier):
         self, fitter: Fitter, original: Fitter, splitter: _Splitter | None, start: _Model | None
     ) -> tuple[_Model, Outcome]:
         if fitter.settings.lam is None:
-            splits, n = (splitter(fitter.rows), fitter.census.n_rows) if splitter else default_splits(fitter)
+            splits, n = (splitter(fitter.rows), fitter.stats.n_rows) if splitter else default_splits(fitter)
             self.lam_, theta, self.tuning_curve_ = tune(fitter, splits, n, original)
         else:
             self.lam_, theta = fitter.settings.lam, None if start is None else fitter.from_user_units(*start)

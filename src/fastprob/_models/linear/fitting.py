@@ -1,27 +1,30 @@
-"""From rows in the user's units to an optimum: the frame, the first guess, and the float type."""
+"""From rows in the user's units to an optimum: the transform, the first guess, and the float type."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from fastprob._models.linear.columns import SPIKY, Bulk
-from fastprob._models.linear.curvature import is_small
+from fastprob._models.linear.columns import OUTLIER_RATIO, Bulk
+from fastprob._models.linear.curvature import PrecisionError
 from fastprob._models.linear.objective import Objective, Point, dot
-from fastprob._models.linear.rows import Census, Frame, Moments, Rows
-from fastprob._models.linear.solver import Solution, Solver
-from fastprob._models.linear.stopping import Goal
+from fastprob._models.linear.planner import is_small
+from fastprob._models.linear.rows import DataStatistics, Moments, Rows, Transform
+from fastprob._models.linear.solver import Solver
+from fastprob._models.linear.stopping import Goal, Outcome
 from fastprob._validation.checks import Doubles, Floats, Indices
 
-_MOMENT_ROWS, _CACHED_ENTRIES = 2048, 1 << 21  # Above that many entries, a sample of rows sets the frame.
-_WILD = 100  # A deviation of this many times the bulk's takes float64 and Newton's method.
-_SPIKY_UNITS = 2  # Of the bulk's spread: half way, in logs, to the deviation at which a column is spiky.
+_MOMENT_ROWS, _CACHED_ENTRIES = 2048, 1 << 21  # Above that many entries, a sample of rows sets the transform.
+_EXTREME_RATIO = 100  # A deviation of this many times the bulk's takes float64 and Newton's method.
+_OUTLIER_UNITS = 2  # Of the bulk's spread: the geometric mean of 1 and OUTLIER_RATIO.
 _PINNED = 1000  # Outliers that give a column this many times its bulk's curvature decide its coefficient.
 _FAINT_RIDGE = 1e-7  # In standard units. It stops the score of a separated row near 15.
 _SHIFT, _SHIFT_TOL = 2e-3, 5e-5  # How far a probability may end from the optimum's, at this tolerance.
 _THINNING, _LEAST_THINNED_ROWS = 8, 3000  # A fit on every 8th row comes first, if there are that many.
 _ROUGH_TOL = 1e-2  # For that fit.
-_NARROW_TOL = 1e-6  # float32 arithmetic can reach this.
+_FLOAT32_TOL = 1e-6  # float32 arithmetic can reach this.
+_CORRELATED_RATE = 0.95  # The share of the gap that a step on the diagonal leaves, for correlated columns.
 
 
 @dataclass(frozen=True)
@@ -34,68 +37,77 @@ class Settings:
     max_iter: int
 
 
+class Solution(NamedTuple):
+    theta: Floats
+    n_iter: int
+    outcome: Outcome
+
+
 class Fitter:
-    """Fits the rows, or subsets of them, in one frame. Raises FloatingPointError if they are not finite."""
+    """Fits the rows or subsets of them, all transformed alike. Raises FloatingPointError if not finite."""
 
     def __init__(
         self, rows: Rows, settings: Settings, advance: Callable[..., None], *, correlated: bool = False
     ) -> None:
         """`correlated` says that the columns are known to be, which slows the diagonal method."""
-        self.rows, self.settings, self.census = rows, settings, rows.census()
-        self.exact = is_small(self.census)
-        self._solver = Solver(advance, correlated=correlated)
-        # Where the penalty outweighs a column, the frame need not magnify that column.
+        self.rows, self.settings, self.stats = rows, settings, rows.statistics()
+        self.exact = is_small(self.stats)
+        self._advance, self._diagonal_rate = advance, _CORRELATED_RATE if correlated else 0.0
+        # Where the penalty outweighs a column, the transform need not magnify that column.
         ridge = 0 if settings.standardize else (settings.lam or 0) * (1 - settings.l1_ratio)
         self._floor, self._least_ridge = (10 * ridge) ** 0.5, 0.0
         self._measure()
-        self._set_frame()
+        self._set_transform()
         self._units = self._tuned_units() if settings.lam is None and settings.standardize else None
 
     def _measure(self) -> None:
         """Set the moments. Those of a sample will do, until the first pass over all rows replaces them."""
-        census, step = self.census, self.census.n_rows // _MOMENT_ROWS
-        self._surveyed = False
+        stats, step = self.stats, self.stats.n_rows // _MOMENT_ROWS
+        self._has_all_moments = False
         if (
-            census.n_entries > _CACHED_ENTRIES
+            stats.n_entries > _CACHED_ENTRIES
             and step > 1
-            and not census.sparse
+            and not stats.sparse
             and self.settings.lam is not None
         ):
             self._adopt(self.rows.thinned(step).moments())
             mean, deviation = self.moments.mean, self.moments.deviation
             # Without an intercept that pass does not centre, and a far column's variance would cancel.
             near = self.settings.fit_intercept or (np.abs(mean) <= 10 * deviation).all()
-            if self.moments.weight and near and (deviation.all() or self._floor) and not self.n_wild:
+            if self.moments.weight and near and (deviation.all() or self._floor) and not self.n_extreme:
                 return
         self._adopt(self.rows.moments())
-        self._surveyed = True
+        self._has_all_moments = True
 
     def _adopt(self, moments: Moments, *, anew: bool = True) -> None:
         """Keep the moments, and find the columns that are constant but for rounding, or have outliers."""
-        if anew or (moments.deviation / SPIKY > self._bulk.spread).any():
+        if anew or (moments.deviation / OUTLIER_RATIO > self._bulk.spread).any():
             self._bulk: Bulk = self.rows.bulk(moments.deviation)
         bulk, deviation = self._bulk, moments.deviation
         deviation = np.where(deviation > bulk.rounding * np.abs(moments.mean), deviation, 0)
         self.moments = replace(moments, deviation=deviation)
-        self.spiky, self.n_wild = bulk.outdone(deviation, SPIKY), len(bulk.outdone(deviation, _WILD))
+        self.outlying, self.n_extreme = (
+            bulk.exceeded(deviation, OUTLIER_RATIO),
+            len(bulk.exceeded(deviation, _EXTREME_RATIO)),
+        )
         self.spread = deviation.copy()  # Without outliers, as far as their squares stay finite.
-        self.spread[self.spiky] = np.maximum(bulk.spread[self.spiky], 1e-100 * deviation[self.spiky])
+        self.spread[self.outlying] = np.maximum(bulk.spread[self.outlying], 1e-100 * deviation[self.outlying])
 
-    def _set_frame(self) -> None:
+    def _set_transform(self) -> None:
         """Centre and scale each column by its bulk, where the curvature lies once its outliers are fitted."""
         settings, mean, deviation = self.settings, self.moments.mean.copy(), self.spread
-        mean[self.spiky] = self._bulk.center[self.spiky]
-        centred = settings.fit_intercept and not self.census.sparse
+        mean[self.outlying] = self._bulk.center[self.outlying]
+        centred = settings.fit_intercept and not self.stats.sparse
         # Rounded, so that float32 arithmetic on float32 rows uses the very same centre.
         self._center = _near_float32(mean, deviation) if centred else np.zeros_like(mean)
         spread = np.hypot(deviation if settings.fit_intercept else np.hypot(mean, deviation), self._floor)
         # A constant column drops out. Beside a free intercept its best coefficient is 0.
-        useless = (spread < 1e-300) | (settings.fit_intercept and self._surveyed) & (deviation == 0)
+        useless = (spread < 1e-300) | (settings.fit_intercept and self._has_all_moments) & (deviation == 0)
         self._scale = _near_float32(1 / np.where(useless, np.inf, spread), 0)
         off_center = (np.abs(mean - self._center) * self._scale > 30).any()
         subnormal = self._scale.max() > 1e30  # float32 arithmetic reads such values as 0.
-        wide = self.exact or settings.tol < _NARROW_TOL or off_center or subnormal or self.n_wild
-        self._dtype: type[np.floating] = np.float64 if wide else np.float32
+        float64 = self.exact or settings.tol < _FLOAT32_TOL or off_center or subnormal or self.n_extreme
+        self._dtype: type[np.floating] = np.float64 if float64 else np.float32
 
     def _tuned_units(self) -> Doubles:
         """Return the deviations, as they would be if no column had outliers or were mostly one value.
@@ -103,130 +115,139 @@ class Fitter:
         A column that leaves its mode in a share f of the rows has 2 sqrt(f (1 - f)) of the deviation that it
         would have at f = 1 / 2. So every dummy gets the unit 1 / 2, and a rare one no weaker a penalty.
         """
-        bulk, total = self._bulk, self.census.total_weight
+        bulk, total = self._bulk, self.stats.total_weight
         tied = 3 * bulk.n_ties > bulk.n_gaps
         at_mode = self.rows.weight_at(np.where(tied, bulk.median, np.nan)) / total if tied.any() else 0.0
-        share = np.clip(1 - at_mode, self.census.least_weight / total + 1e-300, None).clip(max=0.5)
+        share = np.clip(1 - at_mode, self.stats.least_weight / total + 1e-300, None).clip(max=0.5)
         units = self.moments.deviation / (2 * np.sqrt(share * (1 - share)))
-        spiky = bulk.outdone(units, SPIKY)
-        units[spiky] = np.maximum(_SPIKY_UNITS * bulk.spread[spiky], 1e-100 * units[spiky])
+        outlying = bulk.exceeded(units, OUTLIER_RATIO)
+        units[outlying] = np.maximum(_OUTLIER_UNITS * bulk.spread[outlying], 1e-100 * units[outlying])
         return units
 
     def fit(self, lam: float, theta: Floats | None = None) -> Solution:
         """Fit all the rows to the asked tolerance."""
         tol = max(self.settings.tol**2, 1e-20) if self.exact else self.settings.tol
         goal = Goal(tol, _SHIFT * (self.settings.tol / _SHIFT_TOL) ** 0.5)
-        solution = self.minimize(self.rows, self.census, lam, theta, goal)
+        solution = self.minimize(self.rows, self.stats, lam, theta, goal)
         if solution.outcome == "partly separable":
             # On the way to infinity the coefficients are arbitrary, and may be huge.
             self._least_ridge, self._dtype = _FAINT_RIDGE, np.float64
-            start = self._constant_model(self.census)
-            held = self.minimize(self.rows, self.census, lam, start, goal._replace(by_newton=True))
+            start = self._constant_model(self.stats)
+            held = self.minimize(self.rows, self.stats, lam, start, goal._replace(by_newton=True))
             return solution._replace(theta=held.theta)
         return solution
 
     def pinned_columns(self, theta: Floats) -> Indices:
         """Return the columns whose coefficients are decided by outliers that go against the other rows."""
-        if not self.n_wild:
-            return self.spiky[:0]
-        _, second = self.framed(self.rows, self.census).curvature_sums(theta.astype(self._dtype))
-        return self.spiky[second[self.spiky].sum(axis=1) > _PINNED * max(second[-1].sum(), 0.1)]
+        if not self.n_extreme:
+            return self.outlying[:0]
+        _, second = self.transformed(self.rows, self.stats).curvature_sums(theta.astype(self._dtype))
+        return self.outlying[second[self.outlying].sum(axis=1) > _PINNED * max(second[-1].sum(), 0.1)]
 
-    def framed(self, rows: Rows, census: Census, *, doubt: float = 0) -> Rows:
-        """Frame some rows. A label is random with the chance `doubt`; an absent class gets half a row."""
-        total, n_classes = census.total_weight, len(census.class_totals)
-        absent = census.class_totals == 0
-        pseudo_count = 0.5 * min(1, total / census.n_rows)
-        prior = doubt / n_classes if doubt else pseudo_count / (total + pseudo_count * absent.sum()) * absent
+    def transformed(self, rows: Rows, stats: DataStatistics, *, smoothing: float = 0) -> Rows:
+        """Transform some rows, with label `smoothing`. Without it, an absent class gets half a row."""
+        total, n_classes = stats.total_weight, len(stats.class_totals)
+        absent = stats.class_totals == 0
+        pseudo_count = 0.5 * min(1, total / stats.n_rows)
+        prior = (
+            smoothing / n_classes
+            if smoothing
+            else pseudo_count / (total + pseudo_count * absent.sum()) * absent
+        )
         bias = float(self.settings.fit_intercept)
-        frame = Frame(self._center, self._scale, bias, self._dtype, prior + np.zeros(n_classes), total)
-        return rows.framed(frame)
+        transform = Transform(
+            self._center, self._scale, bias, self._dtype, prior + np.zeros(n_classes), total
+        )
+        return rows.transformed(transform)
 
-    def minimize(self, rows: Rows, census: Census, lam: float, theta: Floats | None, goal: Goal) -> Solution:
-        """Fit some of the rows, in float32 as far as that goes."""
-        theta = self._first_guess(rows, census, lam) if theta is None else theta
-        n_iter = 0
+    def minimize(
+        self, rows: Rows, stats: DataStatistics, lam: float, theta: Floats | None, goal: Goal
+    ) -> Solution:
+        """Fit some of the rows, in float32 until that overflows or proves too coarse, and then in float64."""
+        theta = self._first_guess(rows, stats, lam) if theta is None else theta
+        n_iter, goal = 0, goal._replace(exact=self.exact)
         while True:
             try:
-                objective, point = self._start(rows, census, lam, theta.astype(self._dtype, order="C"))
-                n_left = self.settings.max_iter - n_iter
-                theta, n_more, outcome = self._solver.minimize(
-                    objective, point, goal, n_left, exact=self.exact
+                objective, point = self._start(rows, stats, lam, theta.astype(self._dtype, order="C"))
+                solver = Solver(objective, point, goal, self._diagonal_rate)
+                try:
+                    outcome = solver.minimize(self.settings.max_iter - n_iter, self._advance)
+                except PrecisionError:
+                    outcome = "needs float64"
+                theta, n_iter, self._diagonal_rate = (
+                    solver.theta,
+                    n_iter + solver.n_iter,
+                    solver.diagonal_rate,
                 )
-                n_iter += n_more
-                if outcome != "too narrow":
+                if outcome != "needs float64":
                     return Solution(theta, n_iter, outcome)
             except FloatingPointError:
                 if self._dtype is np.float64:
                     raise
             self._dtype = np.float64
 
-    def _start(self, rows: Rows, census: Census, lam: float, theta: Floats) -> tuple[Objective, Point]:
-        framed = self.framed(rows, census)
-        if rows is self.rows and not self._surveyed:
-            loss, gradient, moments = framed.survey(theta)
+    def _start(self, rows: Rows, stats: DataStatistics, lam: float, theta: Floats) -> tuple[Objective, Point]:
+        transformed = self.transformed(rows, stats)
+        if rows is self.rows and not self._has_all_moments:
+            loss, gradient, moments = transformed.with_moments(theta)
             self._adopt(moments, anew=False)
-            self._surveyed = True
-            if self.n_wild:  # The sample had missed the outliers.
-                self._set_frame()
-                return self._start(rows, census, lam, self._constant_model(census))
+            self._has_all_moments = True
+            if self.n_extreme:  # The sample had missed the outliers.
+                self._set_transform()
+                return self._start(rows, stats, lam, self._constant_model(stats))
         else:
-            loss, gradient = framed.loss_and_gradient(theta)
-        objective = self._objective(framed, census, lam)
+            loss, gradient = transformed.loss_and_gradient(theta)
+        objective = self._objective(transformed, stats, lam)
         point = objective.with_penalty(theta, loss, gradient)
         if not np.isfinite(point.value + dot(gradient, gradient)):
             raise FloatingPointError
         # A guess from other rows can be far off. Having no coefficients at all is never that bad.
-        if point.value > 1.01 * np.log(len(census.class_totals)) and theta[:-1].any():
-            point = objective.at(self._constant_model(census).astype(self._dtype))
+        if point.value > 1.01 * np.log(len(stats.class_totals)) and theta[:-1].any():
+            point = objective.at(self._constant_model(stats).astype(self._dtype))
         return objective, point
 
-    def _objective(self, rows: Rows, census: Census, lam: float) -> Objective:
+    def _objective(self, rows: Rows, stats: DataStatistics, lam: float) -> Objective:
         l1_ratio, units = self.settings.l1_ratio, np.append(self._scale * self.penalty_units(), 0)
         most = np.finfo(self._dtype).max ** 0.75
         with np.errstate(over="ignore"):
             ridge = np.minimum(np.square((lam * (1 - l1_ratio)) ** 0.5 * units), most).astype(self._dtype)
             lasso = np.minimum(lam * l1_ratio * units, most).astype(self._dtype)[:, None]
         ridge[:-1] += self._least_ridge
-        spiky = self.spiky[self._scale[self.spiky] > 0]
-        bulk_variance = (self.spread[spiky] * self._scale[spiky]) ** 2
+        outlying = self.outlying[self._scale[self.outlying] > 0]
+        bulk_variance = (self.spread[outlying] * self._scale[outlying]) ** 2
         penalized = lam > 0 or self._least_ridge > 0
-        return Objective(
-            rows,
-            census,
-            ridge,
-            lasso if lam * l1_ratio else None,
-            penalized,
-            spiky,
-            bulk_variance,
-            self.n_wild,
-        )
+        l1 = lasso if lam * l1_ratio else None
+        return Objective(rows, stats, ridge, l1, penalized, outlying, bulk_variance, self.n_extreme)
 
     def penalty_units(self) -> Doubles:
         """Return what each coefficient is multiplied by in the penalty."""
         units = self.moments.deviation if self._units is None else self._units
         return np.where((units > 0) & self.settings.standardize, units, 1)
 
-    def _constant_model(self, census: Census) -> Doubles:
-        theta = np.zeros((census.n_columns + 1, census.n_scores))
+    def penalty_transform(self) -> tuple[Doubles, Doubles]:
+        """Return the centre and the scale under which the penalty treats all columns alike."""
+        return self.moments.mean * self.settings.fit_intercept, 1 / self.penalty_units()
+
+    def _constant_model(self, stats: DataStatistics) -> Doubles:
+        theta = np.zeros((stats.n_columns + 1, stats.n_scores))
         if self.settings.fit_intercept:
-            shares = census.class_totals / census.total_weight
-            logs = np.log(np.where(shares > 0, shares, 0.5 / census.n_rows))
-            theta[-1] = logs[1] - logs[0] if census.n_scores == 1 else logs - logs.mean()
+            shares = stats.class_totals / stats.total_weight
+            logs = np.log(np.where(shares > 0, shares, 0.5 / stats.n_rows))
+            theta[-1] = logs[1] - logs[0] if stats.n_scores == 1 else logs - logs.mean()
         return theta
 
-    def _first_guess(self, rows: Rows, census: Census, lam: float) -> Floats:
+    def _first_guess(self, rows: Rows, stats: DataStatistics, lam: float) -> Floats:
         """Fit a sample of the rows roughly: the early iterations need no more."""
-        n_thinned = census.n_rows // _THINNING
-        rarest = census.class_totals.min() / census.total_weight
-        enough = n_thinned >= max(_LEAST_THINNED_ROWS, 8 * census.n_columns) and rarest * n_thinned >= 30
-        if self.exact or census.sparse or self.n_wild or not enough:
-            return self._constant_model(census)
+        n_thinned = stats.n_rows // _THINNING
+        rarest = stats.class_totals.min() / stats.total_weight
+        enough = n_thinned >= max(_LEAST_THINNED_ROWS, 8 * stats.n_columns) and rarest * n_thinned >= 30
+        if self.exact or stats.sparse or self.n_extreme or not enough:
+            return self._constant_model(stats)
         sample = rows.thinned(_THINNING)
         # The same prior belief weighs more against fewer rows.
         lam *= _THINNING ** (1 - self.settings.l1_ratio / 2)
-        solution = self.minimize(sample, sample.census(), lam, None, Goal(_ROUGH_TOL))
-        return solution.theta if solution.outcome == "converged" else self._constant_model(census)
+        solution = self.minimize(sample, sample.statistics(), lam, None, Goal(_ROUGH_TOL))
+        return solution.theta if solution.outcome == "converged" else self._constant_model(stats)
 
     def to_user_units(self, theta: Floats) -> tuple[Doubles, Doubles]:
         """Return the coefficients (columns, scores) and the intercepts."""

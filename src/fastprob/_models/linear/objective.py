@@ -1,11 +1,11 @@
-"""The function to minimise, in the coordinates of a frame."""
+"""The function to minimise, of the transformed features."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from fastprob._models.linear.rows import Census, Rows
+from fastprob._models.linear.rows import DataStatistics, Rows
 from fastprob._native import linear
 from fastprob._validation.checks import Doubles, Floats, Indices
 
@@ -14,6 +14,10 @@ class Point(NamedTuple):
     theta: Floats
     value: float
     gradient: Floats  # Of all but the L1 penalty.
+
+    @property
+    def is_float32(self) -> bool:
+        return bool(self.theta.dtype == np.float32)
 
 
 def dot(a: Floats, b: Floats) -> float:
@@ -25,22 +29,22 @@ class Objective:
     """Mean cross-entropy + sum(ridge * theta**2) / 2 + sum(lasso * abs(theta))."""
 
     rows: Rows
-    census: Census
+    stats: DataStatistics
     ridge: Floats  # For each row of theta.
     lasso: Floats | None  # A column, with an entry for each row of theta.
     penalized: bool
-    spiky: Indices  # The columns that owe their variance to a few outliers,
+    outlying: Indices  # The columns that owe their variance to a few outliers,
     bulk_variance: Doubles  # and their variance without those.
-    n_wild: int  # How many of them have outliers so far out that only Newton's method gets past.
+    n_extreme: int  # How many of them have outliers so far out that only Newton's method gets past.
 
     @property
     def shape(self) -> tuple[int, int]:
-        return len(self.ridge), self.census.n_scores
+        return len(self.ridge), self.stats.n_scores
 
     @property
     def sums_to_zero(self) -> bool:
         """Whether each row of the optimum does. The loss ignores a shift of all scores; L2 wants none."""
-        return self.lasso is None and self.census.n_scores > 1
+        return self.lasso is None and self.stats.n_scores > 1
 
     def at(self, theta: Floats) -> Point:
         return self.with_penalty(theta, *self.rows.loss_and_gradient(theta))
@@ -51,19 +55,19 @@ class Objective:
     def l1(self, theta: Floats) -> float:
         return 0.0 if self.lasso is None else float((self.lasso * np.abs(theta)).sum(dtype=np.float64))
 
-    def cheapest(self, theta: Floats) -> Floats:
-        """Shift each feature's coefficients to the least penalty. The loss is flat that way: steps crawl."""
+    def least_penalized(self, theta: Floats) -> Floats:
+        """Shift each feature's coefficients, all by one amount, to the least penalty. The loss stays."""
         n_scores = theta.shape[1]
         if self.lasso is None or n_scores == 1:
             return theta
         # The least is at a median of the kinks and the vertices between them (Li and Osher, 2009).
         ridge = self.ridge[:, None].astype(np.float64)
-        reach = self.lasso / np.maximum(ridge, 1e-300 + 1e-100 * self.lasso.astype(np.float64))
-        vertices = reach * (np.arange(-n_scores, n_scores + 1, 2) / n_scores)
+        ratio = self.lasso / np.maximum(ridge, 1e-300 + 1e-100 * self.lasso.astype(np.float64))
+        vertices = ratio * (np.arange(-n_scores, n_scores + 1, 2) / n_scores)
         vertices += theta.mean(axis=1, keepdims=True) * (ridge > 0)
         return theta - np.sort(np.hstack([theta, vertices]))[:, [n_scores]].astype(theta.dtype)
 
-    def steepest(self, point: Point) -> Floats:
+    def subgradient(self, point: Point) -> Floats:
         """Return the shortest subgradient, which is 0 at the optimum."""
         if self.lasso is None:
             return point.gradient
@@ -75,10 +79,10 @@ class Objective:
 
         An outlier holds the steps short while its own loss dies away, which looks just like convergence.
         """
-        if not len(self.spiky):
+        if not len(self.outlying):
             return 0.0
-        slopes = np.abs(self.steepest(point)[self.spiky]).max(axis=1).astype(np.float64)
-        return float((slopes**2 / (self.bulk_variance / 4 + self.ridge[self.spiky])).max()) / 2
+        slopes = np.abs(self.subgradient(point)[self.outlying]).max(axis=1).astype(np.float64)
+        return float((slopes**2 / (self.bulk_variance / 4 + self.ridge[self.outlying])).max()) / 2
 
     def gap_bound(self, point: Point) -> float:
         """Bound how far the value is above the optimum for these intercepts.
@@ -86,7 +90,7 @@ class Objective:
         Under L2, that is what strong convexity allows. Under L1, it is the slopes times the distance to the
         optimum, whose own penalty is no more than the value.
         """
-        slopes = self.steepest(point)[:-1]
+        slopes = self.subgradient(point)[:-1]
         squares = np.einsum("jk,jk->j", slopes, slopes).astype(np.float64)
         by_ridge = float((squares / np.maximum(self.ridge[:-1], 1e-200, dtype=np.float64)).sum()) / 2
         if self.lasso is None:

@@ -1,8 +1,8 @@
-"""Steps for an L1 penalty on few parameters: each minimises a quadratic model plus the penalty itself."""
+"""Proximal Newton steps (Lee, Sun and Saunders, 2014): each minimises a quadratic model plus L1 penalty."""
 
 import numpy as np
 
-from fastprob._models.linear.curvature import NARROW_PIVOT, Cholesky, TooNarrowError, sampled_hessian
+from fastprob._models.linear.curvature import FLOAT32_PIVOT, Cholesky, PrecisionError, sampled_hessian
 from fastprob._models.linear.interior import minimize_lasso
 from fastprob._models.linear.objective import Objective, Point, dot
 from fastprob._models.linear.quasi_newton import Step
@@ -10,7 +10,7 @@ from fastprob._models.linear.shard import padded_length
 from fastprob._native import linear
 from fastprob._validation.checks import Doubles, Indices
 
-_SWEEPS = 10
+_EPOCHS = 10  # Of coordinate descent, between two direct solves.
 _MOST_UNFINISHED = 3  # Models that coordinate descent may fail to finish before an interior point takes over.
 _SOLVE_WORK = 200_000_000  # Limits the direct solves in a round, each counted as the cube of its order.
 
@@ -24,7 +24,7 @@ class ProximalNewton:
         self._lasso = np.repeat(objective.lasso.astype(np.float64), objective.shape[1])
         self._n_rounds, self._accuracy = (50, 1e-6) if exact else (5, 1e-2)
         self._n_unfinished = 0
-        self.thorough = False  # Whether the last step came from an interior point.
+        self.used_interior_point = False  # For the last step.
 
     def forget(self) -> bool:
         return False  # Nothing outlasts `refresh`.
@@ -41,10 +41,10 @@ class ProximalNewton:
         diagonal += np.repeat(self._objective.ridge, theta.shape[1])
         self._pending: tuple[Point, Point] | None = None
 
-    def learn(self, old: Point, new: Point) -> None:
+    def update(self, old: Point, new: Point) -> None:
         self._pending = old, new  # A refresh may make the update needless.
 
-    def _update(self, old: Point, new: Point) -> None:
+    def _apply_bfgs(self, old: Point, new: Point) -> None:
         move = (new.theta - old.theta).astype(np.float64).ravel()
         change = (new.gradient - old.gradient).astype(np.float64).ravel()
         expected = self._times(move)
@@ -57,7 +57,7 @@ class ProximalNewton:
 
     def step(self, point: Point) -> Step:
         if self._pending:
-            self._update(*self._pending)
+            self._apply_bfgs(*self._pending)
         start, gradient = point.theta.astype(np.float64).ravel(), point.gradient.astype(np.float64).ravel()
         end, gain = self._minimize_model(start, gradient)
         slope = -dot(gradient, end - start) - dot(self._lasso, np.abs(end) - np.abs(start))
@@ -67,17 +67,17 @@ class ProximalNewton:
     def confirms(self, point: Point, allowed: float) -> bool:
         """Whether a small gain can be believed: coordinate descent also stalls where one direction dominates.
 
-        If not, the next steps are thorough.
+        If not, the next steps use the interior-point method.
         """
-        slope = self._objective.steepest(point).astype(np.float64)
+        slope = self._objective.subgradient(point).astype(np.float64)
         free = (point.theta != 0) | (slope != 0)
         free[:, 0] &= (free.shape[1] == 1) | ~free.all(axis=1)  # The loss is flat along a whole row.
         if not free.any():
             return True
         factor = self._factor(np.flatnonzero(free))
-        if point.theta.dtype == np.float32 and factor.least_pivot < NARROW_PIVOT:
-            raise TooNarrowError
-        if self.thorough or dot(slope[free], factor.solve(slope[free])) / 2 <= allowed:
+        if point.is_float32 and factor.least_pivot < FLOAT32_PIVOT:
+            raise PrecisionError
+        if self.used_interior_point or dot(slope[free], factor.solve(slope[free])) / 2 <= allowed:
             return True
         self._n_unfinished = _MOST_UNFINISHED
         return False
@@ -102,19 +102,19 @@ class ProximalNewton:
             return better
 
         n_rounds = self._n_rounds
-        self.thorough = self._n_unfinished >= _MOST_UNFINISHED
-        if self.thorough and self._lasso.any():
+        self.used_interior_point = self._n_unfinished >= _MOST_UNFINISHED
+        if self.used_interior_point and self._lasso.any():
             with np.errstate(all="ignore"):  # A result that is not finite is not better.
                 move_if_better(minimize_lasso(self._blocks, self._lasso, start, gradient))
             n_rounds = 1
         for _ in range(n_rounds):
-            linear.coordinate_descent(self._blocks, self._lasso, _SWEEPS, x, padded_slope)
+            linear.coordinate_descent(self._blocks, self._lasso, _EPOCHS, x, padded_slope)
             before, gain = gain, gain_at(x, slope)
             if gain - before <= self._accuracy * gain:
                 break
             # The penalty's pull along the flat directions would swamp the solve.
-            move_if_better(self._objective.cheapest(x.reshape(self._objective.shape)).ravel())
-            # A zero can cut a solve short. Solve again without it, before the sweeps bring it back.
+            move_if_better(self._objective.least_penalized(x.reshape(self._objective.shape)).ravel())
+            # A zero can cut a solve short. Solve again without it, before the next epoch revives it.
             for _ in range(n_solves):
                 whole, *shorter = self._solve_support(x.copy(), slope)
                 if move_if_better(whole) or not any(map(move_if_better, shorter)):
@@ -135,7 +135,7 @@ class ProximalNewton:
         direction = np.zeros_like(x)
         direction[support] = -self._factor(support).solve((slope + self._lasso * np.sign(x))[support])
         crossing = (x * (x + direction) < 0) & (self._lasso > 0)
-        reach = np.divide(-x, direction, out=np.full_like(x, np.inf), where=crossing)
-        first = min(1.0, reach.min())
+        to_zero = np.divide(-x, direction, out=np.full_like(x, np.inf), where=crossing)
+        first = min(1.0, to_zero.min())
         shares = sorted({1.0, first**0.5, first}, reverse=True)
-        return [np.where(reach <= share, 0, x + share * direction) for share in shares]
+        return [np.where(to_zero <= share, 0, x + share * direction) for share in shares]

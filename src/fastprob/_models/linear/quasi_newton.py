@@ -6,13 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastprob._models.linear.curvature import Blocks, Diagonal, Sight
+from fastprob._models.linear.curvature import Blocks, Diagonal
 from fastprob._models.linear.objective import Objective, Point, dot
+from fastprob._models.linear.planner import HessianStructure
 from fastprob._native.linear import combine, dots
 from fastprob._validation.checks import Floats
 
-# How far the history may scale down the first guess. The diagonal overrates correlated columns the most.
-_LEAST_SCALES = {"all": 1.0, "blocks": 0.1, "diagonal": 1e-4}
+# How far the history may scale down the preconditioner. The diagonal overrates correlated columns the most.
+_LEAST_SCALES = {"full": 1.0, "blocks": 0.1, "diagonal": 1e-4}
+# A long history pays while it costs less than a pass over the rows: one pair for so many entries of a column.
+_LEAST_PAIRS, _MOST_PAIRS, _ENTRIES_PER_PAIR = 5, 20, 20
 
 
 class Step(NamedTuple):
@@ -24,7 +27,7 @@ class Step(NamedTuple):
 class History:
     """The latest moves s and the changes y that they made in the gradient.
 
-    This is the two-loop recursion with each loop as one sweep over the vectors, which takes the inverse of
+    This is the two-loop recursion with each loop as one pass over the vectors, which takes the inverse of
     the upper triangle of the products s[i] . y[j] (Byrd, Nocedal and Schnabel, 1994).
     """
 
@@ -48,7 +51,7 @@ class History:
             del self.moves[0], self.changes[0]
 
     def descent(self, gradient: Floats, solve: Callable[[Floats], Floats], *, least_scale: float) -> Floats:
-        """Return minus the inverse Hessian times `gradient`, from the first guess `solve` at that inverse."""
+        """Return minus the inverse Hessian times `gradient`, starting from the preconditioner `solve`."""
         if not self.moves:
             return -solve(gradient)
         inverse = self._inverse[: len(self.moves), : len(self.moves)]
@@ -65,11 +68,10 @@ class History:
 class QuasiNewton:
     """Steps for a smooth objective."""
 
-    def __init__(self, objective: Objective, sees: Sight) -> None:
-        self._objective, self._sees = objective, sees
-        # A long history pays as long as the sweeps over it cost less than a pass over the rows.
-        census = objective.census
-        self._history = History(min(20, max(5, census.n_entries // (20 * census.n_columns))))
+    def __init__(self, objective: Objective, structure: HessianStructure) -> None:
+        self._objective, self._structure = objective, structure
+        length = objective.stats.n_entries // (_ENTRIES_PER_PAIR * objective.stats.n_columns)
+        self._history = History(min(_MOST_PAIRS, max(_LEAST_PAIRS, length)))
 
     def forget(self) -> bool:
         """Clear the history, and say whether there was any."""
@@ -78,40 +80,43 @@ class QuasiNewton:
         return had_any
 
     def refresh(self, point: Point, share: float) -> None:
-        vars(self).pop("_guess", None)  # Two at once would double the memory.
-        if self._sees == "diagonal":
-            self._guess: Blocks | Diagonal = Diagonal(self._objective, point)
+        vars(self).pop("_preconditioner", None)  # Two at once would double the memory.
+        if self._structure == "diagonal":
+            self._preconditioner: Blocks | Diagonal = Diagonal(self._objective, point)
         else:
-            coupled = self._sees == "all" and point.theta.shape[1] > 1
-            self._guess = Blocks(self._objective, point, share, coupled=coupled)
-        if self._sees == "all":
+            coupled = self._structure == "full" and point.theta.shape[1] > 1
+            self._preconditioner = Blocks(self._objective, point, share, coupled=coupled)
+        if self._structure == "full":
             self.forget()
 
     def step(self, point: Point) -> Step:
-        least_scale = _LEAST_SCALES[self._sees]
-        direction = self._history.descent(point.gradient, self._guess.solve, least_scale=least_scale)
+        least_scale = _LEAST_SCALES[self._structure]
+        direction = self._history.descent(point.gradient, self._preconditioner.solve, least_scale=least_scale)
         slope = -dot(point.gradient, direction)
         return Step(lambda share: combine([1.0, share], [point.theta, direction]), slope, slope / 2)
 
     def solve(self, vector: Floats) -> Floats:
-        return self._guess.solve(vector)
+        return self._preconditioner.solve(vector)
 
-    def learn(self, old: Point, new: Point) -> None:
+    def update(self, old: Point, new: Point) -> None:
         self._history.add(_difference(new.theta, old.theta), _difference(new.gradient, old.gradient))
 
 
 class OrthantWise(QuasiNewton):
-    """Steps over the parameters that are not held at 0. One that would change its sign stops there."""
+    """OWL-QN (Andrew and Gao, 2007).
 
-    _guess: Diagonal
+    It steps over the parameters that are not held at 0. One that would change its sign stops there.
+    """
+
+    _preconditioner: Diagonal
 
     def step(self, point: Point) -> Step:
-        theta, gradient = point.theta, self._objective.steepest(point)
+        theta, gradient = point.theta, self._objective.subgradient(point)
         at_zero = theta == 0
         free = ~at_zero | (gradient != 0)
         free[-1] = True
         direction = self._history.descent(
-            gradient, partial(self._guess.solve, free=free), least_scale=_LEAST_SCALES["diagonal"]
+            gradient, partial(self._preconditioner.solve, free=free), least_scale=_LEAST_SCALES["diagonal"]
         )
         # The side of 0 that each parameter keeps to. The intercepts have none.
         side = np.sign(np.where(at_zero, -gradient, theta))
@@ -127,7 +132,7 @@ class OrthantWise(QuasiNewton):
         slope = -dot(gradient, direction)
         return Step(move, slope, slope / 2)
 
-    def learn(self, old: Point, new: Point) -> None:
+    def update(self, old: Point, new: Point) -> None:
         move = _difference(new.theta, old.theta)
         self._history.add(move, _difference(new.gradient, old.gradient) * (move != 0))
 

@@ -1,4 +1,4 @@
-"""The seam between the solver and the training rows.
+"""The interface between the solver and the training rows.
 
 The solver and the tuning touch rows only through `Rows`. Whatever a method reports is small, and the
 report of several shards is the `+` of theirs, entry by entry for a tuple. A method that returns `Rows`
@@ -17,7 +17,7 @@ from fastprob._validation.checks import Doubles, Floats
 
 
 @dataclass(frozen=True)
-class Census:
+class DataStatistics:
     """How many rows there are, and of what classes."""
 
     n_rows: int
@@ -35,8 +35,12 @@ class Census:
     def n_scores(self) -> int:
         return 1 if len(self.class_totals) == 2 else len(self.class_totals)
 
-    def __add__(self, other: "Census") -> "Census":
-        return Census(
+    @property
+    def n_parameters(self) -> int:
+        return (self.n_columns + 1) * self.n_scores
+
+    def __add__(self, other: "DataStatistics") -> "DataStatistics":
+        return DataStatistics(
             self.n_rows + other.n_rows,
             self.n_columns,
             self.n_entries + other.n_entries,
@@ -74,24 +78,24 @@ class Largest:
 
 
 @dataclass(frozen=True)
-class Frame:
+class Transform:
     """How the solver sees the rows: as `(x - center) * scale`, followed by the constant `bias`.
 
-    Parameters `theta` are (columns + 1, scores), of the frame's `dtype`, and are never written to.
+    Parameters `theta` are (columns + 1, scores), of the transform's `dtype`, and are never written to.
     """
 
     center: Doubles  # Zeros for sparse rows.
     scale: Doubles
     bias: float
     dtype: type[np.floating]
-    prior: Doubles  # Each row's target is `(1 - prior.sum()) * label + prior`.
+    prior: Doubles  # Label smoothing: each row's target is `(1 - prior.sum()) * label + prior`.
     total_weight: float  # Of all shards. Sums over rows are divided by it.
 
 
 class Rows(Protocol):
-    """Weighted, labelled rows. The methods that take `theta` are for the result of `framed`."""
+    """Weighted, labelled rows. The methods that take `theta` are for the result of `transformed`."""
 
-    def census(self) -> Census: ...
+    def statistics(self) -> DataStatistics: ...
 
     def moments(self) -> Moments:
         """Measure the columns, in a pass of its own."""
@@ -108,23 +112,23 @@ class Rows(Protocol):
     def folds(self, n_folds: int, count: int) -> list[tuple[Self, Self]]:
         """Return the training and held-out rows of `count` folds, by the rule for repeated rows."""
 
-    def framed(self, frame: Frame) -> Self: ...
+    def transformed(self, transform: Transform) -> Self: ...
 
     def loss(self, theta: Floats) -> float: ...
 
     def bulk_loss(self, theta: Floats) -> float:
-        """Return `loss`, counting 0 for the rows that lie far outside the frame."""
+        """Return `loss`, counting 0 for the rows that are outliers once transformed."""
 
     def probe(self, theta: Floats, moved: Floats) -> tuple[float, Floats, Largest]:
         """Return `loss_and_gradient` at `moved`, and the largest change in a probability from `theta`."""
 
-    def fading(self, theta: Floats, moved: Floats) -> float:
+    def vanishing_curvature(self, theta: Floats, moved: Floats) -> float:
         """Bound the curvature of the probabilities that fall by 40% or more: the mean of p * leverage."""
 
     def loss_and_gradient(self, theta: Floats) -> tuple[float, Floats]:
         """Return the mean cross-entropy, and its gradient in a new array."""
 
-    def survey(self, theta: Floats) -> tuple[float, Floats, Moments]:
+    def with_moments(self, theta: Floats) -> tuple[float, Floats, Moments]:
         """Return `loss_and_gradient` and `moments` from one pass over dense rows."""
 
     def curvature_sums(self, theta: Floats) -> tuple[Floats, Floats]:

@@ -19,12 +19,12 @@ from fastprob._estimator.repeats import (
 )
 from fastprob._estimator.training import TrainingSet
 from fastprob._models.linear.columns import Bulk, largest_sizes, measure_bulk, sample_of, weight_at
-from fastprob._models.linear.rows import Census, Frame, Largest, Moments
+from fastprob._models.linear.rows import DataStatistics, Largest, Moments, Transform
 from fastprob._native import linear
 from fastprob._utils.sampling import even_fractions
 from fastprob._validation.checks import Doubles, Floats, Indices
 
-_FADED = 0.6  # Newton's step leaves 1 / e of a probability that has no minimum to go to.
+_VANISHING = 0.6  # Newton's step leaves 1 / e of a probability that has no minimum to go to.
 _FAR_LEVERAGE = 100  # Times that of a typical row.
 _TINY, _HUGE = 1e-100, 1e100  # Between these, squares are safe.
 _MIDDLE_ROWS = 9  # Their median is the origin for the moments.
@@ -106,9 +106,7 @@ class Shard:
         # Folds count on from the shards before, or tiny shards would all hold out their first row.
         fold = (fold - first_row) % n_folds
         shuffled = np.random.default_rng(0).permutation(len(self))
-        encoded = self._encoded[shuffled].astype(
-            np.min_scalar_type(self._n_classes)
-        )  # Narrow keys sort faster.
+        encoded = self._encoded[shuffled].astype(np.min_scalar_type(self._n_classes))  # Bytes sort faster.
         held_out = np.zeros(len(self), dtype=bool)
         held_out[shuffled[np.argsort(encoded, kind="stable")[fold::n_folds]]] = True
         return self.take(np.flatnonzero(~held_out)), self.take(np.flatnonzero(held_out))
@@ -130,7 +128,7 @@ class Shard:
         weights = np.ones(len(self)) if self._weights is None else self._weights
         return weight_at(self._X, self._stored_rows(), weights, values)
 
-    def census(self) -> Census:
+    def statistics(self) -> DataStatistics:
         (n_stored, n_columns), weights = self._X.shape, self._weights
         if self._soft_labels is None:
             totals = np.bincount(self._encoded, weights, self._n_classes).astype(np.float64)
@@ -140,7 +138,7 @@ class Shard:
             )
         n_entries = self._X.size * len(self) // max(n_stored, 1)
         least = 1.0 if weights is None else float(weights.min(initial=np.inf))
-        return Census(len(self), n_columns, n_entries, self._sparse, totals, least)
+        return DataStatistics(len(self), n_columns, n_entries, self._sparse, totals, least)
 
     def moments(self) -> Moments:
         center, total = np.zeros(self._X.shape[1]), self._total_weight()
@@ -201,36 +199,33 @@ class Shard:
         spread[self._selected] = values
         return spread
 
-    def framed(self, frame: Frame) -> Self:
-        shard, dtype = copy.copy(self), frame.dtype
-        n_scores = 1 if self._n_classes == 2 else self._n_classes
-        frame_type = np.result_type(dtype, self._X.dtype)
-        with np.errstate(over="ignore"):  # The solver meets the infinity, and turns to float64.
-            center, scale = frame.center.astype(frame_type), frame.scale.astype(frame_type)
-        shard._bind(frame, center, scale, n_scores)
+    def transformed(self, transform: Transform) -> Self:
+        shard = copy.copy(self)
+        shard._bind(transform)
         return shard
 
-    def _bind(self, frame: Frame, center: Floats, scale: Floats, n_scores: int) -> None:
-        dtype, soft = frame.dtype, self._soft_labels
-        self._center, self._scale, self._bias, self._prior = (
-            center,
-            scale,
-            frame.bias,
-            frame.prior.astype(dtype),
+    def _bind(self, transform: Transform) -> None:
+        dtype, soft = transform.dtype, self._soft_labels
+        n_scores, common = (
+            1 if self._n_classes == 2 else self._n_classes,
+            np.result_type(dtype, self._X.dtype),
         )
-        self._factor = self._total_weight() / frame.total_weight / max(len(self), 1)
+        with np.errstate(over="ignore"):  # The solver meets the infinity, and turns to float64.
+            center, scale = transform.center.astype(common), transform.scale.astype(common)
+        self._center, self._scale, self._prior = center, scale, transform.prior.astype(dtype)
+        self._factor = self._total_weight() / transform.total_weight / max(len(self), 1)
         self._row_weights = self._unit_weights(dtype)
         self._probabilities = np.zeros((n_scores, len(self._row_weights)), dtype)
         self._leverage = np.zeros_like(self._row_weights)
         self._residuals = np.zeros((self._X.shape[0], n_scores), dtype) if self._sparse else None
-        self._theta: Floats | None = None  # The key of `_probabilities`.
+        self._theta: Floats | None = None  # The parameters that gave `_probabilities`.
         self._has_leverage = False
         self._native = linear.BoundRows(
             self._X,
             self._selected,
             center,
             scale,
-            frame.bias,
+            transform.bias,
             self._row_weights,
             labels=_padded(self._encoded, dtype) if soft is None else None,
             soft_labels=None if soft is None else _padded(soft.T, dtype),
@@ -260,32 +255,32 @@ class Shard:
         change -= self._probabilities
         return loss, gradient, Largest(float(np.abs(change, out=change)[:, : len(self)].max(initial=0)))
 
-    def fading(self, theta: Floats, moved: Floats) -> float:
+    def vanishing_curvature(self, theta: Floats, moved: Floats) -> float:
         if not self._has_leverage:
             self._measure_leverage(theta)
         self._recall(theta)
         before = self._probabilities.copy()
         self._pass(moved)
-        before *= self._probabilities < _FADED * before
-        faded = before[:, : len(self)].sum(axis=0, dtype=np.float64)
-        rows = np.flatnonzero(faded)
-        return self._factor * float((faded[rows] * self._leverage[rows] * self._row_weights[rows]).sum())
+        before *= self._probabilities < _VANISHING * before
+        vanishing = before[:, : len(self)].sum(axis=0, dtype=np.float64)
+        rows = np.flatnonzero(vanishing)
+        return self._factor * float((vanishing[rows] * self._leverage[rows] * self._row_weights[rows]).sum())
 
     def loss_and_gradient(self, theta: Floats) -> tuple[float, Floats]:
         if not (self._sparse or self._has_leverage):
-            return self._survey(theta)[:2]
+            return self._with_moments(theta)[:2]
         gradient = np.empty_like(theta)
         loss = self._pass(theta, gradient)
         if self._residuals is not None:
             self._sum_sparse(self._residuals, gradient, squared=False)
         return loss, gradient
 
-    def survey(self, theta: Floats) -> tuple[float, Floats, Moments]:
-        loss, gradient, sums = self._survey(theta)
+    def with_moments(self, theta: Floats) -> tuple[float, Floats, Moments]:
+        loss, gradient, sums = self._with_moments(theta)
         means = sums[:-1] / theta.dtype.type(self._factor * len(self) or 1)
         return loss, gradient, _moments(self._total_weight(), means, self._center, self._scale)
 
-    def _survey(self, theta: Floats) -> tuple[float, Floats, Floats]:
+    def _with_moments(self, theta: Floats) -> tuple[float, Floats, Floats]:
         gradient, sums = np.empty_like(theta), np.empty((len(theta), 2), theta.dtype)
         loss = self._pass(theta, gradient, sums)
         self._has_leverage = True
@@ -330,7 +325,7 @@ class Shard:
 
     def _measure_leverage(self, theta: Floats) -> None:
         if not self._sparse:
-            self._survey(theta)
+            self._with_moments(theta)
             return
         ones, norms = np.ones((len(theta), 1), theta.dtype), np.empty(self._X.shape[0], theta.dtype)
         linear.sparse_product(self._X, self._scale, ones, 1, norms, False, True)

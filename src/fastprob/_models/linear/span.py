@@ -13,14 +13,13 @@ import numpy as np
 from fastprob._estimator.training import TrainingSet
 from fastprob._models.linear.curvature import Cholesky
 from fastprob._models.linear.fitting import Fitter
+from fastprob._models.linear.planner import span_pays
 from fastprob._models.linear.shard import Shard, padded_length
 from fastprob._native import linear
 from fastprob._validation.checks import Doubles, Floats
 
 MOST_ERROR = 1e-2  # Up to here, the span is good for tuning and for a start.
-_LEAST_WIDTH = 1.5  # In columns for each row.
-_MOST_ROWS = 4000  # Two square matrices of float64 stay under 256 MB.
-_FITS_TO_TUNE, _PROBE_ROWS = 3, 32
+_PROBE_ROWS = 32  # They show whether the columns are correlated.
 _ROUNDING = 256 * np.finfo(float).eps  # Of Z Z', as a share of its largest entry.
 
 
@@ -31,7 +30,7 @@ class RowSpan:
         self, data: TrainingSet, wide: Fitter, advance: Callable[..., None], *, correlated: bool
     ) -> None:
         """Raises FloatingPointError if float64 cannot hold the rows' products."""
-        self._X, (self._center, self._scale), n = data.X, _penalty_frame(wide), data.n_rows
+        self._X, (self._center, self._scale), n = data.X, wide.penalty_transform(), data.n_rows
         gram = _row_gram(data.X, wide)
         self._largest_weight = (
             1 / n if data.weights is None else float(data.weights.max() / data.weights.sum())
@@ -68,16 +67,14 @@ class RowSpan:
 
 
 def span_if_quicker(data: TrainingSet, wide: Fitter, advance: Callable[..., None]) -> RowSpan | None:
-    census, lam, n = wide.census, wide.settings.lam, data.n_rows
-    if census.sparse or wide.exact or wide.settings.l1_ratio or lam == 0 or wide.n_wild:
+    stats, lam = wide.stats, wide.settings.lam
+    if stats.sparse or wide.settings.l1_ratio or lam == 0 or wide.n_extreme:
         return None
-    if n > min(census.n_columns / _LEAST_WIDTH, _MOST_ROWS):
+    if not span_pays(stats, correlated=True, tuned=lam is None):  # Then the rows need not be read.
         return None
     data = data.compact()
-    correlated = _effective_rank(data.X, wide) < n / 2
-    # Z Z' costs about this many passes. A fit takes some 30, or hundreds if the columns are correlated.
-    passes = n / (5 * (census.n_scores + 4))
-    if passes > (200 if correlated else 12) * (_FITS_TO_TUNE if lam is None else 1):
+    correlated = _effective_rank(data.X, wide) < data.n_rows / 2
+    if not span_pays(stats, correlated=correlated, tuned=lam is None):
         return None
     try:
         span = RowSpan(data, wide, advance, correlated=correlated)
@@ -86,15 +83,9 @@ def span_if_quicker(data: TrainingSet, wide: Fitter, advance: Callable[..., None
     return span if lam is None or span.error(lam) <= MOST_ERROR else None
 
 
-def _penalty_frame(wide: Fitter) -> tuple[Doubles, Doubles]:
-    """Return the centre and the scale that give Z."""
-    mean = wide.moments.mean
-    return mean * wide.settings.fit_intercept, 1 / wide.penalty_units()
-
-
 def _row_gram(X: Floats, wide: Fitter) -> Doubles:
     gram = np.zeros((1, padded_length(len(X)), padded_length(len(X))))
-    linear.row_gram(X, *_penalty_frame(wide), gram)
+    linear.row_gram(X, *wide.penalty_transform(), gram)
     return gram
 
 

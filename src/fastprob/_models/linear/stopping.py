@@ -1,30 +1,49 @@
-"""When a descent may end, and what to call its end."""
+"""When a descent may end, and what to call its end.
+
+The gap is how far the objective is above its minimum, and a step's gain is how far it lowers the objective.
+The gains estimate the gap. Once that estimate is small, `ConvergenceTest` checks it on all the rows.
+"""
 
 import math
-from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from fastprob._models.linear.curvature import Sight
-from fastprob._models.linear.line_search import NOISE
+from fastprob._models.linear.line_search import NOISE, UNRESOLVED
+from fastprob._models.linear.method import Method
 from fastprob._models.linear.objective import Objective, Point
-from fastprob._models.linear.quasi_newton import Step
-from fastprob._validation.checks import Floats
+from fastprob._models.linear.planner import plan_newton
+from fastprob._models.linear.proximal_newton import ProximalNewton
+from fastprob._models.linear.quasi_newton import QuasiNewton, Step
 
 Outcome = Literal[
-    "converged", "separable", "partly separable", "unproven", "out of iterations", "stalled", "too narrow"
+    "converged", "separable", "partly separable", "unproven", "out of iterations", "stalled", "needs float64"
 ]
+Verdict = Outcome | Literal["needs newton", "needs better step"] | None  # None: go on.
 
-_SAFETY = 3  # On the estimate of the gap. More for a long descent, which is an uneven one.
+# The margins trade iterations against the risk of ending early.
+_SAFETY, _LONG_DESCENT = 3, 20  # On the estimated gap. It grows beyond so many steps, whose gains are uneven.
+_LAST_GAIN = 10  # In tolerances: the most that a last step may gain.
+# The steps that show a method's rate, and until then the gap as a multiple of the next gain.
+_WARM_UP = {"full": (2, 1), "blocks": (4, 100), "diagonal": (6, 1e4)}
+_SLOWEST_RATIO = 0.95  # Of the gains in one window to those in the window before.
+_STALE = 1.05  # A Hessian from where the objective was this much higher is not trusted to end a fit.
+_SHIFT_SAFETY = 2  # Later steps move the probabilities further for their gain, as seen on letter.
+_NEAR_THE_END = 300  # A step that gains under this many tolerances is like the last ones.
+_MOST_TIGHTENING = 100  # Of the tolerance, for the sake of the probabilities.
+_RETRIES_BEFORE_NEWTON, _MOST_RETRIES = 4, 40  # Of an end that outliers put in question.
+_MOST_BLOCKED = 12  # Steps that outliers may cut to nothing before the fit gives up.
+_SLOPE_TOL = 1e-5  # An outlier magnifies the rounding of its column's slope, so no less is asked of it.
+_NEGLIGIBLE = 1e-6  # In standard units, rows with less curvature than this hide nothing of the others'.
+_SEPARATING_STEPS = 3  # Such rows are separated if their probabilities still vanish after this many steps.
 _ROUNDING_RIDGE = 1e-13  # Some 30 times the damping of a float64 Cholesky factor.
-_SPENT = 1e-6  # In standard units, rows with less curvature than this hide nothing of the others'.
 
 
 class Goal(NamedTuple):
-    tol: float  # How far above its minimum the objective may end, as a share of it.
+    tol: float  # The largest gap, as a share of the objective.
     shift: float = math.inf  # How far from the optimum's a probability may end.
     by_newton: bool = False  # Other methods overshoot where there is next to no curvature.
+    exact: bool = False  # By Newton's method on all the rows.
 
     @property
     def is_rough(self) -> bool:
@@ -32,71 +51,158 @@ class Goal(NamedTuple):
         return self.shift == math.inf
 
 
-def fading(objective: Objective, point: Point, step: Step) -> Literal["none", "spent", "some"]:
-    """Say which probabilities Newton's step makes fade. If none, twice its gain bounds the gap.
-
-    The linear forecasts q of the new probabilities satisfy the constraints of the dual problem. Where none
-    fades they are positive, so the duality gap is the mean of KL(q, p), at most the squared Newton decrement.
-    An outlier or a separated row fades in every step, and hides the others' curvature until it is spent.
-    """
-    curvature = objective.rows.fading(point.theta, step.move(1.0))
-    return "none" if not curvature else "spent" if curvature <= _SPENT else "some"
-
-
-def has_run_off(objective: Objective, point: Point, solve: Callable[[Floats], Floats]) -> bool:
-    """Whether some rows are separated so far that the Hessian, which `solve` inverts, has lost them.
-
-    Then a column has no curvature, or a ridge at the level of rounding would change their probabilities.
-    """
-    theta = point.theta
-    _, second = objective.rows.curvature_sums(theta)
-    if ((second < _SPENT**2) & (theta != 0))[:-1].any():
-        return True
-    if theta.dtype == np.float32:  # Such a Hessian has been refused as too narrow.
-        return False
-    return objective.rows.probe(theta, theta - solve(_ROUNDING_RIDGE * theta))[2].value > 0.1
-
-
-def rate(gains: list[float], window: int) -> tuple[float, float]:
+def extrapolate(gains: list[float], window: int) -> tuple[float, float]:
     """Fit a geometric series to the latest gains. Return its ratio, and the sum of its terms to come."""
     recent, earlier = sum(gains[-window:]), sum(gains[-2 * window : -window])
-    ratio = min(max(recent, 0) / earlier, 0.95) if earlier > 0 else 0.95
+    ratio = min(max(recent, 0) / earlier, _SLOWEST_RATIO) if earlier > 0 else _SLOWEST_RATIO
     return ratio ** (1 / window), recent * ratio / (1 - ratio)
 
 
-def is_last(point: Point, gains: list[float], sees: Sight, allowed: float) -> bool:
-    """Whether the step with the last of the `gains` should end at most `allowed` above the optimum."""
-    if abs(gains[-1]) <= NOISE[np.float64] * point.value:
-        return True
-    if not 0 <= gains[-1] <= 10 * allowed:
-        return False
-    # The less of the Hessian a method sees, the more steps it takes to show its pace.
-    n_needed, caution = {"all": (2, 1), "blocks": (4, 100), "diagonal": (6, 1e4)}[sees]
-    gap = caution * gains[-1]
-    if len(gains) >= n_needed:
-        window, safety = min(max(len(gains) // 4, 1), 10), _SAFETY * max(1, len(gains) / 20)
-        # A long window is steadier, but one that reaches back to a steep fall flatters the pace.
-        gap = safety * max(rate(gains, length)[1] for length in (window, (window + 1) // 2))
-    return gap <= allowed
+class ConvergenceTest:
+    """Follows one descent."""
 
+    def __init__(self, objective: Objective, goal: Goal) -> None:
+        self._objective, self._goal = objective, goal
+        self._tol = goal.tol  # Lowered where the probabilities need that.
+        self.gains: list[float] = []
+        self._n_retries = self._n_separating = self._n_blocked = 0
+        self._knows_shift = goal.exact or goal.is_rough
 
-def is_proven(objective: Objective, point: Point, allowed: float) -> bool:
-    """Whether the penalty alone shows that little is left to gain. The last step is still to come."""
-    return objective.gap_bound(point) <= 2 * allowed
+    def probe(self, point: Point, step: Step) -> Point | None:
+        """Once near the end, evaluate the step's end, and lower the tolerance as the probabilities need."""
+        objective, tol, share = self._objective, self._goal.tol, abs(step.gain) / point.value
+        if self._knows_shift or not tol / _MOST_TIGHTENING < share < tol * _NEAR_THE_END:
+            return None
+        self._knows_shift, theta = True, objective.least_penalized(step.move(1.0))
+        loss, gradient, shift = objective.rows.probe(point.theta, theta)
+        # Probabilities move like the root of the gain.
+        needed = share * (self._goal.shift / max(shift.value, 1e-100)) ** 2 / _SHIFT_SAFETY
+        self._tol = min(tol, max(needed, tol / _MOST_TIGHTENING))
+        return objective.with_penalty(theta, loss, gradient)
 
+    def before_step(self, point: Point, step: Step, method: Method) -> Verdict:
+        """Say whether `step` is the last."""
+        noise = (UNRESOLVED if method.is_newton else NOISE[np.float64]) * point.value
+        resolved = abs(step.gain) > noise
+        if resolved and not self._estimate_is_met(step, method, self._tol * point.value):
+            return None
+        if self._is_proven(point):
+            return "converged" if self._objective.penalized else self._certify(point, step, method)
+        if resolved and method.structure == "diagonal":  # It can miss directions of little curvature.
+            return None
+        if not (self._goal.exact or self._trusts_hessian(point, method)):
+            return "needs better step"
+        return self._certify(point, step, method)
 
-def why_stuck(objective: Objective, point: Point, step: Step, sees: Sight, allowed: float) -> Outcome:
-    left, narrow = abs(step.gain), point.theta.dtype == np.float32
-    if narrow:
-        left = max(100 * left, objective.gain_behind_outliers(point))
-    else:
-        allowed = max(allowed, 1e-10 * point.value)
-    if left <= allowed and (sees != "diagonal" or is_proven(objective, point, allowed)):
-        return "converged"
-    return "too narrow" if narrow else "stalled"
+    def after_step(self, old: Point, step: Step, new: Point) -> Outcome | None:
+        """Note the gain, and say whether the descent has no optimum within reach."""
+        objective, stats, gain = self._objective, self._objective.stats, old.value - new.value
+        self.gains.append(gain)
+        # Outliers whose scores are finer than rounding cut good steps to nothing.
+        if objective.n_extreme and step.gain > _SLOPE_TOL * old.value:
+            self._n_blocked += gain < _SLOPE_TOL * min(step.gain, old.value)
+        if self._n_blocked > _MOST_BLOCKED:
+            return "stalled"
+        # With so small a total loss, every row gives its own class a probability of at least 0.99.
+        separated = new.value * stats.total_weight < 0.01 * stats.least_weight
+        return "separable" if separated and not objective.penalized else None
 
+    def why_stuck(self, point: Point, step: Step, method: Method) -> Outcome:
+        """Say whether a line search failed because nothing was left to gain, or through rounding."""
+        left, allowed = abs(step.gain), self._goal.tol * point.value
+        if point.is_float32:  # Its predicted gains can be far too low.
+            left = max(100 * left, self._objective.gain_behind_outliers(point))
+        else:
+            allowed = max(allowed, 1e-10 * point.value)
+        if left <= allowed and (method.structure != "diagonal" or self._is_proven(point, allowed)):
+            return "converged"
+        return "needs float64" if point.is_float32 else "stalled"
 
-def separates(objective: Objective, point: Point) -> bool:
-    """Whether every row gives its own class a probability of at least 0.99, with no penalty to stop at."""
-    census = objective.census
-    return not objective.penalized and point.value * census.total_weight < 0.01 * census.least_weight
+    def certify_stuck(self, point: Point, step: Step, method: Method) -> Verdict:
+        """Check an end from which there is no going on."""
+        if self._objective.penalized and self._is_proven(point):
+            return "converged"
+        failure: Outcome = "stalled" if self._objective.penalized else "partly separable"
+        return self._certify(point, step, method) or ("needs float64" if point.is_float32 else failure)
+
+    def _estimate_is_met(self, step: Step, method: Method, allowed: float) -> bool:
+        """Whether the gains so far suggest a gap of at most `allowed` after the step."""
+        if not 0 <= step.gain <= _LAST_GAIN * allowed:
+            return False
+        gains, (n_needed, caution) = [*self.gains, step.gain], _WARM_UP[method.structure]
+        if len(gains) < n_needed:
+            return caution * step.gain <= allowed
+        window, safety = min(max(len(gains) // 4, 1), 10), _SAFETY * max(1, len(gains) / _LONG_DESCENT)
+        # A long window is steadier, but one that goes back to a steep fall flatters the rate.
+        return (
+            safety * max(extrapolate(gains, length)[1] for length in (window, (window + 1) // 2)) <= allowed
+        )
+
+    def _is_proven(self, point: Point, allowed: float = 0) -> bool:
+        """Whether the penalty alone bounds the gap. Twice `allowed` will do, with a step still to come."""
+        return self._objective.gap_bound(point) <= 2 * (allowed or self._goal.tol * point.value)
+
+    def _trusts_hessian(self, point: Point, method: Method) -> bool:
+        """Whether a small predicted gain can be believed. If not, the method's next step is a better one."""
+        if method.value_at_refresh > _STALE * point.value:
+            method.age = 0
+            return False
+        allowed = _LAST_GAIN * self._goal.tol * point.value
+        return not isinstance(method.steps, ProximalNewton) or method.steps.confirms(point, allowed)
+
+    def _certify(self, point: Point, step: Step, method: Method) -> Verdict:
+        """Rule out what looks like convergence and is not: outliers, and separated rows."""
+        objective = self._objective
+        if self._goal.is_rough and not objective.outlying.size:
+            return "converged"
+        if method.is_newton:
+            return self._certify_newton(point, step, method)
+        if not objective.penalized:
+            return "needs newton" if plan_newton(objective.stats) else "unproven"
+        if objective.gain_behind_outliers(point) <= self._goal.tol * point.value:
+            return "converged"
+        verdict = self._retry()
+        if self._n_retries != _RETRIES_BEFORE_NEWTON:
+            method.age = 0  # An outlier's curvature falls with every step.
+            return verdict
+        return (
+            "needs float64" if point.is_float32 else "needs newton" if plan_newton(objective.stats) else None
+        )
+
+    def _certify_newton(self, point: Point, step: Step, method: Method) -> Outcome | None:
+        """If Newton's step makes no probability vanish, twice its gain bounds the gap.
+
+        The linear forecasts q of the new probabilities satisfy the constraints of the dual problem. If they
+        are positive, the duality gap is the mean of KL(q, p), at most the squared Newton decrement. Outliers
+        and separated rows fail this in every step, and hide the others' curvature until theirs is gone.
+        """
+        objective = self._objective
+        curvature = objective.rows.vanishing_curvature(point.theta, step.move(1.0))
+        if curvature > _NEGLIGIBLE or (curvature and not objective.penalized):
+            if point.is_float32:
+                return "needs float64"
+            self._n_separating += curvature <= _NEGLIGIBLE
+            return "partly separable" if self._n_separating == _SEPARATING_STEPS else None
+        if not objective.penalized and self._has_diverged(point, method):
+            return "partly separable"
+        # Where columns have their outliers in the same rows, the Hessian's rounding hides their difference.
+        allowed = max(self._goal.tol, _SLOPE_TOL) * point.value
+        hidden = objective.n_extreme > 1 and objective.gain_behind_outliers(point) > allowed
+        return self._retry() if hidden else "converged"
+
+    def _retry(self) -> Outcome | None:
+        self._n_retries += 1
+        return "stalled" if self._n_retries > _MOST_RETRIES else None
+
+    def _has_diverged(self, point: Point, method: Method) -> bool:
+        """Whether some rows are separated so far that the Hessian has lost them.
+
+        Then a column has no curvature, or a ridge at the level of rounding would change their probabilities.
+        """
+        rows, theta = self._objective.rows, point.theta
+        if ((rows.curvature_sums(theta)[1] < _NEGLIGIBLE**2) & (theta != 0))[:-1].any():
+            return True
+        if point.is_float32:  # Such a Hessian would have raised a PrecisionError.
+            return False
+        assert isinstance(method.steps, QuasiNewton)
+        return rows.probe(theta, theta - method.steps.solve(_ROUNDING_RIDGE * theta))[2].value > 0.1

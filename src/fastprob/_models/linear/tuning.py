@@ -28,11 +28,11 @@ class Tuned(NamedTuple):
 
 def default_splits(fitter: Fitter) -> tuple[list[tuple[Rows, Rows]], float]:
     """Hold out a fifth of the rows, or of few a quarter, twice. Also return the number of observations."""
-    n_rows, total = fitter.census.n_rows, fitter.census.total_weight
+    n_rows, total = fitter.stats.n_rows, fitter.stats.total_weight
     if max(n_rows, total) < _LEAST_ROWS:
         return [], n_rows
     splits = fitter.rows.folds(5, 1) if n_rows >= _FEW_ROWS else fitter.rows.folds(4, 2)
-    sizes = [(train.census().n_rows, test.census().n_rows) for train, test in splits]
+    sizes = [(train.statistics().n_rows, test.statistics().n_rows) for train, test in splits]
     # A row is on both sides only if its weight counts observations.
     n_observations = max(total, n_rows) if sum(sizes[0]) > n_rows else n_rows
     usable = [split for split, size in zip(splits, sizes, strict=True) if all(size)]
@@ -51,14 +51,16 @@ def tune(
         return Tuned(guess, None, tuning_curve([], lam=[]))
     path = _Path(fitter, splits, n_observations, guess)
     path.visit(0, start=None)
-    # Until here, the penalty silences the narrowest column, and a level path may only be a plateau.
-    audible = math.floor(
+    # Down to here, the penalty suppresses the narrowest column, and a level path may only be a plateau.
+    plateau_end = math.floor(
         math.log(_guess(original, n_observations, np.min), _FACTOR) - math.log(guess, _FACTOR) + 0.5
     )
     for direction in (-1, 1):
-        for position in range(direction, _MOST_STEPS if direction > 0 else audible - _MOST_STEPS, direction):
+        for position in range(
+            direction, _MOST_STEPS if direction > 0 else plateau_end - _MOST_STEPS, direction
+        ):
             path.visit(position, start=position - direction)
-            on_plateau = audible < position < 0 and not path.has_risen(position)
+            on_plateau = plateau_end < position < 0 and not path.has_risen(position)
             if path.has_levelled(position, position - direction) and not on_plateau:
                 break
         if path.best() != 0:
@@ -70,11 +72,11 @@ def tune(
 
 def _guess(fitter: Fitter, n_observations: float, typical: Callable[[Doubles], float]) -> float:
     """Return the `lam` of a prior under which the scores vary by a few units, for `typical` columns."""
-    census, settings = fitter.census, fitter.settings
+    stats, settings = fitter.stats, fitter.settings
     varying = fitter.spread[fitter.spread > 0]
     unit = 1.0 if settings.standardize or not len(varying) else min(max(typical(varying), 1e-100), 1e100)
     ridge = max(len(varying), 1) * unit**2 / (8 * n_observations)
-    lasso = 0.1 * unit / math.sqrt(n_observations * census.n_scores)
+    lasso = 0.1 * unit / math.sqrt(n_observations * stats.n_scores)
     return float(1 / ((1 - settings.l1_ratio) / ridge + settings.l1_ratio / lasso))
 
 
@@ -85,9 +87,9 @@ class _Path:
         self, fitter: Fitter, splits: Sequence[tuple[Rows, Rows]], n_observations: float, guess: float
     ) -> None:
         self._fitter, self._guess = fitter, guess
-        # Half a row with a random label: a sample without a miss does not prove that there are none.
-        self._doubt = 0.5 / n_observations
-        self._splits = [(train, train.census(), test, test.census()) for train, test in splits]
+        # Label smoothing by half a row: a sample without a miss does not prove that there are none.
+        self._smoothing = 0.5 / n_observations
+        self._splits = [(train, train.statistics(), test, test.statistics()) for train, test in splits]
         self.losses: dict[int, float] = {}
         self.fits: dict[int, list[Floats]] = {}
 
@@ -102,15 +104,13 @@ class _Path:
     def visit(self, position: int, start: int | None) -> None:
         fitter, losses, weights = self._fitter, [], []
         fits: list[Floats] = []
-        for i, (train, train_census, test, test_census) in enumerate(self._splits):
+        for i, (train, train_stats, test, test_stats) in enumerate(self._splits):
             theta = self.fits[start][i] if start is not None else fits[0] if fits else None
-            fits.append(
-                fitter.minimize(train, train_census, self.lam(position), theta, Goal(_PATH_TOL)).theta
-            )
-            held_out = fitter.framed(test, test_census, doubt=self._doubt)
+            fits.append(fitter.minimize(train, train_stats, self.lam(position), theta, Goal(_PATH_TOL)).theta)
+            held_out = fitter.transformed(test, test_stats, smoothing=self._smoothing)
             # An outlier's loss has no limit, and would decide alone.
-            losses.append((held_out.bulk_loss if len(fitter.spiky) else held_out.loss)(fits[-1]))
-            weights.append(test_census.total_weight)
+            losses.append((held_out.bulk_loss if len(fitter.outlying) else held_out.loss)(fits[-1]))
+            weights.append(test_stats.total_weight)
         self.losses[position] = float(np.average(np.nan_to_num(losses, nan=np.inf), weights=weights))
         self.fits[position] = fits
         self.fits = {i: fits for i, fits in self.fits.items() if i == position or abs(i - self.best()) <= 1}
