@@ -34,6 +34,7 @@ FAMILIES = {
     "Logistic regression": "logistic",
     "Neural network": "mlp",
     "Tree": "tree",
+    "Matrix product": "gemm",
 }
 
 

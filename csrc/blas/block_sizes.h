@@ -1,5 +1,6 @@
 // The block sizes of the matrix products, under the names that BLIS gives them (Van Zee and van de Geijn,
 // "BLIS: A Framework for Rapidly Instantiating BLAS Functionality", 2015). None changes a bit of a result.
+// They follow from the sizes of the caches, and bench/test_gemm.py measures their effect.
 #pragma once
 
 #include "simd/vector.h"
@@ -10,6 +11,17 @@ enum {
     MR = REGISTERS == 32 ? 12 : 6,
     NR_VECTORS = 2,
     NR = NR_VECTORS * LANES,
-    // k is cut into blocks of at most KC, so that a KC x NR panel of B stays in the L1 cache.
+    // k is cut into blocks of at most KC, so that the panel that several tiles share stays in the L1 cache.
     KC = 256,
+    // A packed KC x NC block of B takes half of the L2 cache: 1 MB with AVX-512, and often 512 KB without.
+    NC = (VECTOR_BYTES == 64 ? 512 << 10 : 256 << 10) / (KC * sizeof(real)),
+    // A packed MC x KC block of A lies in the L3 cache. B is packed anew for each, so MC is large.
+    MC = 2064,
+    // A is packed this many rows at a time, just before their first use. A multiple of MR on every tier.
+    PACKING_ROWS = 48,
+    // Row stride of packed A: an odd number of cache lines, as `odd_line_stride` gives, but a constant.
+    PACKED_A_STRIDE = KC + CACHE_LINE / sizeof(real),
 };
+
+// The size of the fewest equal blocks of at most `most` that cover `total` > 0.
+INLINE int64_t even_block(int64_t total, int64_t most) { return ceil_div(total, ceil_div(total, most)); }

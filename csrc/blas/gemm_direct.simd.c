@@ -1,22 +1,22 @@
+// GEMM on operands where they lie. C is cut into *strips* of NR columns, and each strip into tiles of MR
+// rows. A strip's k x NR values of B stay in the L1 cache for all its tiles. Smaller tiles cover the edges.
 #include "blas/gemm.h"
 
 #include "blas/microkernel.h"
 
-enum { EDGE_DEPTH = 256 };
-
-// `rows` x `vectors` of C from (row, column); only `last_lanes` lanes of the last vector exist in C.
+// `rows` x `vectors` of C from `row`; only `last_lanes` lanes of the last vector exist in C.
 INLINE void multiply_tile(const gemm_args *p, int64_t row, int rows, int vectors, int64_t last_lanes) {
     vreal sums[MR * NR_VECTORS];
     const real *a[MR];
     real *c = p->c + row * p->c_row_stride;
-    int64_t c_step = p->c_row_stride;
+    int64_t c_stride = p->c_row_stride;
     tile_clear(sums, rows * vectors);
     UNROLL
     for (int i = 0; i < rows; i++) a[i] = p->a + (row + i) * p->a_row_stride;
     if (p->accumulate) {
         UNROLL
         for (int i = 0; i < rows * vectors; i++) {
-            const real *from = c + i / vectors * c_step + i % vectors * LANES;
+            const real *from = c + i / vectors * c_stride + i % vectors * LANES;
             bool whole = i % vectors < vectors - 1 || last_lanes == LANES;
             sums[i] = whole ? v_load(from) : v_load_first(from, last_lanes, 0);
         }
@@ -24,7 +24,7 @@ INLINE void multiply_tile(const gemm_args *p, int64_t row, int rows, int vectors
     microkernel(sums, rows, vectors, p->k, a, p->a_column_stride, p->b, p->b_row_stride);
     UNROLL
     for (int i = 0; i < rows * vectors; i++) {
-        real *to = c + i / vectors * c_step + i % vectors * LANES;
+        real *to = c + i / vectors * c_stride + i % vectors * LANES;
         if (i % vectors < vectors - 1 || last_lanes == LANES)
             v_store(to, sums[i]);
         else
@@ -51,7 +51,7 @@ static void multiply_wide_strip(const gemm_args *p) {
     if (row < p->m) multiply_tile(p, row, 1, NR_VECTORS + 1, LANES);
 }
 
-static void multiply_narrow_strip(const gemm_args *p) {
+static void multiply_partial_strip(const gemm_args *p) {
     if (p->n > LANES)
         multiply_strip(p, 2, p->n - LANES);
     else
@@ -60,24 +60,19 @@ static void multiply_narrow_strip(const gemm_args *p) {
 
 // The last columns end inside a vector, so they are copied to where a whole vector may be read.
 static void multiply_ragged_strip(const gemm_args *p) {
-    _Alignas(CACHE_LINE) real padded[EDGE_DEPTH * NR];
-    gemm_args part = *p;
-    part.b = padded;
-    part.b_row_stride = NR;
-    int64_t start = 0;
-    do {
-        part.k = min_i64(EDGE_DEPTH, p->k - start);
-        part.a = p->a + start * p->a_column_stride;
-        for (int64_t i = 0; i < part.k; i++)
-            for (int64_t j = 0; j < p->n; j += LANES)
-                v_store(padded + i * NR + j,
-                        v_load_first(p->b + (start + i) * p->b_row_stride + j, min_i64(LANES, p->n - j), 0));
-        multiply_narrow_strip(&part);
-        part.accumulate = true;
-    } while ((start += EDGE_DEPTH) < p->k);
+    _Alignas(CACHE_LINE) real padded[KC * NR];
+    for (int64_t i = 0; i < p->k; i++)
+        for (int64_t j = 0; j < p->n; j += LANES)
+            v_store(padded + i * NR + j,
+                    v_load_first(p->b + i * p->b_row_stride + j, min_i64(LANES, p->n - j), 0));
+    gemm_args strip = *p;
+    strip.b = padded;
+    strip.b_row_stride = NR;
+    multiply_partial_strip(&strip);
 }
 
-void gemm_direct(const gemm_args *p) {
+// For k <= KC.
+INLINE void multiply_strips(const gemm_args *p) {
     for (int64_t column = 0; column < p->n; column += NR) {
         gemm_args strip = *p;
         strip.b += column;
@@ -90,8 +85,19 @@ void gemm_direct(const gemm_args *p) {
         if (strip.n == NR)
             multiply_whole_strip(&strip);
         else if (strip.n == LANES)
-            multiply_narrow_strip(&strip);
+            multiply_partial_strip(&strip);
         else
             multiply_ragged_strip(&strip);
+    }
+}
+
+void gemm_direct(const gemm_args *p) {
+    if (p->k <= KC) {
+        multiply_strips(p);
+        return;
+    }
+    for (int64_t first = 0, kc = even_block(p->k, KC); first < p->k; first += kc) {
+        gemm_args block = k_block(*p, first, kc);
+        multiply_strips(&block);
     }
 }

@@ -2,6 +2,7 @@
 
 #include "blas/gemm.h"
 #include "blas/microkernel.h"
+#include "blas/transpose.h"
 
 // A block of BLOCK_BYTES and the rows fetched for the next one share the L2 cache.
 enum { BLOCK_BYTES = 200 << 10, MOST_ROWS = 64, LEAST_ROWS = 32, STRIP_DEPTH = 256, CACHED_BYTES = 2 << 20 };
@@ -36,19 +37,6 @@ void load_block(row_block *block, int64_t first, int64_t end) {
     memset(block->z + block->n_rows * block->z_step, 0, (size_t)(n_missing * block->z_step) * sizeof(real));
 }
 
-// Writes `depth` columns of LANES rows as rows of a strip.
-static void transpose_rows(const real *z, int64_t z_step, int64_t depth, real *strip) {
-    for (int64_t j = 0; j < depth; j += PART_LANES) {
-        vreal square[PART_LANES];
-        UNROLL
-        for (int i = 0; i < PART_LANES; i++)
-            square[i] = v_load_parts(z + i * z_step + j, PART_LANES * z_step);
-        v_transpose_parts(square);
-        UNROLL
-        for (int i = 0; i < PART_LANES; i++) v_store(strip + (j + i) * NR, square[i]);
-    }
-}
-
 static void add_dense_scores(row_block *block, const real *coefficients) {
     int64_t d = block->X->n_columns, n_rows = round_up(block->n_rows, LANES), K = block->n_scores;
     for (int64_t column = 0; column < d; column += STRIP_DEPTH) {
@@ -58,7 +46,7 @@ static void add_dense_scores(row_block *block, const real *coefficients) {
             int64_t width = min_i64(NR, n_rows - row);
             for (int64_t i = 0; i < width; i += LANES) {
                 transpose_rows(block->z + (row + i) * block->z_step + column, block->z_step, depth,
-                               block->spare + i);
+                               block->spare + i, NR);
                 fetch_ahead(&block->ahead, lines);
             }
             gemm_direct(&(gemm_args){.m = K,

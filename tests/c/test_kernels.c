@@ -25,7 +25,7 @@ int main(int argc, char **argv) {
             RUN(test_softmax);
             RUN(test_cross_entropy);
             RUN(test_top_k);
-            RUN(test_product);
+            RUN(test_gemm);
             RUN(test_neighbors);
             RUN(test_neighbors_building);
             RUN(test_linear);
