@@ -9,7 +9,7 @@ list(FILTER plain_sources EXCLUDE REGEX "\\.(tier|simd)\\.c$")
 
 option(FASTPROB_WERROR "Treat C warnings as errors" OFF)
 set(FASTPROB_ONLY_TIER "" CACHE STRING "For development: build just this tier, which the CPU must have")
-option(FASTPROB_EMULATE_AVX512 "For tests: compile the AVX-512 tier to AVX2 code, with Clang and SIMDe" OFF)
+option(FASTPROB_EMULATE_AVX512 "For tests: compile the AVX-512 tier and VNNI to AVX2 code, with Clang and SIMDe" OFF)
 
 # A build for the other kind of Mac names its target here, and CMAKE_SYSTEM_PROCESSOR stays the builder's.
 set(architecture "${CMAKE_SYSTEM_PROCESSOR}")
@@ -43,7 +43,7 @@ find_package(Threads REQUIRED)
 add_library(fastprob ${plain_sources})
 # threadpoolctl finds the pool by this file name, also on Windows.
 set_target_properties(fastprob PROPERTIES PREFIX lib WINDOWS_EXPORT_ALL_SYMBOLS ON)
-set_source_files_properties(runtime/dispatch.c PROPERTIES
+set_source_files_properties(runtime/cpu.c PROPERTIES
   COMPILE_DEFINITIONS FP_EMULATE_AVX512=$<BOOL:${FASTPROB_EMULATE_AVX512}>)
 target_include_directories(fastprob PUBLIC .)
 set(only_tier $<$<BOOL:${FASTPROB_ONLY_TIER}>:FP_ONLY_TIER=${FASTPROB_ONLY_TIER}>)
@@ -64,3 +64,27 @@ foreach(tier IN LISTS tiers)
   add_variant(${tier} 32 ${simd_sources} ${tier_sources})
   add_variant(${tier} 64 ${simd_sources})
 endforeach()
+
+# Compiles one *.tier.c file again, with the flags of a tier and of a CPU feature (runtime/features.h). If the
+# compiler lacks the feature's flag there is no such copy, and the tier's own does the work.
+include(CheckCCompilerFlag)
+function(add_feature_copy source tier feature flag)
+  if(NOT tier IN_LIST tiers)
+    return()
+  endif()
+  check_c_compiler_flag(${flag} compiler_has_${feature})
+  if(NOT compiler_has_${feature})
+    return()
+  endif()
+  if(FASTPROB_EMULATE_AVX512)
+    set(flag "SHELL:-include \"${CMAKE_CURRENT_LIST_DIR}/../tests/c/emulate_vnni.h\"")
+  endif()
+  set(flags_${feature} ${flags_${tier}} ${flag} -DFP_FEATURE_COPY)
+  add_variant(${feature} 32 ${source})
+  set_property(SOURCE ${source} APPEND PROPERTY COMPILE_DEFINITIONS
+               $<$<STREQUAL:$<TARGET_PROPERTY:NAME>,${tier}_f32>:FP_PREFERRED=${feature}>)
+endfunction()
+
+add_feature_copy(blas/gemm_int8.tier.c avx2 avx_vnni -mavxvnni)
+add_feature_copy(blas/gemm_int8.tier.c avx512 avx512_vnni -mavx512vnni)
+add_feature_copy(blas/gemm_int8.tier.c neon dotprod -march=armv8.2-a+dotprod)

@@ -21,6 +21,7 @@ def _restore_runtime():
     tier, threads = runtime.get_tier(), fp.get_num_threads()
     yield
     runtime.set_tier(tier)
+    runtime.set_features(runtime.features())
     fp.set_num_threads(threads)
 
 

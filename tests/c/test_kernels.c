@@ -1,12 +1,19 @@
-// Each kernel family against plain C, on every tier of this CPU. An argument names the tier that must be the
-// best.
+// Each kernel family against plain C, on every tier of this CPU. The first argument names the tier that must
+// be the best, and any others the CPU features that must be found.
 #include <stdio.h>
 #include <string.h>
 
 #include "kernels/families.h"
+#include "runtime/features.h"
 #include "runtime/pool.h"
 
 fp_dtype dtype;
+
+static bool cpu_has(const char *name) {
+    for (fp_feature feature = 0; feature < FP_N_FEATURES; feature++)
+        if (strcmp(name, fp_feature_name(feature)) == 0) return fp_cpu_features() >> feature & 1;
+    return false;
+}
 
 int main(int argc, char **argv) {
     const char *best = fp_tier_name(fp_tier_count() - 1);
@@ -14,6 +21,8 @@ int main(int argc, char **argv) {
         printf("The best tier is %s, not %s.\n", best, argv[1]);
         return 1;
     }
+    for (int i = 2; i < argc; i++) CHECK(cpu_has(argv[i]));
+    fp_set_features(fp_cpu_features());
     fp_set_num_threads(3);
     for (int tier = 0; tier < fp_tier_count(); tier++) {
         fp_set_tier(tier);
@@ -26,6 +35,7 @@ int main(int argc, char **argv) {
             RUN(test_cross_entropy);
             RUN(test_top_k);
             RUN(test_gemm);
+            RUN(test_gemm_int8);
             RUN(test_neighbors);
             RUN(test_neighbors_building);
             RUN(test_linear);

@@ -32,6 +32,20 @@ def test_show_config(capsys, tier, threads):
     assert f"Threads:   {threads}\n" in text
 
 
+def test_features_can_be_switched_off(capsys):
+    found = runtime.features()
+    assert runtime.get_features() == found
+    for kept in (found, found[1:], []):
+        runtime.set_features(kept)
+        fp.show_config()
+        assert f"Features:  {', '.join(kept) or 'none'}\n" in capsys.readouterr().out
+
+
+def test_a_feature_that_the_cpu_lacks_stays_off():
+    runtime.set_features(["dotprod", "avx_vnni"])
+    assert set(runtime.get_features()) == {"dotprod", "avx_vnni"} & set(runtime.features())
+
+
 def test_tier_is_the_fastest_unless_named():
     assert default_tier({}) == default_tier({"FASTPROB_SIMD": ""}) == runtime.tiers()[-1]
     assert default_tier({"FASTPROB_SIMD": runtime.tiers()[0].upper()}) == runtime.tiers()[0]

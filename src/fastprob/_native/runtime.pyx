@@ -1,4 +1,4 @@
-"""The SIMD tier, the thread pool, and the check for finite values."""
+"""The SIMD tier, the CPU features, the thread pool, and the check for finite values."""
 
 import os
 import threading
@@ -16,6 +16,13 @@ cdef extern from "runtime/dispatch.h":
     const char *fp_tier_name(int tier)
     int fp_get_tier()
     void fp_set_tier(int tier)
+
+cdef extern from "runtime/features.h":
+    enum: FP_N_FEATURES
+    const char *fp_feature_name(int feature)
+    unsigned fp_cpu_features()
+    unsigned fp_get_features()
+    void fp_set_features(unsigned features)
 
 cdef extern from "runtime/pool.h":
     """
@@ -57,7 +64,9 @@ _note_main_thread()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_note_main_thread)
 fp_set_interrupt_check(signal_raised)
+fp_set_features(fp_cpu_features())
 MAX_THREADS = FP_MAX_THREADS
+_FEATURE_BITS = {fp_feature_name(feature).decode(): 1 << feature for feature in range(FP_N_FEATURES)}
 
 
 def tiers():
@@ -70,6 +79,19 @@ def get_tier():
 
 def set_tier(name):
     fp_set_tier(tiers().index(name))
+
+
+def features():
+    return [name for name, bit in _FEATURE_BITS.items() if fp_cpu_features() & bit]
+
+
+def get_features():
+    return [name for name, bit in _FEATURE_BITS.items() if fp_get_features() & bit]
+
+
+def set_features(names):
+    """Let the kernels use only these CPU features, as far as the CPU has them."""
+    fp_set_features(sum({_FEATURE_BITS[name] for name in names}))
 
 
 def get_num_threads():

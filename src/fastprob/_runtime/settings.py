@@ -35,9 +35,10 @@ def get_num_threads() -> int:
 
 
 def show_config() -> None:
-    """Print the version, the SIMD tier in use, the tiers that this CPU has, and the number of threads."""
+    """Print the version, the SIMD tier in use, this CPU's tiers and features, and the number of threads."""
     system = f"{sys.platform} {platform.machine()}"
     print(f"fastprob:  {fastprob.__version__}")
     print(f"SIMD tier: {runtime.get_tier()} (this CPU has: {', '.join(runtime.tiers())})")
+    print(f"Features:  {', '.join(runtime.get_features()) or 'none'}")
     print(f"Threads:   {get_num_threads()}")
     print(f"Platform:  {system}, Python {platform.python_version()}, NumPy {np.__version__}")
