@@ -206,6 +206,15 @@ def test_default_probabilities_are_close_to_the_optimums(l1_ratio, seed):
     assert_allclose(got, want, atol=2e-3)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_rows_far_out_end_close_to_their_best_probabilities(seed):
+    """They move much for little gain."""
+    X, y = make_rows(8000, 12, 16, correlation=0.8, signal=4, seed=seed)
+    X[::400] *= 6
+    got, want = (fit(X, y, 1e-3, l1_ratio=1, tol=tol).predict_proba(X) for tol in (5e-5, 1e-11))
+    assert_allclose(got, want, atol=2e-3)
+
+
 def test_a_table_of_counts_is_tuned_as_its_observations_are():
     dose = np.linspace(-2, 2, 20)
     hits = np.random.default_rng(0).binomial(2000, special.expit(1.2 * dose))

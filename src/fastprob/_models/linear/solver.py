@@ -48,7 +48,7 @@ class Solver:
         # 1. Minimise the method's quadratic model of the objective.
         step = method.step(point)
         # 2. End if that step leaves too little to gain.
-        end = test.probe(point, step)
+        end = test.probe(point, step, method)
         if verdict := test.before_step(point, step, method):
             if verdict not in ("needs newton", "needs better step"):
                 self._take_last_step(step, end)

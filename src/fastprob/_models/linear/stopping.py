@@ -2,6 +2,7 @@
 
 The gap is how far the objective is above its minimum, and a step's gain is how far it lowers the objective.
 The gains estimate the gap. Once that estimate is small, `ConvergenceTest` checks it on all the rows.
+A shift is the largest change in any probability of any row.
 """
 
 import math
@@ -29,6 +30,8 @@ _WARM_UP = {"full": (2, 1), "blocks": (4, 100), "diagonal": (6, 1e4)}
 _SLOWEST_RATIO = 0.95  # Of the gains in one window to those in the window before.
 _STALE = 1.05  # A Hessian from where the objective was this much higher is not trusted to end a fit.
 _SHIFT_SAFETY = 2  # Later steps move the probabilities further for their gain, as seen on letter.
+_SHIFT_MARGIN = 25  # On the squared shift. On letter the sensitivity grows fivefold toward the end.
+_ASSUMED_SENSITIVITY = 1e4  # Assumed until a step is measured. Letter's, among the highest seen, is 300.
 _NEAR_THE_END = 300  # A step that gains under this many tolerances is like the last ones.
 _MOST_TIGHTENING = 100  # Of the tolerance, for the sake of the probabilities.
 _RETRIES_BEFORE_NEWTON, _MOST_RETRIES = 4, 40  # Of an end that outliers put in question.
@@ -66,25 +69,42 @@ class ConvergenceTest:
         self._tol = goal.tol  # Lowered where the probabilities need that.
         self.gains: list[float] = []
         self._n_retries = self._n_separating = self._n_blocked = 0
-        self._knows_shift = goal.exact or goal.is_rough
+        self._sensitivity: float | None = None  # The largest shift**2 / (gain / objective) of a step.
+        self._shift_ahead = 0.0  # How far a probability should still move after the step, if measured.
 
-    def probe(self, point: Point, step: Step) -> Point | None:
-        """Once near the end, evaluate the step's end, and lower the tolerance as the probabilities need."""
-        objective, tol, share = self._objective, self._goal.tol, abs(step.gain) / point.value
-        if self._knows_shift or not tol / _MOST_TIGHTENING < share < tol * _NEAR_THE_END:
+    def probe(self, point: Point, step: Step, method: Method) -> Point | None:
+        """Evaluate the step's end, if it is time to measure how far a step moves the probabilities.
+
+        The first step near the end is measured, and lowers the tolerance as far as they need. So is a step
+        that would be the last, unless the forecast of its shift leaves a wide margin.
+        """
+        objective, goal, share = self._objective, self._goal, abs(step.gain) / point.value
+        self._shift_ahead = 0.0
+        if goal.exact or goal.is_rough or not NOISE[np.float64] < share < goal.tol * _NEAR_THE_END:
             return None
-        self._knows_shift, theta = True, objective.least_penalized(step.move(1.0))
+        is_first, gap = self._sensitivity is None, self._estimate_gap(step, method, self._tol * point.value)
+        if self._sensitivity is None:
+            if share * _ASSUMED_SENSITIVITY < goal.shift**2:
+                return None
+        elif gap == math.inf or _SHIFT_MARGIN * self._sensitivity * share < goal.shift**2:
+            return None
+        theta = objective.least_penalized(step.move(1.0))
         loss, gradient, shift = objective.rows.probe(point.theta, theta)
         # Probabilities move like the root of the gain.
-        needed = share * (self._goal.shift / max(shift.value, 1e-100)) ** 2 / _SHIFT_SAFETY
-        self._tol = min(tol, max(needed, tol / _MOST_TIGHTENING))
+        self._sensitivity = max(self._sensitivity or 1e-200, shift.value**2 / share)
+        self._shift_ahead = shift.value * math.sqrt(max(1, gap / abs(step.gain))) if gap < math.inf else 0
+        if is_first:
+            needed = goal.shift**2 / self._sensitivity / _SHIFT_SAFETY
+            self._tol = min(goal.tol, max(needed, goal.tol / _MOST_TIGHTENING))
         return objective.with_penalty(theta, loss, gradient)
 
     def before_step(self, point: Point, step: Step, method: Method) -> Verdict:
         """Say whether `step` is the last."""
         noise = (UNRESOLVED if method.is_newton else NOISE[np.float64]) * point.value
         resolved = abs(step.gain) > noise
-        if resolved and not self._estimate_is_met(step, method, self._tol * point.value):
+        if resolved and self._estimate_gap(step, method, self._tol * point.value) == math.inf:
+            return None
+        if resolved and self._shift_ahead > self._goal.shift:
             return None
         if self._is_proven(point):
             return "converged" if self._objective.penalized else self._certify(point, step, method)
@@ -125,18 +145,17 @@ class ConvergenceTest:
         failure: Outcome = "stalled" if self._objective.penalized else "partly separable"
         return self._certify(point, step, method) or ("needs float64" if point.is_float32 else failure)
 
-    def _estimate_is_met(self, step: Step, method: Method, allowed: float) -> bool:
-        """Whether the gains so far suggest a gap of at most `allowed` after the step."""
+    def _estimate_gap(self, step: Step, method: Method, allowed: float) -> float:
+        """Estimate the gap after the step from the gains. Infinite unless it is safely under `allowed`."""
         if not 0 <= step.gain <= _LAST_GAIN * allowed:
-            return False
-        gains, (n_needed, caution) = [*self.gains, step.gain], _WARM_UP[method.structure]
-        if len(gains) < n_needed:
-            return caution * step.gain <= allowed
-        window, safety = min(max(len(gains) // 4, 1), 10), _SAFETY * max(1, len(gains) / _LONG_DESCENT)
-        # A long window is steadier, but one that goes back to a steep fall flatters the rate.
-        return (
-            safety * max(extrapolate(gains, length)[1] for length in (window, (window + 1) // 2)) <= allowed
-        )
+            return math.inf
+        gains, (n_needed, safety) = [*self.gains, step.gain], _WARM_UP[method.structure]
+        gap = step.gain
+        if len(gains) >= n_needed:
+            window, safety = min(max(len(gains) // 4, 1), 10), _SAFETY * max(1, len(gains) / _LONG_DESCENT)
+            # A long window is steadier, but one that goes back to a steep fall flatters the rate.
+            gap = max(extrapolate(gains, length)[1] for length in (window, (window + 1) // 2))
+        return gap if safety * gap <= allowed else math.inf
 
     def _is_proven(self, point: Point, allowed: float = 0) -> bool:
         """Whether the penalty alone bounds the gap. Twice `allowed` will do, with a step still to come."""
