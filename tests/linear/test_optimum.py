@@ -118,6 +118,19 @@ def test_rare_groups_of_near_copies(n, d, n_classes, lam):
     assert objective(fit(X, y, lam), X, y, lam) / objective(tight_peer(X, y, lam), X, y, lam) - 1 < 1e-4
 
 
+@pytest.mark.parametrize("lam", [1e-6, 1e-9])
+def test_separable_pairs_of_similar_classes(lam):
+    """A block for each class overrates the curvature of a pair that moves together."""
+    X, y = make_rows(6000, 24, 8)
+    X[:, 0] = y // 2 + np.random.default_rng(0).uniform(-0.45, 0.45, 6000)
+    X = X.astype("f4")
+    model = fit(X, y, lam)
+    with planner.force("newton"):
+        best = fit(X, y, lam)
+    assert objective(model, X, y, lam) / objective(best, X, y, lam) - 1 < 5e-5
+    assert_allclose(model.predict_proba(X), best.predict_proba(X), atol=2e-3)
+
+
 @pytest.mark.parametrize("n_classes", [2, 3])
 @pytest.mark.parametrize("l1_ratio", [0.5, 1])
 def test_l1_on_sparse_columns_far_from_zero(n_classes, l1_ratio):

@@ -29,6 +29,11 @@ class Method:
     def is_newton(self) -> bool:
         return not self._patience
 
+    @property
+    def misses_coupling(self) -> bool:
+        """Whether it overrates the curvature where several scores move together, as for similar classes."""
+        return self.structure == "blocks" and isinstance(self.steps, QuasiNewton)
+
     def step(self, point: Point) -> Step:
         if not self.age:
             self.steps.refresh(point, self._share)

@@ -34,7 +34,7 @@ _SHIFT_MARGIN = 25  # On the squared shift. On letter the sensitivity grows five
 _ASSUMED_SENSITIVITY = 1e4  # Assumed until a step is measured. Letter's, among the highest seen, is 300.
 _NEAR_THE_END = 300  # A step that gains under this many tolerances is like the last ones.
 _MOST_TIGHTENING = 100  # Of the tolerance, for the sake of the probabilities.
-_RETRIES_BEFORE_NEWTON, _MOST_RETRIES = 4, 40  # Of an end that outliers put in question.
+_RETRIES_BEFORE_NEWTON, _MOST_RETRIES = 4, 40  # Of an end that is in question.
 _MOST_BLOCKED = 12  # Steps that outliers may cut to nothing before the fit gives up.
 _SLOPE_TOL = 1e-5  # An outlier magnifies the rounding of its column's slope, so no less is asked of it.
 _NEGLIGIBLE = 1e-6  # In standard units, rows with less curvature than this hide nothing of the others'.
@@ -68,7 +68,7 @@ class ConvergenceTest:
         self._objective, self._goal = objective, goal
         self._tol = goal.tol  # Lowered where the probabilities need that.
         self.gains: list[float] = []
-        self._n_retries = self._n_separating = self._n_blocked = 0
+        self._n_retries = self._n_unproven = self._n_separating = self._n_blocked = 0
         self._sensitivity: float | None = None  # The largest shift**2 / (gain / objective) of a step.
         self._shift_ahead = 0.0  # How far a probability should still move after the step, if measured.
 
@@ -143,7 +143,8 @@ class ConvergenceTest:
         if self._objective.penalized and self._is_proven(point):
             return "converged"
         failure: Outcome = "stalled" if self._objective.penalized else "partly separable"
-        return self._certify(point, step, method) or ("needs float64" if point.is_float32 else failure)
+        verdict = self._certify(point, step, method, stuck=True)
+        return verdict or ("needs float64" if point.is_float32 else failure)
 
     def _estimate_gap(self, step: Step, method: Method, allowed: float) -> float:
         """Estimate the gap after the step from the gains. Infinite unless it is safely under `allowed`."""
@@ -169,8 +170,8 @@ class ConvergenceTest:
         allowed = _LAST_GAIN * self._goal.tol * point.value
         return not isinstance(method.steps, ProximalNewton) or method.steps.confirms(point, allowed)
 
-    def _certify(self, point: Point, step: Step, method: Method) -> Verdict:
-        """Rule out what looks like convergence and is not: outliers, and separated rows."""
+    def _certify(self, point: Point, step: Step, method: Method, *, stuck: bool = False) -> Verdict:
+        """Rule out what looks like convergence and is not: outliers, separated rows and similar classes."""
         objective = self._objective
         if self._goal.is_rough and not objective.outlying.size:
             return "converged"
@@ -178,6 +179,13 @@ class ConvergenceTest:
             return self._certify_newton(point, step, method)
         if not objective.penalized:
             return "needs newton" if plan_newton(objective.stats) else "unproven"
+        if method.misses_coupling and not self._goal.is_rough:
+            # Its gains can be tiny far from the optimum, so it goes on until there is a bound on the gap.
+            self._n_unproven += 1
+            if (stuck or self._n_unproven > _RETRIES_BEFORE_NEWTON) and plan_newton(objective.stats):
+                return "needs newton"
+            if point.is_float32 if stuck else self._n_unproven <= _MOST_RETRIES:
+                return None
         if objective.gain_behind_outliers(point) <= self._goal.tol * point.value:
             return "converged"
         verdict = self._retry()
