@@ -36,10 +36,13 @@ class History:
         self._inverse = np.zeros((length + 1, length + 1))
         self.moves: list[Floats] = []
         self.changes: list[Floats] = []
+        self._gradient: Floats | None = None  # The one whose products with the moves are `_projections`.
 
-    def add(self, move: Floats, change: Floats) -> None:
+    def add(self, move: Floats, change: Floats, gradient: Floats | None = None) -> None:
+        """Given the next `gradient`, take its products too, which saves reading the moves again."""
         count, inverse = len(self.moves), self._inverse
-        products = dots([*self.moves, move], [change])[:, 0]
+        both = dots([*self.moves, move], [change] if gradient is None else [change, gradient])
+        products = both[:, 0]
         if not products[-1] > 1e-200:  # By convexity, only rounding can make it negative.
             return
         inverse[:count, count] = inverse[:count, :count] @ products[:-1] / -products[-1]
@@ -49,13 +52,16 @@ class History:
         if count == self._length:
             inverse[:-1, :-1] = inverse[1:, 1:]
             del self.moves[0], self.changes[0]
+        self._gradient, self._projections = gradient, both[-len(self.moves) :, -1].copy()
 
     def descent(self, gradient: Floats, solve: Callable[[Floats], Floats], *, least_scale: float) -> Floats:
         """Return minus the inverse Hessian times `gradient`, starting from the preconditioner `solve`."""
         if not self.moves:
             return -solve(gradient)
         inverse = self._inverse[: len(self.moves), : len(self.moves)]
-        first = inverse @ dots(self.moves, [gradient])[:, 0]
+        first = inverse @ (
+            self._projections if gradient is self._gradient else dots(self.moves, [gradient])[:, 0]
+        )
         middle = solve(combine([1.0, *(-first).tolist()], [gradient, *self.changes]))
         scale = 1.0
         if least_scale < 1 and (stiffness := dot(self.changes[-1], solve(self.changes[-1]))) > 0:
@@ -99,7 +105,9 @@ class QuasiNewton:
         return self._preconditioner.solve(vector)
 
     def update(self, old: Point, new: Point) -> None:
-        self._history.add(_difference(new.theta, old.theta), _difference(new.gradient, old.gradient))
+        self._history.add(
+            _difference(new.theta, old.theta), _difference(new.gradient, old.gradient), new.gradient
+        )
 
 
 class OrthantWise(QuasiNewton):
