@@ -1,9 +1,10 @@
+// Sigmoid, log-sigmoid and logit, in forms that neither overflow nor cancel, mapped over an array in chunks.
 #include "ops/elementwise.h"
 
 #include "runtime/pool.h"
 #include "simd/exp_log.h"
 
-enum { CHUNK = 16384 };
+enum { CHUNK = 16384 }; // values in a task: enough work to repay waking a thread
 
 INLINE vreal v_sigmoid(vreal x) {
     vreal e = v_exp(-v_abs(x));

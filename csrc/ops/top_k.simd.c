@@ -1,26 +1,29 @@
-// One pass finds a bound that at least k scores reach, a second collects the few that do, and those are
-// sorted. Candidates are collected in the order of their indices and every sort is stable, which settles
-// ties.
+// Top-k selection by a threshold. A row's scores are dealt into groups, and the k-th largest of the groups'
+// maxima is at most the k-th largest score. One pass finds such a threshold, a second collects the few scores
+// at or above it, and those are sorted. They are collected in the order of their indices and every sort is
+// stable, which settles ties.
 #include "ops/top_k.h"
 
 #include "runtime/pool.h"
 #include "simd/vector.h"
 
 enum {
-    TASK_VALUES = 16384,
-    SHORT_ROW = 3 * LANES, // up to here, a bound saves nothing
-    FEW_KEYS = 20 * LANES, // up to here, comparing all pairs beats a radix sort
-    ROUNDS = 16,
-    MAX_PIVOTS = 64,
-    STRETCH = 4 * LANES, // scores tested with one branch
-    PIECE = 1 << 18,     // steps between checkpoints: tens of milliseconds if each one misses the cache
+    TASK_VALUES = 16384,      // enough work to repay waking a thread
+    VALUES_PER_RESULT = 16,   // the rough cost of sorting one result, in scores scanned
+    SHORT_ROW = 3 * LANES,    // up to here, a threshold saves nothing
+    FEW_KEYS = 20 * LANES,    // up to here, comparing all pairs beats a radix sort
+    ROUNDS = 16,              // scores that a group takes between two stores of its maximum
+    MAX_PIVOTS = 64,          // after so many, the best threshold so far will do
+    BLOCK = 4 * LANES,        // scores tested with one branch
+    CHECK_INTERVAL = 1 << 18, // steps between checkpoints: tens of milliseconds if each one misses the cache
 };
 
-// for (i = 0; i < end; i += step), with a checkpoint between pieces, since one row may take many seconds.
-// `step` divides PIECE.
+// for (i = 0; i < end; i += step), with checkpoints, since one row may take many seconds.
+// `step` divides CHECK_INTERVAL.
 #define INTERRUPTIBLE_FOR(i, end, step)                                                                      \
     for (int64_t i = 0, stop_; i < (end);)                                                                   \
-        for (stop_ = min_i64(end, i + PIECE), ({ TRY(i ? fp_checkpoint() : FP_OK); }); i < stop_; i += (step))
+        for (stop_ = min_i64(end, i + CHECK_INTERVAL), ({ TRY(i ? fp_checkpoint() : FP_OK); }); i < stop_;   \
+             i += (step))
 
 typedef struct {
     real_int *keys;
@@ -33,14 +36,14 @@ typedef struct {
 } candidates;
 
 // Integers in the reverse order of the scores, with both zeros equal and NaN last.
-INLINE vint keys_of(vreal scores) {
+INLINE vint sort_keys(vreal scores) {
     const real_int magnitude = BY_TYPE(INT32_MAX, INT64_MAX);
     vint bits = (vint)(scores + 0), keys = ~(bits ^ ((scores < 0) & magnitude));
     return (vint)v_select(scores == scores, (vreal)keys, (vreal)((vint){0} + magnitude));
 }
 
-// Each key's place is the number of keys that go before it. No branch depends on the data.
-static void sort_by_ranks(list from, list to, int64_t count) {
+// Rank sort: each key's place is the number of keys that go before it. No branch depends on the data.
+static void rank_sort(list from, list to, int64_t count) {
     for (int64_t first = 0; first < count; first += LANES) {
         vint keys, ranks = {0};
         memcpy(&keys, from.keys + first, sizeof keys);
@@ -65,7 +68,8 @@ INLINE unsigned byte_of(real_int key, int shift) {
     return ((real_uint)key ^ (real_uint)1 << (FP_BITS - 1)) >> shift & 255;
 }
 
-static fp_status sort_by_bytes(candidates *c) {
+// Least significant byte first. A byte that all keys share is skipped.
+static fp_status radix_sort(candidates *c) {
     int64_t count = c->count;
     for (int shift = 0; shift < FP_BITS; shift += 8) {
         list from = c->held, to = c->spare;
@@ -90,27 +94,28 @@ static fp_status sort_held(candidates *c, const real *scores) {
         UNROLL
         for (int lane = 0; lane < LANES; lane++)
             gathered[lane] = scores[c->held.indices[min_i64(i + lane, c->count - 1)]];
-        vint keys = keys_of(gathered);
+        vint keys = sort_keys(gathered);
         memcpy(c->held.keys + i, &keys, sizeof keys);
     }
-    if (c->count > FEW_KEYS) return sort_by_bytes(c);
-    sort_by_ranks(c->held, c->spare, c->count);
+    if (c->count > FEW_KEYS) return radix_sort(c);
+    rank_sort(c->held, c->spare, c->count);
     swap_lists(c);
     return FP_OK;
 }
 
-// More groups give a tighter bound, which takes longer to find.
+// More groups give a tighter threshold, which takes longer to find.
 INLINE int64_t groups_for(int64_t width, int64_t k) {
     return min_i64(round_up(max_i64(4 * k, 2 * LANES), LANES), width - width % LANES);
 }
 
-// Deals the scores in turn into groups, which keeps the bound tight for sorted scores too. The last few
+// Deals the scores in phase into groups, which keeps the threshold tight for sorted scores too. The last few
 // scores need not take part.
 static fp_status find_maxima(const real *scores, int64_t width, int64_t groups, real *maxima) {
     INTERRUPTIBLE_FOR(j, groups, LANES) v_store(maxima + j, v_splat(-INFINITY));
     // Several rounds at a time, so that a maximum does not wait for its own store.
     for (int64_t start = 0; start < width; start += ROUNDS * groups) {
-        if (start % (ROUNDS * PIECE) + ROUNDS * groups >= ROUNDS * PIECE) TRY(fp_checkpoint());
+        if (start % (ROUNDS * CHECK_INTERVAL) + ROUNDS * groups >= ROUNDS * CHECK_INTERVAL)
+            TRY(fp_checkpoint());
         int64_t last = min_i64(start + ROUNDS * groups, width) - LANES;
         INTERRUPTIBLE_FOR(j, groups, LANES) {
             vreal best = v_splat(-INFINITY);
@@ -121,52 +126,54 @@ static fp_status find_maxima(const real *scores, int64_t width, int64_t groups, 
     return FP_OK;
 }
 
-INLINE int64_t count_reaching(const real *maxima, int64_t groups, real bound) {
+INLINE int64_t count_at_least(const real *maxima, int64_t groups, real threshold) {
     vint lanes = {0};
     int64_t count = 0;
-    for (int64_t j = 0; j < groups; j += LANES) lanes -= v_load(maxima + j) >= bound;
+    for (int64_t j = 0; j < groups; j += LANES) lanes -= v_load(maxima + j) >= threshold;
     for (int lane = 0; lane < LANES; lane++) count += lanes[lane];
     return count;
 }
 
-// A value that k maxima reach, and not many more. This is a bisection with the maxima themselves as pivots,
-// taken in golden-ratio steps, which spread evenly over any order.
-static fp_status find_bound(const real *maxima, int64_t groups, int64_t k, real *bound) {
+// A value with k maxima at or above it, and not many more. This is a bisection with the maxima themselves as
+// pivots, taken in golden-ratio steps (0x9e3779b9 is 2^32 / phi), which spread evenly over any order.
+static fp_status find_threshold(const real *maxima, int64_t groups, int64_t k, real *threshold) {
     real low = -INFINITY, high = NAN;
-    uint32_t turn = 0;
+    uint32_t phase = 0;
     for (int64_t step = 0, counts = 0; step < groups && counts < MAX_PIVOTS; step++) {
-        if (UNLIKELY(step % PIECE == PIECE - 1)) TRY(fp_checkpoint());
-        real pivot = maxima[(turn += 0x9e3779b9) * (uint64_t)groups >> 32];
+        if (UNLIKELY(step % CHECK_INTERVAL == CHECK_INTERVAL - 1)) TRY(fp_checkpoint());
+        real pivot = maxima[(phase += 0x9e3779b9) * (uint64_t)groups >> 32];
         if ((pivot <= low) | (pivot >= high)) continue;
-        if (UNLIKELY(groups > PIECE)) TRY(fp_checkpoint());
-        int64_t count = count_reaching(maxima, groups, pivot);
+        if (UNLIKELY(groups > CHECK_INTERVAL)) TRY(fp_checkpoint());
+        int64_t count = count_at_least(maxima, groups, pivot);
         *(count < k ? &high : &low) = pivot;
         if (count >= k && count <= k + 1 + k / 16) break;
         counts++;
     }
-    *bound = low;
+    *threshold = low;
     return FP_OK;
 }
 
-// Bit i tells whether score i of a stretch reaches the bound.
-INLINE uint64_t reaching(const real *scores, int64_t count, real bound) {
+// Bit i tells whether score i of a block is at least the threshold.
+INLINE uint64_t mask_at_least(const real *scores, int64_t count, real threshold) {
     uint64_t bits = 0;
-    if (count >= STRETCH) {
+    if (count >= BLOCK) {
         UNROLL
-        for (int i = 0; i < STRETCH; i += LANES)
-            bits |= (uint64_t)v_mask_bits(v_load(scores + i) >= bound) << i;
+        for (int i = 0; i < BLOCK; i += LANES)
+            bits |= (uint64_t)v_mask_bits(v_load(scores + i) >= threshold) << i;
     } else {
         for (int64_t i = 0; i < count; i += LANES)
-            bits |= (uint64_t)v_mask_bits(v_load_first(scores + i, min_i64(LANES, count - i), NAN) >= bound)
-                    << i;
+            bits |=
+                (uint64_t)v_mask_bits(v_load_first(scores + i, min_i64(LANES, count - i), NAN) >= threshold)
+                << i;
     }
     return bits;
 }
 
-static fp_status collect(candidates *c, const real *scores, int64_t width, int64_t k, real bound) {
+// Lists at least k candidates, among them the k best. NaNs make up the number if too few others exist.
+static fp_status collect(candidates *c, const real *scores, int64_t width, int64_t k, real threshold) {
     int64_t count = 0;
-    INTERRUPTIBLE_FOR(start, width, STRETCH) {
-        for (uint64_t bits = reaching(scores + start, width - start, bound); bits; bits &= bits - 1)
+    INTERRUPTIBLE_FOR(start, width, BLOCK) {
+        for (uint64_t bits = mask_at_least(scores + start, width - start, threshold); bits; bits &= bits - 1)
             c->held.indices[count++] = start + __builtin_ctzll(bits);
         if (count < c->capacity) continue;
         // Ties or an unlucky order have filled the list. From now on, a score must beat the k-th best.
@@ -174,10 +181,10 @@ static fp_status collect(candidates *c, const real *scores, int64_t width, int64
         TRY(sort_held(c, scores));
         count = k;
         real kth = scores[c->held.indices[k - 1]];
-        bound = kth == INFINITY ? NAN : BY_TYPE(nextafterf, nextafter)(kth, INFINITY);
+        threshold = kth == INFINITY ? NAN : BY_TYPE(nextafterf, nextafter)(kth, INFINITY);
     }
     for (int64_t i = 0; count < k; i++) {
-        if (i % PIECE == PIECE - 1) TRY(fp_checkpoint());
+        if (i % CHECK_INTERVAL == CHECK_INTERVAL - 1) TRY(fp_checkpoint());
         if (isnan(scores[i])) c->held.indices[count++] = i;
     }
     c->count = count;
@@ -188,18 +195,19 @@ INLINE bool sorts_whole_row(const fp_top_k_job *job) {
     return job->width <= SHORT_ROW || job->width < job->k + job->k / 4 + LANES;
 }
 
-static real *carve(const fp_top_k_job *job, arena *memory, candidates *c) {
-    c->capacity = min_i64(job->width + 1, 2 * job->k + 2 * STRETCH);
+// Allocates both lists, and returns room for the groups' maxima.
+static real *allocate(const fp_top_k_job *job, arena *memory, candidates *c) {
+    c->capacity = min_i64(job->width + 1, 2 * job->k + 2 * BLOCK);
     for (int i = 0; i < 2; i++) {
-        c->held.keys = arena_take(memory, c->capacity + STRETCH + LANES, sizeof(real_int));
-        c->held.indices = arena_take(memory, c->capacity + STRETCH, sizeof(int64_t));
+        c->held.keys = arena_take(memory, c->capacity + BLOCK + LANES, sizeof(real_int));
+        c->held.indices = arena_take(memory, c->capacity + BLOCK, sizeof(int64_t));
         swap_lists(c);
     }
     return arena_take(memory, groups_for(job->width, job->k), sizeof(real));
 }
 
 INLINE int64_t rows_per_task(const fp_top_k_job *job) {
-    return ceil_div(TASK_VALUES, job->width + 16 * job->k);
+    return ceil_div(TASK_VALUES, job->width + VALUES_PER_RESULT * job->k);
 }
 
 static fp_status select_rows(const void *context, int64_t task, void *scratch) {
@@ -207,17 +215,17 @@ static fp_status select_rows(const void *context, int64_t task, void *scratch) {
     int64_t width = job->width, k = job->k, first = task * rows_per_task(job);
     int64_t end = min_i64(job->rows, first + rows_per_task(job)), groups = groups_for(width, k);
     candidates c = {0};
-    real *maxima = carve(job, &(arena){.block = scratch}, &c);
+    real *maxima = allocate(job, &(arena){.block = scratch}, &c);
     for (int64_t row = first; row < end; row++) {
         const real *scores = (const real *)job->scores + row * width;
         if (sorts_whole_row(job)) {
             INTERRUPTIBLE_FOR(i, width, 1) c.held.indices[i] = i;
             c.count = width;
         } else {
-            real bound;
+            real threshold;
             TRY(find_maxima(scores, width, groups, maxima));
-            TRY(find_bound(maxima, groups, k, &bound));
-            TRY(collect(&c, scores, width, k, bound));
+            TRY(find_threshold(maxima, groups, k, &threshold));
+            TRY(collect(&c, scores, width, k, threshold));
         }
         TRY(sort_held(&c, scores));
         INTERRUPTIBLE_FOR(i, k, 1) {
@@ -230,6 +238,6 @@ static fp_status select_rows(const void *context, int64_t task, void *scratch) {
 
 fp_status FP_VARIANT(fp_top_k)(const fp_top_k_job *job) {
     arena memory = {0};
-    carve(job, &memory, &(candidates){0});
+    allocate(job, &memory, &(candidates){0});
     return fp_parallel_for(ceil_div(job->rows, rows_per_task(job)), memory.used, select_rows, job);
 }

@@ -5,7 +5,7 @@
 #include "runtime/common.h"
 
 #if defined(__x86_64__)
-typedef uint32_t float_mode;
+typedef uint32_t float_mode; // MXCSR; flushing sets its FTZ and DAZ bits
 enum { STANDARD_MODE = 0x1f80, FLUSH_MODE = 0x9fc0, EXCEPTION_FLAGS = 0x3f };
 
 INLINE float_mode get_float_mode(void) {
@@ -15,7 +15,7 @@ INLINE float_mode get_float_mode(void) {
 }
 INLINE void write_float_mode(float_mode mode) { __asm__ volatile("ldmxcsr %0" : : "m"(mode) : "memory"); }
 #else
-typedef uint64_t float_mode;
+typedef uint64_t float_mode; // FPCR; flushing sets its FZ bit
 enum { STANDARD_MODE = 0, FLUSH_MODE = 1 << 24, EXCEPTION_FLAGS = 0 };
 
 INLINE float_mode get_float_mode(void) {

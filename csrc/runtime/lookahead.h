@@ -1,5 +1,6 @@
-// Walks through rows that will soon be read. A few lines asked for between two pieces of arithmetic let the
-// memory work meanwhile; all at once they would stall.
+// Software prefetching, into the L2 cache, of rows that will soon be read. A caller asks for a few cache
+// lines between two pieces of arithmetic, so that the memory works meanwhile. All at once they would stall
+// the core.
 #pragma once
 
 #include "runtime/common.h"

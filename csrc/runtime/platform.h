@@ -8,7 +8,7 @@ enum { FP_STACK_BYTES = 4 << 20 };
 
 typedef void (*fp_thread_main)(int);
 
-// Starts a detached thread, deaf to signals, on `run(argument)`. All threads must have the same `run`.
+// Starts a detached thread, with signals blocked, on `run(argument)`. All threads must have the same `run`.
 bool fp_start_thread(fp_thread_main run, int argument);
 void fp_after_fork(void (*reset)(void)); // `reset` runs in each forked child
 void fp_yield(void);

@@ -1,3 +1,4 @@
+// platform.h for Linux and macOS, on POSIX threads.
 #ifndef _WIN32
 #include "runtime/platform.h"
 

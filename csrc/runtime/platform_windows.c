@@ -1,3 +1,4 @@
+// platform.h for Windows.
 #ifdef _WIN32
 #include "runtime/platform.h"
 

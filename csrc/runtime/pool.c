@@ -1,3 +1,6 @@
+// A fork-join thread pool with work stealing. The caller, or owner, splits a job's tasks into one range for
+// each thread and works as thread 0. A thread takes tasks from its own range by an atomic counter, and then
+// from the others'. Between jobs a worker spins for a while, and then sleeps.
 #include "runtime/pool.h"
 
 #include <stdatomic.h>
@@ -6,20 +9,23 @@
 #include "runtime/float_mode.h"
 #include "runtime/platform.h"
 
-// A worker spins long enough to bridge the Python between two kernels of a loop, and then sleeps.
-enum { SPIN_NANOSECONDS = 200 * 1000, POLL_NANOSECONDS = 100 * 1000 * 1000, STACK_SCRATCH_BYTES = 16384 };
+enum {
+    SPIN_NANOSECONDS = 200 * 1000,        // long enough to bridge the Python between two kernels of a loop
+    POLL_NANOSECONDS = 100 * 1000 * 1000, // Ctrl-C feels prompt, and the GIL is seldom asked for
+    STACK_SCRATCH_BYTES = 16384,          // up to here, a job needs no malloc
+};
 
 typedef struct {
     _Alignas(CACHE_LINE) _Atomic int64_t next;
     int64_t end;
-} stretch;
+} task_range;
 
 typedef struct {
     fp_task run;
     const void *context;
     size_t scratch_bytes;
     int n_threads;
-    stretch *stretches;
+    task_range *ranges;
     _Atomic fp_status status;
 } job;
 
@@ -34,7 +40,7 @@ static struct {
     _Alignas(CACHE_LINE) atomic_bool asleep[FP_MAX_THREADS];
     _Alignas(CACHE_LINE) atomic_bool owned;
     int n_workers;
-    stretch stretches[FP_MAX_THREADS];
+    task_range ranges[FP_MAX_THREADS];
 } pool;
 
 static atomic_int thread_limit = 1;
@@ -66,7 +72,7 @@ fp_status fp_checkpoint(void) {
     return FP_INTERRUPTED;
 }
 
-static void relax(int64_t spins) {
+static void spin_pause(int64_t spins) {
 #if defined(__x86_64__)
     __asm__ volatile("pause");
 #else
@@ -78,7 +84,7 @@ static void relax(int64_t spins) {
 
 static fp_status run_tasks(job *work, int thread, void *scratch) {
     for (int i = 0; i < work->n_threads; i++) {
-        stretch *tasks = &work->stretches[(thread + i) % work->n_threads];
+        task_range *tasks = &work->ranges[(thread + i) % work->n_threads];
         for (int64_t task; (task = tasks->next++) < tasks->end;) {
             TRY(work->run(work->context, task, scratch));
             TRY(fp_checkpoint());
@@ -87,7 +93,8 @@ static fp_status run_tasks(job *work, int thread, void *scratch) {
     return FP_OK;
 }
 
-static void take_part(job *work, int thread) {
+// One thread's share of a job, with its scratch memory and in the standard floating-point mode.
+static void work_on(job *work, int thread) {
     _Alignas(CACHE_LINE) char small[STACK_SCRATCH_BYTES];
     bool fits = work->scratch_bytes <= sizeof small;
     char *block = fits ? small : malloc(work->scratch_bytes + CACHE_LINE);
@@ -104,22 +111,22 @@ static void take_part(job *work, int thread) {
 
 typedef struct {
     int thread;
-    uint64_t served, offered; // epochs
+    uint64_t served, seen; // the epoch of its last job, and the latest one that it has read
 } worker;
 
-static bool has_offer(void *pointer) {
+static bool has_new_job(void *pointer) {
     worker *me = pointer;
-    me->offered = pool.epoch;
-    return me->offered % 2 == 1 && me->offered != me->served && me->thread < pool.n_wanted;
+    me->seen = pool.epoch;
+    return me->seen % 2 == 1 && me->seen != me->served && me->thread < pool.n_wanted;
 }
 
-static void await_offer(worker *me) {
+static void await_job(worker *me) {
     int64_t deadline = fp_nanoseconds() + SPIN_NANOSECONDS;
-    for (int64_t spins = 0; !has_offer(me); spins++) {
-        relax(spins);
+    for (int64_t spins = 0; !has_new_job(me); spins++) {
+        spin_pause(spins);
         if (spins % 64 != 63 || fp_nanoseconds() < deadline) continue;
         pool.asleep[me->thread] = true;
-        fp_sleep_until(has_offer, me);
+        fp_sleep_until(has_new_job, me);
         pool.asleep[me->thread] = false;
         return;
     }
@@ -127,10 +134,10 @@ static void await_offer(worker *me) {
 
 static void serve(int thread) {
     self.is_worker = true;
-    for (worker me = {.thread = thread};; me.served = me.offered) {
-        await_offer(&me);
+    for (worker me = {.thread = thread};; me.served = me.seen) {
+        await_job(&me);
         pool.inside++;
-        if (pool.epoch == me.offered && thread < pool.current->n_threads) take_part(pool.current, thread);
+        if (pool.epoch == me.seen && thread < pool.current->n_threads) work_on(pool.current, thread);
         pool.inside--;
     }
 }
@@ -160,21 +167,21 @@ static void wake_workers(int n_threads) {
 static void run_on_pool(job *work, int64_t n_tasks, int n_threads) {
     while (pool.n_workers + 1 < n_threads && fp_start_thread(serve, pool.n_workers + 1)) pool.n_workers++;
     work->n_threads = n_threads;
-    work->stretches = pool.stretches;
+    work->ranges = pool.ranges;
     for (int i = 0; i < n_threads; i++) {
-        atomic_store_explicit(&pool.stretches[i].next, n_tasks * i / n_threads, memory_order_relaxed);
-        pool.stretches[i].end = n_tasks * (i + 1) / n_threads;
+        atomic_store_explicit(&pool.ranges[i].next, n_tasks * i / n_threads, memory_order_relaxed);
+        pool.ranges[i].end = n_tasks * (i + 1) / n_threads;
     }
     pool.current = work;
     pool.n_wanted = n_threads;
     pool.epoch++;
     wake_workers(n_threads);
     self.owns_pool = true;
-    take_part(work, 0);
+    work_on(work, 0);
     pool.epoch++;
     self.running = work;
     for (int64_t spins = 0; pool.inside; spins++) {
-        relax(spins);
+        spin_pause(spins);
         if (spins % 1024 == 1023) fp_checkpoint();
     }
     self.running = NULL;
@@ -183,14 +190,14 @@ static void run_on_pool(job *work, int64_t n_tasks, int n_threads) {
 
 fp_status fp_parallel_for(int64_t n_tasks, size_t scratch_bytes, fp_task run, const void *context) {
     if (n_tasks <= 0) return FP_OK;
-    stretch all = {.end = n_tasks};
-    job work = {run, context, scratch_bytes, .n_threads = 1, .stretches = &all};
+    task_range all = {.end = n_tasks};
+    job work = {run, context, scratch_bytes, .n_threads = 1, .ranges = &all};
     int n_threads = (int)min_i64(n_tasks, thread_limit);
     if (n_threads > 1 && !self.running && !atomic_exchange(&pool.owned, true)) {
         run_on_pool(&work, n_tasks, n_threads);
         pool.owned = false;
     } else {
-        take_part(&work, 0);
+        work_on(&work, 0);
     }
     return work.status;
 }

@@ -9,7 +9,7 @@ enum { FP_MAX_THREADS = 256 };
 typedef fp_status (*fp_task)(const void *context, int64_t task, void *scratch);
 
 // Runs tasks 0 .. n_tasks - 1, and stops at the first failure or interrupt. Each thread starts on its own
-// stretch of the tasks, the same one in every call, and then helps the others. A single task, a nested call,
+// range of the tasks, the same one in every call, and then helps the others. A single task, a nested call,
 // and a call while another caller has the pool all run on the calling thread.
 fp_status fp_parallel_for(int64_t n_tasks, size_t scratch_bytes, fp_task run, const void *context);
 

@@ -4,7 +4,8 @@
 #include "simd/coefficients.h"
 #include "simd/vector.h"
 
-// ln 2 in two parts. The high one ends in enough zeros that its product with any exponent is exact.
+// ln 2 in two parts, for Cody and Waite's range reduction. The high one ends in enough zeros that its product
+// with any exponent is exact.
 #define LN2_HIGH BY_TYPE(0x1.62e4p-1f, 0x1.62e42feep-1)
 #define LN2_LOW BY_TYPE(0x1.7f7d1cp-20f, 0x1.a39ef35793c76p-33)
 // Adding this rounds to an integer, and leaves that integer in the low bits of the sum.
@@ -20,11 +21,11 @@ INLINE vreal v_polynomial(vreal x, const real *coefficients, int count) {
     return sum;
 }
 
-enum { EXP_BATCH = 4 };
+enum { EXP_BATCH = 4 }; // independent chains that hide an FMA's latency and still fit 16 registers
 
 // Replaces a constant count <= EXP_BATCH of vectors by their exp, for -EXPONENT_BIAS ln 2 <= x <= 88 (float)
 // or 709 (double); the lower end gives 0. With x = k ln 2 + r and |r| <= ln 2 / 2, exp(x) = 2^k exp(r). Each
-// step waits for the last, so the vectors take their steps in turns.
+// step waits for the last, so the vectors are interleaved.
 INLINE void v_exp_in_range(vreal *x, int count) {
     static const real series[] = {BY_TYPE(EXP_F32, EXP_F64)};
     vreal rounder = v_splat(ROUNDER + EXPONENT_BIAS), r[EXP_BATCH], two_to_k[EXP_BATCH];

@@ -6,25 +6,25 @@
 enum { WIDE_LANES = VECTOR_BYTES / 8 };
 typedef double vwide __attribute__((vector_size(VECTOR_BYTES)));
 typedef int64_t vwide_bits __attribute__((vector_size(VECTOR_BYTES)));
-typedef float vnarrow __attribute__((vector_size(VECTOR_BYTES / 2)));
+typedef float vwide_as_floats __attribute__((vector_size(VECTOR_BYTES / 2)));
 
 INLINE vwide wide_load(const void *values, fp_dtype dtype, int64_t i) {
     vwide wide;
-    vnarrow narrow;
+    vwide_as_floats floats;
     if (dtype == FP_FLOAT64) {
         memcpy(&wide, (const double *)values + i, sizeof wide);
         return wide;
     }
-    memcpy(&narrow, (const float *)values + i, sizeof narrow);
+    memcpy(&floats, (const float *)values + i, sizeof floats);
 #if defined(__AVX2__) && VECTOR_BYTES == 32
-    return _mm256_cvtps_pd(narrow); // GCC would convert in two halves
+    return _mm256_cvtps_pd(floats); // GCC would convert in two halves
 #else
-    return __builtin_convertvector(narrow, vwide);
+    return __builtin_convertvector(floats, vwide);
 #endif
 }
 
 INLINE void wide_store(real *to, vwide x) {
-    BY_TYPE(vnarrow, vwide) rounded = BY_TYPE(__builtin_convertvector(x, vnarrow), x);
+    BY_TYPE(vwide_as_floats, vwide) rounded = BY_TYPE(__builtin_convertvector(x, vwide_as_floats), x);
     memcpy(to, &rounded, sizeof rounded);
 }
 

@@ -8,4 +8,4 @@
 
 void check(bool holds, const char *condition, const char *file, int line);
 void run_test(void (*test)(void), const char *name);
-int report(void); // prints the tally, and returns the exit code
+int report(void); // prints the counts, and returns the exit code

@@ -1,19 +1,22 @@
-// The passes that softmax, logsumexp and the losses share. They work on a batch: a few rows that fit the L1
-// cache, laid out as contiguous spans. A span is either one row, or a panel: LANES short rows transposed, so
-// that vector j holds class j and each row has a lane. Only the stride from lanes to rows tells the two
-// apart.
+// The passes that softmax, logsumexp and the losses share: reduce each row, then rescale it.
 //
-// A row is summed up by its `top`, the largest entry, and its `rest`, the sum of exp(x - top) over all
-// entries but one top. So logsumexp = top + log1p(rest), where a small rest keeps its relative accuracy.
+// A row reduces to its `max` and its `rest`, the sum of exp(x - max) over all entries but one maximum. So
+// logsumexp = max + log1p(rest), where a small rest keeps its relative accuracy (Blanchard, Higham and
+// Higham, "Accurately computing the log-sum-exp and softmax functions", 2021).
+//
+// The passes work on a batch: a few rows that fit the L1 cache, laid out as contiguous spans. A span is
+// either one row, or a panel: LANES short rows transposed, so that vector j holds class j and each row has a
+// lane. Rows enter through open_batch and leave through close_batch.
 #pragma once
 
 #include "simd/exp_log.h"
 
 enum {
-    BATCH_ROWS = 128,
-    BATCH_VALUES = 8192 / sizeof(real),
-    FEW_CLASSES = LANES < 4 ? 16 : 6 * LANES - 1, // up to here, rows go into panels
-    TASK_VALUES = 16384,
+    BATCH_ROWS = 128,                   // bounds the per-row arrays on the stack
+    BATCH_VALUES = 8192 / sizeof(real), // input, output and targets together fit a 32 KiB L1 cache
+    // A transposition costs for each value, and a horizontal reduction for each row: short rows get panels.
+    MAX_PANEL_WIDTH = LANES < 4 ? 16 : 6 * LANES - 1,
+    TASK_VALUES = 16384, // enough work to repay waking a thread
 };
 
 typedef struct {
@@ -26,7 +29,7 @@ typedef struct {
     row_block spans;
     int64_t rows;
     bool in_panels;
-    uintptr_t soon_read, soon_written; // memory to prefetch, at the same offsets as the spans
+    uintptr_t prefetch_read, prefetch_write; // memory to prefetch, at the same offsets as the spans
 } batch;
 
 // One value for each row of a batch. Lanes past the last row may be read and written.
@@ -34,9 +37,9 @@ typedef real per_row[BATCH_ROWS];
 
 typedef enum { STORE_NOTHING, STORE_SHIFTED, STORE_EXP } stored_form;
 
-// Finds each row's top and rest, and leaves x - top or its exp in `out`.
-#define measure_batch FP_VARIANT(fp_measure_batch)
-void measure_batch(const batch *b, stored_form form, per_row top, per_row rest);
+// Finds each row's max and rest, and leaves x - max or its exp in `out`.
+#define reduce_batch FP_VARIANT(fp_measure_batch)
+void reduce_batch(const batch *b, stored_form form, per_row max, per_row rest);
 
 // out = out * scale + offset; or 0, whatever it held, where scale is 0.
 #define rescale_batch FP_VARIANT(fp_rescale_batch)
@@ -84,8 +87,8 @@ INLINE void pad_rows(per_row values, int64_t rows) {
     v_store(values + (rows - 1) / LANES * LANES, v_splat(0));
 }
 
-// x - top, where an infinite top is at 0 from itself: that is how entries at +inf share the probability.
-INLINE vreal below_top(vreal x, vreal top) { return v_keep(x != top, x - top); }
+// x - max, where an infinite max is at 0 from itself: that is how entries at +inf share the probability.
+INLINE vreal minus_max(vreal x, vreal max) { return v_keep(x != max, x - max); }
 
-// A row of nothing but masks has no distribution.
-INLINE vreal rest_or_nan(vreal top, vreal rest) { return v_select(top == -INFINITY, v_splat(NAN), rest); }
+// A row of nothing but -inf (masked classes) has no distribution.
+INLINE vreal rest_or_nan(vreal max, vreal rest) { return v_select(max == -INFINITY, v_splat(NAN), rest); }

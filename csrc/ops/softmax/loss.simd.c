@@ -1,14 +1,17 @@
-// Two sweeps over the same chunks of rows: one checks the targets and sums the weights, one does the work.
+// The threaded cross-entropy, around loss_block.h. Two passes go over the same chunks of rows: the first
+// checks the targets and sums the weights, the second computes. The chunks' sums are added in order.
 #include "ops/softmax/loss.h"
 
 #include <stdlib.h>
 
 #include "ops/softmax/batch.h"
+#include "ops/softmax/kahan.h"
 #include "ops/softmax/loss_block.h"
-#include "ops/softmax/sums.h"
 #include "runtime/pool.h"
 
-enum { WEIGHT_ROWS = 1024 };
+// Weights are converted WEIGHT_ROWS at a time, which fit the pool's scratch on the stack, and added
+// PLAIN_TERMS at a time: a Kahan step for every row would be the slowest part of the kernel.
+enum { WEIGHT_ROWS = 1024, PLAIN_TERMS = 8 };
 
 typedef struct {
     double weight, loss;
@@ -54,17 +57,17 @@ static fp_status check_chunk(const void *context, int64_t chunk, void *scratch) 
     *result = (chunk_result){.weight = (double)(end - first), .bad_row = -1};
     bool all_valid = targets_are_valid(job, first, end);
     if (all_valid && !is_weighted(job)) return FP_OK;
-    total sum = {0};
+    kahan_sum sum = {0};
     for (int64_t row = first; row < end;) {
-        double few = 0; // a compensated stride for every row would be the slowest part of the kernel
-        for (int64_t stop = min_i64(end, row + 8); row < stop; row++) {
+        double few = 0;
+        for (int64_t stop = min_i64(end, row + PLAIN_TERMS); row < stop; row++) {
             double weight = weight_of(job, row);
             few += weight;
             if (all_valid || weight == 0 || targets_are_valid(job, row, row + 1)) continue;
             result->bad_row = row;
             return FP_OK;
         }
-        add_to_total(&sum, few);
+        kahan_add(&sum, few);
     }
     result->weight = sum.value;
     return FP_OK;
@@ -94,29 +97,29 @@ static fp_status finish_chunk(const void *context, int64_t chunk, void *scratch)
             finish_rows(job, first, end - first, NULL, (real)(1 / p->divisor)) / p->divisor;
         return FP_OK;
     }
-    total sum = {0};
+    kahan_sum sum = {0};
     real *weights = scratch;
     for (; first < end; first += WEIGHT_ROWS) {
         int64_t rows = min_i64(WEIGHT_ROWS, end - first);
-        // Divided before they are narrowed, so that the mean does not depend on their unit.
+        // Divided before they are rounded to `real`, so that the mean does not depend on their unit.
         for (int64_t i = 0; i < rows; i++) weights[i] = (real)(weight_of(job, first + i) / p->divisor);
-        add_to_total(&sum, finish_rows(job, first, rows, weights, 1));
+        kahan_add(&sum, finish_rows(job, first, rows, weights, 1));
     }
     p->chunks[chunk].loss = sum.value;
     return FP_OK;
 }
 
-static fp_status run_sweeps(plan *p, int64_t n_chunks, fp_loss_result *result) {
-    total weight = {0}, loss = {0};
+static fp_status run_passes(plan *p, int64_t n_chunks, fp_loss_result *result) {
+    kahan_sum weight = {0}, loss = {0};
     TRY(fp_parallel_for(n_chunks, 0, check_chunk, p));
     for (int64_t i = 0; i < n_chunks; i++) {
         if ((result->bad_row = p->chunks[i].bad_row) >= 0) return FP_OK;
-        add_to_total(&weight, p->chunks[i].weight);
+        kahan_add(&weight, p->chunks[i].weight);
     }
     if (p->job.mean && weight.value > 0) p->divisor = weight.value;
     if ((result->weights_overflow = isinf(p->divisor))) return FP_OK;
     TRY(fp_parallel_for(n_chunks, WEIGHT_ROWS * sizeof(real), finish_chunk, p));
-    for (int64_t i = 0; i < n_chunks; i++) add_to_total(&loss, p->chunks[i].loss);
+    for (int64_t i = 0; i < n_chunks; i++) kahan_add(&loss, p->chunks[i].loss);
     result->loss = (real)loss.value;
     return FP_OK;
 }
@@ -126,7 +129,7 @@ fp_status FP_VARIANT(fp_cross_entropy)(const fp_loss_job *job) {
     int64_t n_chunks = ceil_div(job->rows, p.chunk_rows);
     *job->result = (fp_loss_result){.bad_row = -1};
     p.chunks = malloc((size_t)max_i64(1, n_chunks) * sizeof *p.chunks);
-    fp_status status = p.chunks ? run_sweeps(&p, n_chunks, job->result) : FP_NO_MEMORY;
+    fp_status status = p.chunks ? run_passes(&p, n_chunks, job->result) : FP_NO_MEMORY;
     free(p.chunks);
     return status;
 }

@@ -1,19 +1,20 @@
+// Cross-entropy and its gradient, a batch at a time. cross_entropy.h has the formulas.
 // A row's target has up to two parts: a share on its label, and a dense part from soft targets or smoothing.
 // With a label alone, the gradient is the stored exp rescaled, but for the one entry at the label.
 #include "ops/softmax/loss_block.h"
 
 #include "ops/softmax/batch.h"
 #include "ops/softmax/cross_entropy.h"
-#include "ops/softmax/sums.h"
+#include "ops/softmax/kahan.h"
 
 typedef struct {
-    per_row weight, top, rest, log_sum, loss;
+    per_row weight, max, rest, log_sum, loss;
     per_row label_logit, label_gradient;
 } row_values;
 
 INLINE bool is_class(int64_t label, int64_t classes) { return (uint64_t)label < (uint64_t)classes; }
 
-// Runs before the gradient overwrites the logits.
+// Reads each row's weight and the logit of its label, before the gradient overwrites the logits.
 static void read_rows(loss_block block, int64_t first, int64_t rows, row_values *r) {
     for (int64_t i = 0; i < rows; i += LANES) {
         int64_t count = min_i64(LANES, rows - i);
@@ -32,21 +33,21 @@ static void read_rows(loss_block block, int64_t first, int64_t rows, row_values 
 
 static void find_log_sums(int64_t rows, row_values *r) {
     for (int64_t i = 0; i < rows; i += LANES) {
-        vreal rest = rest_or_nan(v_load(r->top + i), v_load(r->rest + i));
+        vreal rest = rest_or_nan(v_load(r->max + i), v_load(r->rest + i));
         v_store(r->rest + i, rest);
         v_store(r->log_sum + i, v_log1p_in_range(rest));
     }
 }
 
-INLINE vreal label_below_top(const row_values *r, int64_t i) {
-    return below_top(v_load(r->label_logit + i), v_load(r->top + i));
+INLINE vreal shifted_label_logit(const row_values *r, int64_t i) {
+    return minus_max(v_load(r->label_logit + i), v_load(r->max + i));
 }
 
 static void finish_labels(const loss_block *block, const batch *b, row_values *r) {
     static const per_row zeros;
     per_row scales;
     for (int64_t i = 0; i < b->rows; i += LANES) {
-        vreal shifted = label_below_top(r, i), rest = v_load(r->rest + i);
+        vreal shifted = shifted_label_logit(r, i), rest = v_load(r->rest + i);
         v_store(r->loss + i, v_load(r->log_sum + i) - shifted);
         if (!block->gradient) continue;
         vreal scale = weigh(v_load(r->weight + i), block->scale / (1 + rest));
@@ -60,21 +61,21 @@ static void finish_labels(const loss_block *block, const batch *b, row_values *r
 typedef struct {
     const real *x, *targets;
     real *out;
-    vreal kept, spread, top, log_sum, weight, mass_over_sum;
+    vreal kept, spread, max, log_sum, weight, mass_over_sum;
 } dense_span;
 
 // Counts each row's unmasked classes, and sums its soft target.
-static void survey_rows(const batch *b, const batch *targets, per_row unmasked, per_row mass) {
+static void sum_targets(const batch *b, const batch *targets, per_row unmasked, per_row mass) {
     int64_t length = b->spans.width;
     for (int64_t span = 0; span < b->spans.rows; span++) {
         const real *x = b->spans.x + span * b->spans.x_stride;
         vreal count = {0};
-        lane_sum sum = {0};
+        kahan_vector sum = {0};
         for (int64_t i = 0; i < length; i += LANES) {
             count += v_keep(v_load_some(x + i, length - i, -INFINITY) != -INFINITY, v_splat(1));
             if (targets)
-                add_finite(&sum,
-                           v_load_some(targets->spans.x + span * targets->spans.x_stride + i, length - i, 0));
+                kahan_add_finite(
+                    &sum, v_load_some(targets->spans.x + span * targets->spans.x_stride + i, length - i, 0));
         }
         store_span_sums(b, unmasked, span, count);
         store_span_sums(b, mass, span, sum.value);
@@ -83,12 +84,12 @@ static void survey_rows(const batch *b, const batch *targets, per_row unmasked, 
 
 // Writes the gradient, and returns the loss in each lane.
 static vreal finish_dense_span(dense_span s, int64_t length) {
-    lane_sum loss = {0};
+    kahan_vector loss = {0};
     for (int64_t i = 0; i < length; i += LANES) {
-        vreal x = v_load_some(s.x + i, length - i, -INFINITY), shifted = below_top(x, s.top);
+        vreal x = v_load_some(s.x + i, length - i, -INFINITY), shifted = minus_max(x, s.max);
         vreal target = v_keep(x != -INFINITY, s.spread);
         if (s.targets) target = v_fma(s.kept, v_load_some(s.targets + i, length - i, 0), target);
-        add_unbounded(&loss, weigh(target, s.log_sum - shifted));
+        kahan_add_unbounded(&loss, weigh(target, s.log_sum - shifted));
         if (s.out)
             v_store_some(s.out + i, weigh(s.weight, v_fma(v_exp(shifted), s.mass_over_sum, -target)),
                          length - i);
@@ -99,7 +100,7 @@ static vreal finish_dense_span(dense_span s, int64_t length) {
 static void finish_dense(const loss_block *block, const batch *b, const batch *targets, row_values *r) {
     per_row unmasked, mass;
     vreal kept = v_splat((real)(1 - block->smoothing)), smoothing = v_splat((real)block->smoothing);
-    survey_rows(b, targets, unmasked, mass);
+    sum_targets(b, targets, unmasked, mass);
     pad_rows(r->loss, b->rows);
     for (int64_t i = 0; i < b->spans.rows; i++) {
         vreal whole_mass = targets ? v_fma(kept, span_values(b, mass, i), smoothing) : v_splat(1);
@@ -109,7 +110,7 @@ static void finish_dense(const loss_block *block, const batch *b, const batch *t
             .out = block->gradient ? b->spans.out + i * b->spans.out_stride : NULL,
             .kept = kept,
             .spread = smoothing / span_values(b, unmasked, i),
-            .top = span_values(b, r->top, i),
+            .max = span_values(b, r->max, i),
             .log_sum = span_values(b, r->log_sum, i),
             .weight = span_values(b, r->weight, i) * block->scale,
             .mass_over_sum = whole_mass / (1 + span_values(b, r->rest, i)),
@@ -119,7 +120,7 @@ static void finish_dense(const loss_block *block, const batch *b, const batch *t
     for (int64_t i = 0; i < b->rows; i += LANES) {
         // A NaN row stays NaN even if its target is all zeros.
         vreal log_sum = v_load(r->log_sum + i), loss = v_load(r->loss + i) + 0 * log_sum;
-        v_store(r->loss + i, targets ? loss : loss + weigh(kept, log_sum - label_below_top(r, i)));
+        v_store(r->loss + i, targets ? loss : loss + weigh(kept, log_sum - shifted_label_logit(r, i)));
         v_store(r->label_gradient + i, -kept * v_load(r->weight + i) * block->scale);
     }
 }
@@ -140,11 +141,11 @@ double cross_entropy_block(const loss_block *block) {
                         block->classes, block->logits_stride, block->gradient_stride};
     row_block targets = {block->targets, NULL, block->rows, block->classes, block->targets_stride, 0};
     bool dense = !block->labels || block->smoothing;
-    total sum = {0};
+    kahan_sum sum = {0};
     for (int64_t first = 0; first < block->rows;) {
         batch b = open_batch(&logits, first, panels);
         read_rows(*block, first, b.rows, &r);
-        measure_batch(&b, block->gradient && !dense ? STORE_EXP : STORE_NOTHING, r.top, r.rest);
+        reduce_batch(&b, block->gradient && !dense ? STORE_EXP : STORE_NOTHING, r.max, r.rest);
         find_log_sums(b.rows, &r);
         if (!dense) {
             finish_labels(block, &b, &r);
@@ -160,7 +161,7 @@ double cross_entropy_block(const loss_block *block) {
         for (int64_t i = 0; i < b.rows; i += LANES)
             v_store(r.loss + i, weigh(v_load(r.weight + i), v_load(r.loss + i)));
         if (block->losses) memcpy(block->losses + first, r.loss, (size_t)b.rows * sizeof(real));
-        add_vectors_to_total(&sum, r.loss, b.rows);
+        kahan_add_vectors(&sum, r.loss, b.rows);
         first += b.rows;
     }
     return sum.value;
@@ -184,13 +185,13 @@ INLINE void finish_binary_batch(binary_loss_block block, int64_t first, int64_t 
 }
 
 double binary_cross_entropy_block(const binary_loss_block *block) {
-    total sum = {0};
+    kahan_sum sum = {0};
     for (int64_t first = 0; first < block->rows; first += BATCH_ROWS) {
         int64_t rows = min_i64(BATCH_ROWS, block->rows - first);
         per_row losses;
         finish_binary_batch(*block, first, rows, losses);
         if (block->losses) memcpy(block->losses + first, losses, (size_t)rows * sizeof(real));
-        add_vectors_to_total(&sum, losses, rows);
+        kahan_add_vectors(&sum, losses, rows);
     }
     return sum.value;
 }

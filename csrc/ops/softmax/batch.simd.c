@@ -1,9 +1,8 @@
-#include "ops/softmax/terms.h"
+// The passes of batch.h over spans: maxima, sums of exp, and rescaling. A span has at least LANES values.
+// Unless it ends on a whole vector, its last vector overlaps the one before.
+#include "ops/softmax/exp_sum.h"
 
-enum { RECENT_VECTORS = 16 };
-
-// A span has at least LANES values. Unless it ends on a whole vector, its last vector overlaps the one
-// before.
+enum { RECENT_VECTORS = 16 }; // plain additions between two Kahan steps: more are faster, fewer more exact
 
 INLINE vreal lane_maxima(const real *x, int64_t length) {
     // v_max passes over a NaN on its left. The sum will find it.
@@ -35,27 +34,27 @@ INLINE void sum_span(const batch *b, int64_t span, exp_pass pass, span_sums *sum
     real *out = pass.form == STORE_NOTHING ? (real *)x : b->spans.out + out_start;
     vreal last = v_load(x + length - LANES); // read first, since out may be x
     vint none = {0};
-    for (;; settle_recent(&pass)) {
+    for (;; flush_recent(&pass)) {
         for (int64_t end = min_i64(i + RECENT_VECTORS * LANES, length - LINE + 1); i < end; i += LINE) {
-            prefetch_line(b->soon_read, x_start + i);
-            if (pass.form != STORE_NOTHING) prefetch_line(b->soon_written, out_start + i);
+            prefetch_line(b->prefetch_read, x_start + i);
+            if (pass.form != STORE_NOTHING) prefetch_line(b->prefetch_write, out_start + i);
             UNROLL
             for (int at = 0; at < LINE; at += LANES)
                 take_vector(&pass, v_load(x + i + at), out + i + at, none);
         }
         if (i + LINE > length) break;
     }
-    prefetch_line(b->soon_read, x_start + i);
-    if (pass.form != STORE_NOTHING) prefetch_line(b->soon_written, out_start + i);
+    prefetch_line(b->prefetch_read, x_start + i);
+    if (pass.form != STORE_NOTHING) prefetch_line(b->prefetch_write, out_start + i);
     for (; i + LANES <= length; i += LANES) take_vector(&pass, v_load(x + i), out + i, none);
     if (i < length) take_vector(&pass, last, out + length - LANES, v_first_lanes(LANES - (length - i)));
     sums->ones[span] = counts_as_reals(pass.ones);
     sums->small[span] = pass.small_terms.value + pass.recent;
 }
 
-INLINE void sum_spans(batch b, const per_row top, span_sums *sums, stored_form form, bool top_is_finite) {
+INLINE void sum_spans(batch b, const per_row max, span_sums *sums, stored_form form, bool max_is_finite) {
     for (int64_t span = 0; span < b.spans.rows; span++)
-        sum_span(&b, span, (exp_pass){form, top_is_finite, .top = span_values(&b, top, span)}, sums);
+        sum_span(&b, span, (exp_pass){form, max_is_finite, .max = span_values(&b, max, span)}, sums);
 }
 
 // Rows are reduced LANES at a time. This gives those past the last a value.
@@ -63,25 +62,25 @@ INLINE void pad_spans(const batch *b, vreal *spans) {
     for (int64_t span = b->rows; !b->in_panels && span % LANES; span++) spans[span] = spans[0];
 }
 
-// Returns whether every top is finite.
-static bool find_tops(batch b, per_row top) {
-    vreal maxima[BATCH_ROWS];
+// Returns whether every max is finite.
+static bool find_maxima(batch b, per_row max) {
+    vreal by_lane[BATCH_ROWS];
     vint infinite = {0};
     for (int64_t span = 0; span < b.spans.rows; span++)
-        maxima[span] = lane_maxima(b.spans.x + span * b.spans.x_stride, b.spans.width);
-    pad_spans(&b, maxima);
+        by_lane[span] = lane_maxima(b.spans.x + span * b.spans.x_stride, b.spans.width);
+    pad_spans(&b, by_lane);
     for (int64_t row = 0; row < b.rows; row += LANES) {
-        vreal tops = b.in_panels ? maxima[row / LANES] : v_largest_each(maxima + row);
-        v_store(top + row, tops);
-        infinite |= v_abs(tops) > REAL_MAX;
+        vreal maxima = b.in_panels ? by_lane[row / LANES] : v_largest_each(by_lane + row);
+        v_store(max + row, maxima);
+        infinite |= v_abs(maxima) > REAL_MAX;
     }
     return !v_any(infinite);
 }
 
-void measure_batch(const batch *b, stored_form form, per_row top, per_row rest) {
+void reduce_batch(const batch *b, stored_form form, per_row max, per_row rest) {
     span_sums sums;
-    bool top_is_finite = find_tops(*b, top);
-    WITH_CONSTANT_FORM(form, top_is_finite, sum_spans, *b, top, &sums);
+    bool max_is_finite = find_maxima(*b, max);
+    WITH_CONSTANT_FORM(form, max_is_finite, sum_spans, *b, max, &sums);
     pad_spans(b, sums.ones);
     pad_spans(b, sums.small);
     for (int64_t row = 0; row < b->rows; row += LANES) {

@@ -1,33 +1,33 @@
-// The exp pass, one vector at a time.
+// The inner step that batches and strips share: add exp(x - max) for one vector to a running sum.
 #pragma once
 
 #include "ops/softmax/batch.h"
-#include "ops/softmax/sums.h"
+#include "ops/softmax/kahan.h"
 
 enum { LINE = CACHE_LINE / sizeof(real) };
 
 typedef struct {
     stored_form form;
-    bool top_is_finite;
-    vreal top;
+    bool max_is_finite;
+    vreal max;
     vreal recent; // the latest few terms, before they join the compensated sum
-    lane_sum small_terms;
-    vint ones; // the tops' terms of 1 are counted apart, so that they do not swamp the small ones
+    kahan_vector small_terms;
+    vint ones; // terms of 1, from maxima, are counted apart so as not to swamp the small ones
 } exp_pass;
 
-// Takes in a vector, but for the `repeated` lanes. Returns its stored form.
+// Adds a vector's terms, but for the `repeated` lanes, which an earlier vector held. Returns its stored form.
 INLINE vreal add_terms(exp_pass *pass, vreal x, vint repeated) {
-    vreal shifted = pass->top_is_finite ? x - pass->top : below_top(x, pass->top), power;
+    vreal shifted = pass->max_is_finite ? x - pass->max : minus_max(x, pass->max), power;
     // An integer comparison may use any vector unit. SSE2 has none for 64 bits.
-    vint is_top = LANES > 2 ? (vint)shifted == 0 : shifted == 0;
-    pass->ones -= is_top & ~repeated;
+    vint is_max = LANES > 2 ? (vint)shifted == 0 : shifted == 0;
+    pass->ones -= is_max & ~repeated;
     vreal mantissa = v_quick_exp(v_exp_clamp(shifted), &power);
-    pass->recent = v_fma(mantissa, v_drop(is_top | repeated, power), pass->recent);
+    pass->recent = v_fma(mantissa, v_drop(is_max | repeated, power), pass->recent);
     return pass->form == STORE_EXP ? mantissa * power : shifted;
 }
 
-INLINE void settle_recent(exp_pass *pass) {
-    add_finite(&pass->small_terms, pass->recent);
+INLINE void flush_recent(exp_pass *pass) {
+    kahan_add_finite(&pass->small_terms, pass->recent);
     pass->recent = v_splat(0);
 }
 
@@ -41,10 +41,10 @@ INLINE void prefetch_line(uintptr_t start, int64_t offset) {
     __builtin_prefetch((const void *)(start + (uintptr_t)offset * sizeof(real)));
 }
 
-// Calls an inline `function(..., form, top_is_finite)` with constants for the common cases, whose loops then
+// Calls an inline `function(..., form, max_is_finite)` with constants for the common cases, whose loops then
 // have no tests.
-#define WITH_CONSTANT_FORM(form, top_is_finite, function, ...)                                               \
-    (UNLIKELY(!(top_is_finite)) ? function(__VA_ARGS__, form, false)                                         \
+#define WITH_CONSTANT_FORM(form, max_is_finite, function, ...)                                               \
+    (UNLIKELY(!(max_is_finite)) ? function(__VA_ARGS__, form, false)                                         \
      : (form) == STORE_NOTHING  ? function(__VA_ARGS__, STORE_NOTHING, true)                                 \
      : (form) == STORE_SHIFTED  ? function(__VA_ARGS__, STORE_SHIFTED, true)                                 \
                                 : function(__VA_ARGS__, STORE_EXP, true))

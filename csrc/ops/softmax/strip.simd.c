@@ -1,0 +1,90 @@
+// The passes over a strip. Each goes from left to right along a band of BAND lines, and then on to the next
+// band, so that memory is read in long runs.
+#include "ops/softmax/strip.h"
+
+#include "ops/softmax/exp_sum.h"
+
+enum { BAND = 8 }; // more lines share a load of the running sums, but each is a stream to prefetch
+
+INLINE vreal band_maxima(const real *x, int64_t height, int64_t stride, int64_t lanes, vreal max) {
+    for (int64_t j = 0; j < height; j++) max = v_max(v_load_some(x + j * stride, lanes, 0), max);
+    return max;
+}
+
+// Returns whether every max is finite.
+static bool find_maxima(strip s, per_column max) {
+    for (int64_t i = 0; i < s.columns; i += LANES) v_store(max + i, v_splat(-INFINITY));
+    for (int64_t j = 0; j < s.height; j += BAND) {
+        const real *x = s.x + j * s.stride;
+        int64_t height = min_i64(BAND, s.height - j), i = 0;
+        for (; i + LANES <= s.columns; i += LANES)
+            v_store(max + i, band_maxima(x + i, height, s.stride, LANES, v_load(max + i)));
+        if (i < s.columns)
+            v_store(max + i, band_maxima(x + i, height, s.stride, s.columns - i, v_load(max + i)));
+    }
+    vint infinite = {0};
+    for (int64_t i = 0; i < s.columns; i += LANES) infinite |= v_abs(v_load(max + i)) > REAL_MAX;
+    return !v_any(infinite);
+}
+
+typedef struct {
+    kahan_vector small_terms;
+    vint ones;
+} column_sums;
+
+INLINE void sum_band(strip s, int64_t at, int64_t height, int64_t lanes, exp_pass pass, column_sums *sums) {
+    pass.small_terms = sums->small_terms, pass.ones = sums->ones;
+    for (int64_t j = 0; j < height; j++, at += s.stride) {
+        vreal stored = add_terms(&pass, v_load_some(s.x + at, lanes, 0), (vint){0});
+        if (pass.form == STORE_NOTHING) continue;
+        prefetch_line((uintptr_t)s.out, at + BAND * s.stride);
+        v_store_some(s.out + at, stored, lanes);
+    }
+    flush_recent(&pass);
+    *sums = (column_sums){pass.small_terms, pass.ones};
+}
+
+INLINE void sum_bands(strip s, const per_column max, column_sums *sums, stored_form form,
+                      bool max_is_finite) {
+    for (int64_t j = 0; j < s.height; j += BAND) {
+        int64_t height = min_i64(BAND, s.height - j), i = 0;
+        for (; i + LANES <= s.columns; i += LANES)
+            sum_band(s, j * s.stride + i, height, LANES,
+                     (exp_pass){form, max_is_finite, .max = v_load(max + i)}, &sums[i / LANES]);
+        if (i < s.columns)
+            sum_band(s, j * s.stride + i, height, s.columns - i,
+                     (exp_pass){form, max_is_finite, .max = v_load(max + i)}, &sums[i / LANES]);
+    }
+}
+
+void reduce_strip(const strip *s, stored_form form, per_column max, per_column rest) {
+    column_sums sums[STRIP_COLUMNS / LANES];
+    int64_t n_vectors = ceil_div(s->columns, LANES);
+    for (int64_t v = 0; v < n_vectors; v++) sums[v] = (column_sums){0};
+    bool max_is_finite = find_maxima(*s, max);
+    WITH_CONSTANT_FORM(form, max_is_finite, sum_bands, *s, max, sums);
+    for (int64_t v = 0; v < n_vectors; v++)
+        v_store(rest + v * LANES, (counts_as_reals(sums[v].ones) - 1) + sums[v].small_terms.value);
+}
+
+INLINE void rescale_band(real *out, int64_t height, int64_t stride, int64_t lanes, vreal times, vreal plus) {
+    // All are read before any is written: a load waits long for a store that it only partly overlaps.
+    vreal values[BAND];
+    UNROLL
+    for (int j = 0; j < BAND; j++) values[j] = j < height ? v_load_some(out + j * stride, lanes, 0) : plus;
+    UNROLL
+    for (int j = 0; j < BAND; j++)
+        if (j < height) v_store_some(out + j * stride, v_fma(values[j], times, plus), lanes);
+}
+
+void rescale_strip(const strip *whole, const per_column scale, const per_column offset) {
+    strip s = *whole;
+    for (int64_t j = 0; j < s.height; j += BAND) {
+        real *out = s.out + j * s.stride;
+        int64_t height = min_i64(BAND, s.height - j), i = 0;
+        for (; i + LANES <= s.columns; i += LANES)
+            rescale_band(out + i, height, s.stride, LANES, v_load(scale + i), v_load(offset + i));
+        if (i < s.columns)
+            rescale_band(out + i, height, s.stride, s.columns - i, v_load(scale + i), v_load(offset + i));
+    }
+}

@@ -1,0 +1,139 @@
+// Softmax of rows that are long, or lie side by side. A tile is one piece of each row of a strip. Each piece
+// is reduced as if it were a row. If rows have several, their results are merged, and a second pass rescales
+// the pieces. With M the largest of the pieces' maxima m, as in the online softmax of Milakov and Gimelshein:
+//
+//     1 + rest of the row = sum over its pieces of (1 + rest) exp(m - M)
+#include <stdlib.h>
+
+#include "ops/softmax/kahan.h"
+#include "ops/softmax/plan.h"
+#include "runtime/pool.h"
+
+// Threads take whole slabs if each gets enough of them to even out, or if one is too small to share.
+enum { SLABS_PER_THREAD = 8, SMALL_SLAB = 8 * TASK_VALUES };
+
+// `at` is the place of the tile's first row in the plan's `maxima` and `rests`.
+typedef void tile_visitor(const plan *p, strip tile, int64_t at);
+
+typedef struct {
+    const plan *plan;
+    tile_visitor *visit;
+    int64_t n_tiles, per_task;
+} tile_pass;
+
+static fp_status visit_tiles(const void *context, int64_t task, void *scratch) {
+    (void)scratch;
+    const tile_pass *pass = context;
+    const plan *p = pass->plan;
+    // Pieces differ in length by at most one, so that none is too short for a vector.
+    int64_t length = p->width / p->pieces, longer = p->width % p->pieces;
+    for (int64_t i = task * pass->per_task; i < min_i64(pass->n_tiles, (task + 1) * pass->per_task); i++) {
+        int64_t line = i / p->strips, column = i % p->strips * p->strip;
+        int64_t outer = line / p->pieces, piece = line % p->pieces;
+        int64_t start = (outer * p->width + piece * length + min_i64(piece, longer)) * p->inner + column;
+        strip tile = {p->x + start, stored_at(p, start), length + (piece < longer),
+                      min_i64(p->strip, p->inner - column), p->inner};
+        pass->visit(p, tile, line * p->inner + column);
+    }
+    return FP_OK;
+}
+
+static fp_status for_all_tiles(const plan *p, tile_visitor *visit) {
+    int64_t n_tiles = p->outer * p->pieces * p->strips;
+    int64_t per_task = rows_per_task(n_tiles, (p->inner == 1 ? 1 : p->strip) * ceil_div(p->width, p->pieces));
+    return fp_parallel_for(ceil_div(n_tiles, per_task), 0, visit_tiles,
+                           &(tile_pass){p, visit, n_tiles, per_task});
+}
+
+// A strip of stride 1 is a piece of one contiguous row.
+static batch as_batch(strip tile) {
+    return open_batch(&(row_block){tile.x, tile.out, 1, tile.height, tile.height, tile.height}, 0, NULL);
+}
+
+static void reduce_tile(const plan *p, strip tile, int64_t at) {
+    per_column max, rest;
+    if (p->inner == 1) {
+        batch piece = as_batch(tile);
+        reduce_batch(&piece, form_for(p->kind), max, rest);
+    } else {
+        reduce_strip(&tile, form_for(p->kind), max, rest);
+    }
+    if (p->pieces > 1) {
+        memcpy(p->maxima + at, max, (size_t)tile.columns * sizeof(real));
+        memcpy(p->rests + at, rest, (size_t)tile.columns * sizeof(real));
+    } else if (prepare_rescaling(p, at, tile.columns, max, rest)) {
+        rescale_strip(&tile, max, rest);
+    }
+}
+
+// Merges the pieces of up to LANES rows.
+static void merge_pieces(const plan *p, int64_t column) {
+    int64_t count = min_i64(LANES, p->inner - column);
+    int64_t end = p->pieces * p->inner;
+    vreal max = v_splat(-INFINITY);
+    for (int64_t i = column; i < end; i += p->inner) max = v_max(v_load_first(p->maxima + i, count, 0), max);
+
+    kahan_vector sum = {0};
+    vint max_seen = {0};
+    for (int64_t i = column; i < end; i += p->inner) {
+        vreal piece_max = v_load_first(p->maxima + i, count, 0), rest = v_load_first(p->rests + i, count, 0);
+        vint holds_max = (piece_max == max) & ~max_seen;
+        kahan_add_finite(&sum, v_select(holds_max, rest, (1 + rest) * v_exp(minus_max(piece_max, max))));
+        max_seen |= holds_max;
+    }
+    if (p->kind == FP_LOGSUMEXP) {
+        store_logsumexp(p->out + column, max, sum.value, count);
+        return;
+    }
+
+    vreal norm = normalizer(p->kind, max, sum.value);
+    for (int64_t i = column; i < end; i += p->inner) {
+        vreal shift = minus_max(v_load_first(p->maxima + i, count, 0), max);
+        v_store_first(p->maxima + i, p->kind == FP_SOFTMAX ? v_exp(shift) * norm : v_splat(1), count);
+        v_store_first(p->rests + i, p->kind == FP_SOFTMAX ? v_splat(0) : shift - norm, count);
+    }
+}
+
+static void rescale_tile(const plan *p, strip tile, int64_t at) {
+    per_column scale, offset;
+    pad_rows(scale, tile.columns);
+    pad_rows(offset, tile.columns);
+    memcpy(scale, p->maxima + at, (size_t)tile.columns * sizeof(real));
+    memcpy(offset, p->rests + at, (size_t)tile.columns * sizeof(real));
+    if (p->inner == 1) {
+        batch piece = as_batch(tile);
+        rescale_batch(&piece, scale, offset);
+    } else {
+        rescale_strip(&tile, scale, offset);
+    }
+}
+
+// All three steps for one slab. Called from a task, the slab stays in that thread's cache.
+static fp_status softmax_slab(const void *context, int64_t outer, void *scratch) {
+    plan slab = *(const plan *)context;
+    slab.x += outer * slab.width * slab.inner;
+    slab.out += outer * (slab.kind == FP_LOGSUMEXP ? 1 : slab.width) * slab.inner;
+    slab.outer = 1;
+    slab.maxima = scratch;
+    slab.rests = slab.maxima + slab.pieces * slab.inner;
+    TRY(for_all_tiles(&slab, reduce_tile));
+    for (int64_t column = 0; column < slab.inner; column += LANES) merge_pieces(&slab, column);
+    return slab.kind == FP_LOGSUMEXP ? FP_OK : for_all_tiles(&slab, rescale_tile);
+}
+
+fp_status softmax_in_tiles(plan *p) {
+    p->strip = round_up(ceil_div(p->inner, ceil_div(p->inner, STRIP_COLUMNS)), LANES);
+    p->strips = ceil_div(p->inner, p->strip);
+    if (p->pieces == 1) return for_all_tiles(p, reduce_tile);
+    // Either a thread takes whole slabs, or all threads share each one. The sums are the same.
+    size_t bytes = 2 * (size_t)(p->pieces * p->inner) * sizeof(real);
+    bool many = p->outer >= SLABS_PER_THREAD * fp_get_num_threads() || p->outer % fp_get_num_threads() == 0;
+    if (many || (p->outer > 1 && p->width * p->inner <= SMALL_SLAB))
+        return fp_parallel_for(p->outer, bytes, softmax_slab, p);
+    void *scratch = malloc(bytes);
+    fp_status status = scratch ? FP_OK : FP_NO_MEMORY;
+    for (int64_t outer = 0; outer < p->outer && status == FP_OK; outer++)
+        status = softmax_slab(p, outer, scratch);
+    free(scratch);
+    return status;
+}
