@@ -215,6 +215,14 @@ def test_rows_far_out_end_close_to_their_best_probabilities(seed):
     assert_allclose(got, want, atol=2e-3)
 
 
+def test_probabilities_that_need_gains_under_the_rounding_of_float32():
+    X, y = make_rows(6000, 24, 8)
+    X[:, 0] = (y % 2 * 2 - 1) * abs(X[:, 0])
+    X = X.astype("f4")
+    got, want = (fit(X, y, 1e-8, l1_ratio=0.5, tol=tol).predict_proba(X) for tol in (5e-5, 1e-10))
+    assert_allclose(got, want, atol=2e-3)
+
+
 def test_a_table_of_counts_is_tuned_as_its_observations_are():
     dose = np.linspace(-2, 2, 20)
     hits = np.random.default_rng(0).binomial(2000, special.expit(1.2 * dose))

@@ -142,6 +142,8 @@ class ConvergenceTest:
         """Check an end from which there is no going on."""
         if self._objective.penalized and self._is_proven(point):
             return "converged"
+        if point.is_float32 and not self._goal.is_rough and self._tol < self._goal.tol:
+            return "needs float64"  # The probabilities need more than `why_stuck` has vouched for.
         failure: Outcome = "stalled" if self._objective.penalized else "partly separable"
         verdict = self._certify(point, step, method, stuck=True)
         return verdict or ("needs float64" if point.is_float32 else failure)
