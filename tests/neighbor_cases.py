@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from fastprob._index import transform
+
 
 def _low_rank(rng, n, d):
     return rng.standard_normal((n, 4)) @ rng.standard_normal((4, d)) + 0.05 * rng.standard_normal((n, d))
@@ -44,13 +46,13 @@ def hostile(kind, seed, n, m, d, dtype):
     return X.astype(dtype), Q.astype(dtype)
 
 
-def _reduced(X):
+def _primitive(X):
     """Divide each row by the greatest common divisor of its significands."""
     common = np.gcd.reduce((np.frexp(X)[0] * 2**53).astype(np.int64), axis=-1, keepdims=True)
     return X / np.where(common, 2 * np.frexp(common)[0], 1)
 
 
-def _cosine_keys(X, q):
+def _cosine_rdists(X, q):
     lengths, length = np.sqrt((X * X).sum(axis=1)), np.sqrt((q * q).sum())
     with np.errstate(invalid="ignore"):
         cosines = np.nan_to_num((X * q).sum(axis=1) / (lengths * length))
@@ -58,43 +60,40 @@ def _cosine_keys(X, q):
     return np.where(cosines > 0.999, chords * (chords >= 2.0**-94), 2 - 2 * np.maximum(cosines, -1))
 
 
-def all_keys(X, Q, metric):
+def all_rdists(X, Q, metric):
     """NumPy sums a contiguous row in the order that the index documents."""
-    keys = {
+    rdists = {
         "euclidean": lambda X, q: np.square(X - q).sum(axis=1),
         "manhattan": lambda X, q: np.abs(X - q).sum(axis=1),
-        "cosine": _cosine_keys,
+        "cosine": _cosine_rdists,
     }[metric]
     X, Q = np.ascontiguousarray(X, float), np.asarray(Q, float)
     if metric == "cosine":
-        X, Q = _reduced(X), _reduced(Q)
-    return np.array([keys(X, q) for q in Q])
+        X, Q = _primitive(X), _primitive(Q)
+    return np.array([rdists(X, q) for q in Q])
 
 
 def plain_scan(X, Q, k, metric="euclidean"):
-    keys = all_keys(X, X if Q is None else Q, metric)
+    rdists = all_rdists(X, X if Q is None else Q, metric)
     if Q is None:
-        np.fill_diagonal(keys, np.nan)
-    ids = np.argsort(keys, axis=1, kind="stable")[:, :k]
-    keys = np.take_along_axis(keys, ids, axis=1)
-    return {"euclidean": np.sqrt(keys), "cosine": keys / 2, "manhattan": keys}[metric], ids
+        np.fill_diagonal(rdists, np.nan)
+    ids = np.argsort(rdists, axis=1, kind="stable")[:, :k]
+    rdists = np.take_along_axis(rdists, ids, axis=1)
+    return {"euclidean": np.sqrt(rdists), "cosine": rdists / 2, "manhattan": rdists}[metric], ids
 
 
-def force_frame(name, rows):
-    """Return the frame of that name, whether or not the index would choose it."""
-    from fastprob._index import frame
-
-    plain = frame.plain_frame(rows)
-    if name == "float tile":
-        return plain
-    if name == "codes":
-        return frame.with_codes(plain, rows)
-    guided = frame.with_guides(plain, rows, 1, 1)
-    if name == "guides" or guided.axes is None or not any(guided.code_widths):
-        return guided
-    axes = frame._principal_axes(frame._placed_sample(rows, plain, 256), 32)
-    axes[-1] = 0
-    return guided._replace(axes=frame._in_strips(axes), code_widths=(32, guided.code_widths[1]))
+def _principal_components(rows):
+    fitted = TRANSFORMS["boxes"](rows)
+    if fitted.axes is None or not any(fitted.quantized_widths):
+        return fitted
+    sample = transform.transformed_sample(rows, transform.plain_transform(rows), 256)
+    return transform.with_quantized_projection(fitted, transform.principal_axes(sample, 32))
 
 
-FRAMES = ["float tile", "codes", "guides", "principal components"]
+# For planner.force: each kind of transform, whether or not the planner would choose it.
+TRANSFORMS = {
+    "float tile": transform.plain_transform,
+    "quantized": lambda rows: transform.with_quantized(transform.plain_transform(rows), rows),
+    "boxes": lambda rows: transform.with_coords(transform.plain_transform(rows), rows, 1, 1),
+    "principal components": _principal_components,
+}

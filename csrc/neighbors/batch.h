@@ -1,4 +1,4 @@
-// A task of a search: some queries against one part of the rows.
+// A task of a search: a batch of queries against one part of the rows. A slot is a place in the batch.
 #pragma once
 
 #include "neighbors/neighbors.h"

@@ -1,20 +1,19 @@
-// Exact nearest neighbours and soft-kNN sums.
+// Exact nearest neighbours and soft-kNN sums: the interface of this family.
 //
-// Only the *key* of a pair (key.h) decides a result. All else is a lower bound that spares computing keys:
+// Only the exact reduced distance of a query and a row (`rdist`, distance.h) decides a result. Most pairs are
+// ruled out before it is computed, by ever tighter and costlier lower bounds:
 //
-//     boxes around leaves (bounds.h)  ->  byte codes (codes.h)  ->  float tile (estimate.h)
-//     or rough key (rough.h)  ->  key
+//     bounding boxes of leaves  ->  quantized vectors  ->  floating-point estimate  ->  exact
 //
-// The first two work on a *sketch* of each row, in the coordinates of a *frame*.
+// build/ prepares the rows, bounds/ holds the bounds with their proofs, and search/ the strategies that use
+// them. src/fastprob/_index/ owns all memory and chooses the strategy.
 #pragma once
 
 #include <stdatomic.h>
 
-#include "runtime/dispatch.h"
+#include "neighbors/metric.h"
 
-typedef enum { FP_EUCLIDEAN, FP_COSINE, FP_MANHATTAN } fp_metric;
-
-// For cosine. The *reduced* row is x * shrink / divisor, which is exact, and `norm` is its norm. `shrink` is
+// For cosine. The primitive row is x * shrink / divisor, which is exact, and `norm` is its norm. `shrink` is
 // a power of two that keeps the squares in range, and `divisor` the common factor of the values, in [1, 2).
 typedef struct {
     double shrink, divisor, norm;
@@ -31,45 +30,46 @@ typedef struct {
     fp_length *lengths;
 } fp_rows;
 
-// A row x stands at y = (x - centre) * scale, after normalising it for cosine. Without axes, its *guides* are
-// y itself, or none. With axes they are the first FP_AXIS_STRIP coordinates of y along them.
-// A row may have two *codes*: of its projection on the axes, and of y as a whole.
-enum { FP_AXIS_STRIP = 16, FP_MAX_GUIDES = 32 };
-enum { FP_PROJECTED, FP_WHOLE, FP_CODE_LEVELS };
+// The transform takes a row x to y = (x - centre) * scale, after normalising it for cosine. Its projected
+// coordinates (`coords`) are the first FP_AXIS_STRIP components of y along the axes; without axes, y itself
+// or none. A row may also be quantized at two levels: its projection on all the axes, and the whole of y.
+enum { FP_AXIS_STRIP = 16, FP_MAX_COORDS = 32 };
+enum { FP_PROJECTED, FP_WHOLE, FP_QUANTIZED_LEVELS };
 typedef struct {
     const double *centre;
     double scale;
     const float *axes; // (n_axes / FP_AXIS_STRIP, d, FP_AXIS_STRIP)
-    int64_t n_axes, n_guides;
-    int64_t code_widths[FP_CODE_LEVELS]; // n_axes, and d rounded up to 16; or 0 for none
-} fp_frame;
+    int64_t n_axes, n_coords;
+    int64_t quantized_widths[FP_QUANTIZED_LEVELS]; // n_axes, and d rounded up to 16; or 0 for none
+} fp_transform;
 
-// A code is its width in bytes c + 128 and then these. It stands for the point step * c, the one on that
-// line that is nearest to the row.
+// A quantized vector is `width` bytes c + 128, followed by these terms. It stands for the point step * c,
+// where `step` makes that point nearest to the row. `residual` bounds the distance between the two.
 typedef struct {
     float step, norm, residual, row_term; // the last is residual^2 - norm^2
-} fp_code_terms;
+} fp_quantized_terms;
 
+// The sketch of some rows: all that the bounds read in place of the rows themselves.
 typedef struct {
-    float *guides; // (n, n_guides)
+    float *coords; // (n, n_coords)
     float *norms;  // |y|, or infinity for a row too far out to sketch
-    uint8_t *codes[FP_CODE_LEVELS];
+    uint8_t *quantized[FP_QUANTIZED_LEVELS];
 } fp_sketch;
 
 // Rows in leaves: leaf i holds the rows order[starts[i]] to order[starts[i + 1] - 1].
-enum { FP_SWEEP_LEAF = 128, FP_TREE_LEAF = 64, FP_TREE_FAN = 16 };
+enum { FP_SCAN_LEAF = 128, FP_TREE_LEAF = 64, FP_TREE_FAN = 16 };
 typedef struct {
     const int32_t *order, *starts;
     int64_t count;
-    const float *boxes;                   // (count, 2, n_guides): the lowest and highest guides
-    const uint8_t *codes[FP_CODE_LEVELS]; // in the order of `order`
+    const float *boxes; // (count, 2, n_coords): the lowest and highest projected coordinates
+    const uint8_t *quantized[FP_QUANTIZED_LEVELS]; // in the order of `order`
 } fp_leaves;
 
 // What every search reads. Queries are taken in batches, in `query_order` if there is one. When there are too
 // few to occupy the threads, each of `n_parts` parts of the rows gets its own output, to be merged.
 typedef struct {
     fp_rows rows, queries;
-    fp_frame frame;
+    fp_transform transform;
     fp_leaves leaves;
     fp_sketch query_sketch;
     const int32_t *query_order;
@@ -85,24 +85,24 @@ typedef struct {
     int64_t root;
 } fp_kdtree;
 
-// keys and ids are (n_parts, queries, k), nearest first.
+// reduced distances and ids are (n_parts, queries, k), nearest first.
 // A part with too few rows ends in (infinity, INT64_MAX).
 typedef struct {
     fp_search search;
     fp_kdtree tree;
     int64_t k;
-    double *keys;
+    double *rdists;
     int64_t *ids;
-    const double *limits; // if any, a sweep finds only the rows whose key is at most their query's limit
+    const double *limits; // or none; a batched scan finds only the rows within their query's limit
     _Atomic int64_t *groups_visited;
 } fp_nearest_job;
-FP_KERNEL(fp_scan_nearest, fp_nearest_job)       // every pair, in the dtype of the queries
-FP_TIER_KERNEL(fp_sweep_nearest, fp_nearest_job) // batches of queries over the leaves
-FP_TIER_KERNEL(fp_tree_nearest, fp_nearest_job)  // one query at a time down the tree
+FP_KERNEL(fp_brute_force_nearest, fp_nearest_job)  // every pair, in the dtype of the queries
+FP_TIER_KERNEL(fp_batched_nearest, fp_nearest_job) // batches of queries over the leaves
+FP_TIER_KERNEL(fp_tree_nearest, fp_nearest_job)    // one query at a time down the tree
 
 // log_sums[part, q, c] - shifts[part, q] / bandwidth^2 = log of the sum over class c of exp(-energy), where a
-// row's energy is d^2 / bandwidth^2 + cost. The dtype is the precision. A leaf holds
-// rows of one class, or whole classes one after another.
+// row's energy is d^2 / bandwidth^2 + cost. The shift keeps the digits of a query that is far from every row.
+// The dtype is the precision. A leaf holds rows of one class, or whole classes one after another.
 typedef struct {
     fp_search search;
     const int32_t *labels;
@@ -115,27 +115,17 @@ typedef struct {
 } fp_soft_job;
 FP_KERNEL(fp_soft_sums, fp_soft_job)
 
-// The k first of several lists for each query.
+// Merges several lists of neighbours for each query into its k nearest. With `members`, an id in a list names
+// a group g of equal rows, and stands for members[starts[g]] to members[starts[g + 1] - 1], which rise.
 typedef struct {
-    const double *part_keys;
+    const double *part_rdists;
     const int64_t *part_ids;
     int64_t n_queries, width, k; // a query's lists stand side by side, `width` entries in all
-    double *keys;
+    double *rdists;
     int64_t *ids;
+    const int32_t *members, *starts;
 } fp_merge_job;
 fp_status fp_merge_nearest(const fp_merge_job *job);
-
-// The k first rows for each query, from its `width` nearest groups of equal rows. Group g has the rows
-// members[starts[g]] to members[starts[g + 1] - 1], rising.
-typedef struct {
-    const double *group_keys;
-    const int64_t *groups;
-    const int32_t *members, *starts;
-    int64_t n_queries, width, k;
-    double *keys;
-    int64_t *ids;
-} fp_expand_job;
-fp_status fp_expand_groups(const fp_expand_job *job);
 
 // Building.
 
@@ -151,18 +141,18 @@ FP_TIER_KERNEL(fp_measure_lengths, fp_rows)
 
 typedef struct {
     fp_rows rows;
-    fp_frame frame;
+    fp_transform transform;
     fp_sketch sketch;
     bool for_queries;
 } fp_sketch_job;
 FP_TIER_KERNEL(fp_sketch_rows, fp_sketch_job)
 
-// Splits each range of `order` again and again at the median of its widest guide, down to `leaf_size` rows.
-// Sets cuts[i] to the depth of the split before position i, counting from 2.
-// The caller marks the starts of its ranges with 1.
+// Puts each range of `order` in kd order: splits it recursively at the median of its widest coordinate, down
+// to `leaf_size` rows. Sets cuts[i] to the depth of the split before position i, counting from 2. The caller
+// marks the starts of its ranges with 1.
 typedef struct {
-    const float *guides;
-    int64_t n_guides, leaf_size;
+    const float *coords;
+    int64_t n_coords, leaf_size;
     const int32_t *range_starts;
     int64_t n_ranges;
     int32_t *order, *spare;
@@ -174,11 +164,11 @@ FP_TIER_KERNEL(fp_partition, fp_partition_job)
 int64_t fp_group(const uint8_t *cuts, int64_t n, int64_t size, int32_t *starts);
 
 // Gives each group of items its box and, with `packed`, stores it column by column at starts[group] * width.
-// An item is a point (width = n_guides), taken through `order`, or a box (width = 2 n_guides).
+// An item is a point (width = n_coords), taken through `order`, or a box (width = 2 n_coords).
 typedef struct {
     const float *items;
     const int32_t *order, *starts;
-    int64_t n_groups, width, n_guides;
+    int64_t n_groups, width, n_coords;
     float *boxes, *packed;
 } fp_pack_job;
 FP_TIER_KERNEL(fp_pack_groups, fp_pack_job)
@@ -198,11 +188,3 @@ typedef struct {
     int64_t n_axes, d;
 } fp_orthonormal_job;
 FP_KERNEL(fp_orthonormalize, fp_orthonormal_job)
-
-// C = A B on the pool: BLAS would leave its idle threads spinning against the search that follows.
-typedef struct {
-    const float *a, *b;
-    float *c;
-    int64_t rows, columns, depth, a_row_step, a_depth_step;
-} fp_pooled_product_job;
-FP_TIER_KERNEL(fp_pooled_product, fp_pooled_product_job)

@@ -14,7 +14,7 @@ from neighbor_cases import hostile, plain_scan
 from numpy.testing import assert_array_equal
 
 import fastprob as fp
-from fastprob._index import nearest, segments
+from fastprob._index import cache, nearest, segments
 
 
 def test_adding_to_a_copy_spares_the_original():
@@ -60,7 +60,7 @@ def interrupted(call, line):
     return False
 
 
-WATCHED = {nearest.__file__, segments.__file__}
+WATCHED = {cache.__file__, nearest.__file__, segments.__file__}
 
 
 @pytest.mark.parametrize("d", [3, 30])
@@ -80,7 +80,7 @@ def test_an_interrupt_at_any_line_changes_nothing(change, d):
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 @pytest.mark.filterwarnings("ignore:.*fork")
-@pytest.mark.parametrize(("module", "step"), [(nearest, "build_tree"), (segments, "Segment")])
+@pytest.mark.parametrize(("module", "step"), [(cache, "build_tree"), (segments, "Segment")])
 def test_a_child_forked_during_a_build_or_an_add_can_do_both(module, step, monkeypatch):
     X = hostile("gaussian", 0, 2000, 1, 3, "f4")[0]
     index, inside, go_on = fp.NeighborIndex(X), threading.Event(), threading.Event()

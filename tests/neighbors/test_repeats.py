@@ -2,22 +2,21 @@
 
 import numpy as np
 import pytest
-from neighbor_cases import all_keys, hostile, plain_scan
+from neighbor_cases import all_rdists, hostile, plain_scan
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import logsumexp, softmax
 
 import fastprob as fp
-from fastprob._index import METRICS, repeats
-from fastprob._index.nearest import NearestSearcher
+from fastprob._index import METRICS, planner, repeats
 from fastprob._index.structs import COSINE, EUCLIDEAN, Rows
 
 KINDS = [("ties", 4), ("duplicates", 26), ("constant", 2), ("sparse", 5), ("gaussian", 1)]
 
 
 @pytest.fixture(params=[True, False], ids=["grouped", "row by row"])
-def _either_way(request, monkeypatch):
-    monkeypatch.setattr("fastprob._index.segments.has_many_repeats", lambda rows: request.param)
-    monkeypatch.setattr(NearestSearcher, "repays_set_up", True)
+def _either_way(request):
+    with planner.force(group_repeats=request.param):
+        yield
 
 
 def in_two_segments(X, metric):
@@ -40,22 +39,22 @@ class TestAgainstAPlainScan:
 
     def test_tied_rows(self, kind, d, metric):
         (X, Q), rng = hostile(kind, 0, 300, 30, d, "f8"), np.random.default_rng(0)
-        labels, all_of = rng.integers(4, size=300, dtype=np.int32), all_keys(X, Q, metric)
-        keys = np.sort(all_of)[np.arange(30), rng.choice([0, 4, 100, 299], 30)]
-        keys[-1] += 1e-3  # No row is there.
-        is_tied, segments = all_of == keys[:, None], in_two_segments(X, metric)._segments
+        labels, all_of = rng.integers(4, size=300, dtype=np.int32), all_rdists(X, Q, metric)
+        rdists = np.sort(all_of)[np.arange(30), rng.choice([0, 4, 100, 299], 30)]
+        rdists[-1] += 1e-3  # No row is there.
+        is_tied, segments = all_of == rdists[:, None], in_two_segments(X, metric)._segments
         for weights in None, rng.random(300):
-            tied = segments.tied(Q, keys, 5, labels=labels, n_classes=5, weights=weights)
+            tied = segments.tied(Q, rdists, 5, labels=labels, n_classes=5, weights=weights)
             assert_array_equal(tied.counts, is_tied.sum(axis=1))
             assert_allclose(
                 tied.class_weights, is_tied * (1 if weights is None else weights) @ np.eye(5)[labels]
             )
-        assert segments.tied(Q[:0], keys[:0], 5, labels=labels, n_classes=5).class_weights.shape == (0, 5)
+        assert segments.tied(Q[:0], rdists[:0], 5, labels=labels, n_classes=5).class_weights.shape == (0, 5)
 
     def test_soft_sums(self, kind, d, metric):
         (X, Q), rng = hostile(kind, 0, 300, 5, d, "f8"), np.random.default_rng(0)
         labels, power = rng.integers(3, size=300, dtype=np.int32), 2 if metric == "manhattan" else 1
-        index, logits = in_two_segments(X, metric), all_keys(X, Q, metric) ** power / -0.25
+        index, logits = in_two_segments(X, metric), all_rdists(X, Q, metric) ** power / -0.25
         for log_weights in None, rng.normal(0, 200, 300):
             sums, shift = index._segments.class_log_sums(
                 Q, 0.5, labels=labels, n_classes=3, log_weights=log_weights
@@ -64,7 +63,7 @@ class TestAgainstAPlainScan:
             wanted = np.stack([logsumexp(terms[:, labels == c], axis=1) for c in range(3)], axis=1)
             assert_allclose(sums - shift[:, None] / 0.25, wanted, rtol=1e-9, atol=1e-9)
 
-        squares = all_keys(X, X, metric) ** power
+        squares = all_rdists(X, X, metric) ** power
         np.fill_diagonal(squares, np.inf)
         for bandwidth in 1e-3, 2:
             weights, ids = index.soft_search(None, 3, bandwidth=bandwidth)
@@ -89,7 +88,9 @@ def test_the_index_searches_only_the_distinct_rows(threads):
     X = np.random.default_rng(0).integers(2, size=(20_000, 3)) * np.resize([1.0, -1.0], (20_000, 1))
     index = fp.NeighborIndex(X)
     distances, ids = index.search(None, 5)
-    assert len(index._segments.parts[0].searcher().distinct.rows.values) == 15  # -0 equals 0.
+    distinct = index._segments.parts[0].repeats.distinct
+    assert distinct.seen
+    assert len(distinct.rows.values) == 15  # -0 equals 0.
     assert not distances.any()
     assert_array_equal(ids[-50:], plain_scan(X, X[-50:], 5)[1])
 

@@ -4,28 +4,19 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from neighbor_cases import FRAMES, KINDS, all_keys, force_frame, hostile, plain_scan
+from neighbor_cases import KINDS, TRANSFORMS, all_rdists, hostile, plain_scan
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.linalg import hadamard
 
 import fastprob as fp
-from fastprob._index import METRICS, frame, layout
-from fastprob._index.nearest import NearestSearcher
-from fastprob._index.structs import EUCLIDEAN, Frame, Rows
+from fastprob._index import METRICS, layout, planner, transform
+from fastprob._index.cache import SearchCache
+from fastprob._index.nearest import empty_nearest, find_nearest
+from fastprob._index.structs import EUCLIDEAN, Rows, Transform
 from fastprob._native import neighbors as native
 
-STRATEGIES = ["scan", "tree", *FRAMES]
-
-
-def forced(strategy, X, metric):
-    index = fp.NeighborIndex(X, metric=metric)
-    index._segments.parts[0].repeats = None
-    searcher = index._segments.parts[0].nearest
-    searcher._choose_strategy = lambda queries, k: "sweep" if strategy in FRAMES else strategy
-    if strategy in FRAMES:
-        sweep = layout.build_sweep(searcher.rows, force_frame(strategy, searcher.rows))
-        searcher._sweep_layout = lambda k: sweep
-    return index
+PLANS = [{"strategy": "batched scan", "transform": make} for make in TRANSFORMS.values()]
+PLANS += [{"strategy": "brute force"}, {"strategy": "kd-tree"}]
 
 
 def assert_same(found, wanted):
@@ -35,9 +26,10 @@ def assert_same(found, wanted):
 
 def assert_every_strategy_agrees(X, Q, k, metric):
     wanted = plain_scan(X, Q, k, metric)
-    for strategy in STRATEGIES:
-        if strategy != "tree" or X.shape[1] <= 24:
-            assert_same(forced(strategy, X, metric).search(Q, k), wanted)
+    for plan in PLANS:
+        if plan["strategy"] != "kd-tree" or X.shape[1] <= planner.FEW_DIMENSIONS:
+            with planner.force(**plan, group_repeats=False):
+                assert_same(fp.NeighborIndex(X, metric=metric).search(Q, k), wanted)
 
 
 @pytest.mark.parametrize("metric", METRICS)
@@ -178,14 +170,13 @@ def test_bad_input(call, error, message):
 def test_rows_too_wide_for_a_32_bit_dot_product():
     X = np.zeros((4, 4_600_000), "f4")
     X[0], X[1], X[3] = 0.9, -2, 1.1
-    index = fp.NeighborIndex(X, copy=False)
-    searcher = index._segments.parts[0].nearest
-    whole = frame.with_codes(Frame(np.zeros(X.shape[1])), searcher.rows)
+    rows, (rdists, ids) = Rows.of(X, EUCLIDEAN), empty_nearest(1, 1)
+    whole = transform.with_quantized(Transform(np.zeros(X.shape[1])), rows)
     # One row a leaf, so that the last meets a finite radius.
-    leaves = layout.build_sweep(searcher.rows, whole).leaves._replace(starts=np.arange(5, dtype=np.int32))
-    searcher._choose_strategy = lambda queries, k: "sweep"
-    searcher._sweep_layout = lambda k: layout.Layout(whole, leaves)
-    assert index.search(X[3:], 1)[1] == 3
+    leaves = layout.build_leaves(rows, whole).leaves._replace(starts=np.arange(5, dtype=np.int32))
+    search = layout.Layout(whole, leaves).prepare(rows, rows.as_queries(X[3:]), 1)
+    native.batched_nearest(search, rdists, ids)
+    assert ids == 3
 
 
 @pytest.mark.filterwarnings("ignore:.*overflow")
@@ -194,17 +185,17 @@ def test_rows_whose_distance_from_the_centre_overflows():
     assert_every_strategy_agrees(X, X[900:], 9, "manhattan")
 
 
-def test_a_projected_code_owns_up_to_the_cancellation_in_its_missed_norm(tier):
+def test_a_projected_quantized_owns_up_to_the_cancellation_in_its_missed_norm(tier):
     rng = np.random.default_rng(0)
     rows = Rows.of(rng.standard_normal((200, 3)) @ rng.standard_normal((3, 80)), EUCLIDEAN)
-    projected = force_frame("principal components", rows)
+    projected = TRANSFORMS["principal components"](rows)
     y = (rows.values - projected.centre) * projected.scale
     axes = projected.axes.transpose(0, 2, 1).reshape(32, 80).astype(float)
     images = y @ axes.T
     images[:, -1] = np.linalg.norm(y - images @ axes, axis=1)
-    codes = layout.sketch_rows(rows, projected).codes[0][:200]
-    step, _, residual, _ = codes[:, 32:].view("f4").T
-    misses = (codes[:, :32] - 128.0) * step[:, None] - images @ hadamard(32) / np.sqrt(32)
+    quantized = layout.sketch_rows(rows, projected).quantized[0][:200]
+    step, _, residual, _ = quantized[:, 32:].view("f4").T
+    misses = (quantized[:, :32] - 128.0) * step[:, None] - images @ hadamard(32) / np.sqrt(32)
     assert (np.linalg.norm(misses, axis=1) <= residual).all()
 
 
@@ -218,9 +209,9 @@ def test_many_neighbors_start_from_a_guess(threads, kind, metric):
 def test_a_guess_that_is_too_low_costs_no_neighbor():
     X, Q = hostile("gaussian", 0, 2500, 40, 30, "f4")
     index = fp.NeighborIndex(X)
-    searcher = index._segments.parts[0].nearest
-    searcher._sample = NearestSearcher(Rows.of(np.repeat(Q[::2], 20, axis=0), EUCLIDEAN))
-    assert not searcher._guess_last_keys(Rows.of(Q, EUCLIDEAN), 50)[::2].any()
+    cache = index._segments.parts[0].cache
+    cache.sample = SearchCache(Rows.of(np.repeat(Q[::2], 20, axis=0), EUCLIDEAN))
+    assert not find_nearest(cache.sample, Q, planner.guess_rank(2500, 40, 50))[0][::2].any()
     assert_same(index.search(Q, 50), plain_scan(X, Q, 50))
 
 
@@ -232,13 +223,37 @@ def test_the_ends_of_float32(tier, scale, metric):
 
 
 @pytest.mark.parametrize("metric", METRICS)
-@pytest.mark.parametrize("name", FRAMES)
+@pytest.mark.parametrize("name", TRANSFORMS)
 @pytest.mark.parametrize("d", [2, 5, 40])
 def test_no_bound_rejects_a_row_at_the_very_radius(tier, metric, name, d):
     X, Q = hostile("gaussian", 0, 120, 600, d, "f4")
     rows, ranks = Rows.of(X, METRICS.index(metric)), np.arange(600) % 120
-    limits = np.sort(all_keys(X, Q, metric))[np.arange(600), ranks]
-    search = layout.build_sweep(rows, force_frame(name, rows)).plan(rows, rows.as_queries(Q), 64)
-    keys, ids = np.empty((600, 120)), np.empty((600, 120), np.int64)
-    native.sweep_nearest(search, keys, ids, limits)
-    assert_array_equal(keys[np.arange(600), ranks], limits)
+    limits = np.sort(all_rdists(X, Q, metric))[np.arange(600), ranks]
+    search = layout.build_leaves(rows, TRANSFORMS[name](rows)).prepare(rows, rows.as_queries(Q), 64)
+    rdists, ids = np.empty((600, 120)), np.empty((600, 120), np.int64)
+    native.batched_nearest(search, rdists, ids, limits)
+    assert_array_equal(rdists[np.arange(600), ranks], limits)
+
+
+@pytest.mark.parametrize(
+    ("n", "d", "m", "k", "seen", "strategy"),
+    [
+        (100_000, 100, 1, 5, 9, "brute force"),
+        (100_000, 100, 1, 5, 1000, "batched scan"),
+        (100_000, 100, 1000, 25_000, 1008, "brute force"),
+        (100_000, 3, 1000, 5, 1008, "kd-tree"),
+        (100_000, 12, 1000, 5, 1008, None),
+    ],
+)
+def test_the_planner(n, d, m, k, seen, strategy):
+    assert planner.choose_strategy(n, d, m, k, seen) == strategy
+    costly = planner.Costs(first_set_up=planner.NEVER)
+    assert planner.choose_strategy(n, d, m, k, seen, costly) == "brute force"
+
+
+def test_a_forced_strategy_runs_until_the_door_closes():
+    index = fp.NeighborIndex(np.eye(3))
+    with planner.force(strategy="kd-tree"):
+        index.search(np.eye(3), 1)
+    assert "tree" in vars(index._segments.parts[0].cache)
+    assert planner.forced == planner.Forced()

@@ -1,23 +1,24 @@
 import numpy as np
 import pytest
-from neighbor_cases import FRAMES, KINDS, all_keys, force_frame, hostile
+from neighbor_cases import KINDS, TRANSFORMS, all_rdists, hostile
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import log_softmax, logsumexp, softmax
 
 import fastprob as fp
-from fastprob._index import METRICS, soft
+from fastprob._index import METRICS, planner
 
 TOLERANCE = {"f4": 1e-4, "f8": 1e-9}
 
 
 @pytest.fixture(autouse=True)
-def _every_row_is_a_term(monkeypatch):
+def _every_row_is_a_term():
     """Equal rows test the error budget hardest, so they are not grouped here. test_repeats.py groups them."""
-    monkeypatch.setattr("fastprob._index.segments.has_many_repeats", lambda rows: False)
+    with planner.force(group_repeats=False):
+        yield
 
 
 def squares_of(X, Q, metric):
-    return all_keys(X, Q, metric) ** (2 if metric == "manhattan" else 1)
+    return all_rdists(X, Q, metric) ** (2 if metric == "manhattan" else 1)
 
 
 def smoothed(log_sums, floor):
@@ -38,12 +39,12 @@ def assert_within_the_bound(index, squares, Q, bandwidth, labels, log_weights, f
 
 @pytest.mark.parametrize("metric", METRICS)
 @pytest.mark.parametrize("kind", KINDS)
-def test_every_frame_on_hostile_data(tier, kind, metric, monkeypatch):
-    monkeypatch.setattr(soft, "_QUERIES_FOR_GUIDES", 0)
+def test_every_transform_on_hostile_data(tier, kind, metric):
     rng = np.random.default_rng(0)
     labels = rng.choice(4, 600, p=[0.6, 0.3, 0.08, 0.02]).astype(np.int32)
-    for d, dtype, frame in zip((70, 3, 20, 70), rng.permutation(["f4", "f8"] * 2), FRAMES, strict=True):
-        monkeypatch.setattr(soft, "with_guides", lambda plain, rows, *_, name=frame: force_frame(name, rows))
+    for d, dtype, transform in zip(
+        (70, 3, 20, 70), rng.permutation(["f4", "f8"] * 2), TRANSFORMS, strict=True
+    ):
         X, Q = hostile(kind, d, 600, 21, d, dtype)
         index, squares = fp.NeighborIndex(X, metric=metric), squares_of(X, Q, metric)
         typical = np.sqrt(np.median(np.sort(squares)[:, 20])) or 1.0
@@ -53,15 +54,16 @@ def test_every_frame_on_hostile_data(tier, kind, metric, monkeypatch):
             (0.4, rng.normal(0, 9, 600), 0),
             (5, None, 0.1),
         ):
-            assert_within_the_bound(
-                index, squares, Q, share * typical, labels, log_weights, floor, TOLERANCE[dtype]
-            )
+            with planner.force(transform=TRANSFORMS[transform]):
+                assert_within_the_bound(
+                    index, squares, Q, share * typical, labels, log_weights, floor, TOLERANCE[dtype]
+                )
 
 
 @pytest.mark.parametrize("metric", METRICS)
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
-def test_few_queries_take_rough_keys(tier, kind, metric, dtype):
+def test_few_queries_take_approx_rdists(tier, kind, metric, dtype):
     labels = (np.arange(300) % 4).astype(np.int32)
     X, Q = hostile(kind, 0, 300, 3, 203, dtype)
     index, squares = fp.NeighborIndex(X, metric=metric), squares_of(X, Q, metric)

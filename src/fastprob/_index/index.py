@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastprob._index.keys import distances_of, keys_to_weights
+from fastprob._index.distances import distances_of, rdists_to_weights
 from fastprob._index.segments import Segment, Segments
 from fastprob._index.structs import METRICS
 from fastprob._native.runtime import all_finite
@@ -104,13 +104,13 @@ class NeighborIndex(Stored):
         """
         segments = self._segments
         if Q is None:
-            keys, ids = segments.nearest_others(_check_k(k, segments, n_left_out=1))
+            rdists, ids = segments.nearest_others(_check_k(k, segments, n_left_out=1))
         else:
-            keys, ids = segments.nearest(self._queries(Q), _check_k(k, segments))
-        if not all_finite(keys):
+            rdists, ids = segments.nearest(self._queries(Q), _check_k(k, segments))
+        if not all_finite(rdists):
             message = "Some distances overflow float64, and tie at infinity. Scale X and Q down."
             warnings.warn(message, RuntimeWarning, stacklevel=2)
-        return distances_of(self._metric, keys, out=keys), ids
+        return distances_of(self._metric, rdists, out=rdists), ids
 
     def soft_search(self, Q: ArrayLike | None, k: int, *, bandwidth: float) -> tuple[Doubles, Indices]:
         """Find the k heaviest rows under the weights ``softmax(-d**2 / bandwidth**2)`` over all rows.
@@ -131,17 +131,17 @@ class NeighborIndex(Stored):
         bandwidth, segments = check_bandwidth(bandwidth), self._segments
         blocks: list[tuple[int, Floats, Segment | None]]
         if Q is None:
-            keys, ids = segments.nearest_others(_check_k(k, segments, n_left_out=1))
+            rdists, ids = segments.nearest_others(_check_k(k, segments, n_left_out=1))
             blocks = [(part.first, part.values, part) for part in segments.parts]
         else:
             queries = self._queries(Q)
-            keys, ids = segments.nearest(queries, _check_k(k, segments))
+            rdists, ids = segments.nearest(queries, _check_k(k, segments))
             starts = range(0, len(queries), _TOTALS_AT_ONCE)
             blocks = [(start, queries[start : start + _TOTALS_AT_ONCE], None) for start in starts]
         for start, values, own in blocks:
             totals = segments.class_log_sums(values, bandwidth, own=own)
-            keys_to_weights(self._metric, keys[start : start + len(values)], bandwidth, *totals)
-        return keys, ids
+            rdists_to_weights(self._metric, rdists[start : start + len(values)], bandwidth, *totals)
+        return rdists, ids
 
     def add(self, X: ArrayLike) -> None:
         """Append a copy of more rows. They take the next indices.

@@ -4,53 +4,58 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastprob._index.structs import Frame, KdTree, Leaves, Rows, Search, Sketch
+from fastprob._index.structs import KdTree, Leaves, Rows, Search, Sketch, Transform
 from fastprob._native import neighbors as native
 
-# C reads whole vectors, so this many rows of zeros follow packed points and codes.
+# C reads whole vectors, so this many rows of zeros follow packed points and quantized vectors.
 _PADDING = 64
+_QUERY_LEAF = 16  # Queries are ordered down to one vector's worth.
+_CHUNK_BYTES = 32 << 20
 SMALL_CLASS = 24  # Classes of up to this many rows share leaves.
 NO_SKETCH = Sketch(np.empty((0, 0), np.float32))
 
 
 class Layout(NamedTuple):
-    frame: Frame
+    transform: Transform
     leaves: Leaves
 
-    def plan(self, rows: Rows, queries: Rows, batch: int, n_parts: int = 1) -> Search:
+    def prepare(self, rows: Rows, queries: Rows, batch: int, n_parts: int = 1) -> Search:
         """Sketch the queries, and put them in kd order so that those of a batch want the same leaves."""
-        sketch = sketch_rows(queries, self.frame, for_queries=True)
-        worth_ordering = self.frame.n_guides and len(queries.values) > 32 and len(self.leaves.starts) > 3
-        order = kd_order(sketch.guides, 16)[0] if worth_ordering else None
-        return Search(rows, queries, self.frame, self.leaves, sketch, order, batch, n_parts)
+        sketch = sketch_rows(queries, self.transform, for_queries=True)
+        worth_ordering = (
+            self.transform.n_coords and len(queries.values) > 2 * _QUERY_LEAF and len(self.leaves.starts) > 3
+        )
+        order = kd_order(sketch.coords, _QUERY_LEAF)[0] if worth_ordering else None
+        return Search(rows, queries, self.transform, self.leaves, sketch, order, batch, n_parts)
 
 
-NO_LAYOUT = Layout(Frame(), Leaves(np.empty(0, np.int32), np.zeros(1, np.int32)))
+NO_LAYOUT = Layout(Transform(), Leaves(np.empty(0, np.int32), np.zeros(1, np.int32)))
 
 
 def queries_per_chunk(d: int, bytes_per_result: int) -> int:
     """Return how many queries one call to C may take, for its copies, sketches and parts to stay small."""
-    return max(1, (32 << 20) // (14 * d + 48 + bytes_per_result))
+    bytes_per_query = 14 * d + 48  # A float64 copy, float32 coordinates and two quantized vectors.
+    return max(1, _CHUNK_BYTES // (bytes_per_query + bytes_per_result))
 
 
-def sketch_rows(rows: Rows, frame: Frame, *, for_queries: bool = False) -> Sketch:
-    if not (frame.n_guides or any(frame.code_widths)):
+def sketch_rows(rows: Rows, transform: Transform, *, for_queries: bool = False) -> Sketch:
+    if not (transform.n_coords or any(transform.quantized_widths)):
         return NO_SKETCH
     n = len(rows.values)
-    codes = tuple(
-        _padded(n, width + native.CODE_TERMS_BYTES, np.uint8) if width else None
-        for width in frame.code_widths
+    quantized = tuple(
+        _padded(n, width + native.QUANTIZED_TERMS_BYTES, np.uint8) if width else None
+        for width in transform.quantized_widths
     )
-    sketch = Sketch(np.empty((n, frame.n_guides), np.float32), np.empty(n, np.float32), codes)
-    native.sketch_rows(rows, frame, sketch, for_queries)
+    sketch = Sketch(np.empty((n, transform.n_coords), np.float32), np.empty(n, np.float32), quantized)
+    native.sketch_rows(rows, transform, sketch, for_queries)
     return sketch
 
 
 def kd_order(
-    guides: np.ndarray, leaf_size: int, labels: np.ndarray | None = None
+    coords: np.ndarray, leaf_size: int, labels: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return an order of the rows, and the depth of the cut before each place. Labels are cut apart first."""
-    n = len(guides) if labels is None else len(labels)
+    n = len(coords) if labels is None else len(labels)
     if labels is None:
         order, range_starts = np.arange(n, dtype=np.int32), np.array([0, n], np.int32)
     else:
@@ -60,42 +65,42 @@ def kd_order(
         range_starts = _class_ranges(sizes[sizes > 0])
     cuts = np.zeros(n, np.uint8)
     cuts[range_starts[:-1]] = 1
-    if guides.size:
-        native.partition(guides, leaf_size, range_starts, order, np.empty_like(order), cuts)
+    if coords.size:
+        native.partition(coords, leaf_size, range_starts, order, np.empty_like(order), cuts)
     return order, cuts
 
 
 def _class_ranges(sizes: np.ndarray) -> np.ndarray:
     """Return where each class starts, and then the end. Small neighbours are joined, to at most a leaf."""
     starts, small = np.cumsum(sizes) - sizes, sizes <= SMALL_CLASS
-    stretches = starts // (native.SWEEP_LEAF - SMALL_CLASS)
+    stretches = starts // (native.SCAN_LEAF - SMALL_CLASS)
     joined = np.append(False, small[1:] & small[:-1] & (stretches[1:] == stretches[:-1]))
     return np.append(starts[~joined], sizes.sum()).astype(np.int32)
 
 
-def build_sweep(rows: Rows, frame: Frame, labels: np.ndarray | None = None) -> Layout:
+def build_leaves(rows: Rows, transform: Transform, labels: np.ndarray | None = None) -> Layout:
     n = len(rows.values)
-    guides, _, codes = sketch_rows(rows, frame)
-    if not frame.n_guides and labels is None:
-        starts = np.append(np.arange(0, n, native.SWEEP_LEAF), n).astype(np.int32)
-        return Layout(frame, Leaves(np.arange(n, dtype=np.int32), starts, None, codes))
-    order, cuts = kd_order(guides, native.SWEEP_LEAF, labels)
-    starts = _group(cuts, native.SWEEP_LEAF)
-    codes = tuple(None if level is None else _gathered(level, order) for level in codes)
-    boxes = _pack(guides, order, starts, frame.n_guides, None) if frame.n_guides else None
-    return Layout(frame, Leaves(order, starts, boxes, codes))
+    coords, _, quantized = sketch_rows(rows, transform)
+    if not transform.n_coords and labels is None:
+        starts = np.append(np.arange(0, n, native.SCAN_LEAF), n).astype(np.int32)
+        return Layout(transform, Leaves(np.arange(n, dtype=np.int32), starts, None, quantized))
+    order, cuts = kd_order(coords, native.SCAN_LEAF, labels)
+    starts = _group(cuts, native.SCAN_LEAF)
+    quantized = tuple(None if level is None else _gathered(level, order) for level in quantized)
+    boxes = _pack(coords, order, starts, transform.n_coords, None) if transform.n_coords else None
+    return Layout(transform, Leaves(order, starts, boxes, quantized))
 
 
-def build_tree(rows: Rows, frame: Frame) -> tuple[Rows, Layout, KdTree]:
+def build_tree(rows: Rows, transform: Transform) -> tuple[Rows, Layout, KdTree]:
     """Return the rows in leaf order, their leaves, and the tree above those."""
     d = rows.values.shape[1]
-    frame = frame._replace(n_guides=d)
-    guides = sketch_rows(rows, frame).guides
-    order, cuts = kd_order(guides, native.TREE_LEAF)
+    transform = transform._replace(n_coords=d)
+    coords = sketch_rows(rows, transform).coords
+    order, cuts = kd_order(coords, native.TREE_LEAF)
     starts = _group(cuts, native.TREE_LEAF)
-    points = _padded(len(guides), d, np.float32)
-    boxes = _pack(guides, order, starts, d, points)
-    layout = Layout(frame, Leaves(order, starts))
+    points = _padded(len(coords), d, np.float32)
+    boxes = _pack(coords, order, starts, d, points)
+    layout = Layout(transform, Leaves(order, starts))
 
     lengths = None if rows.lengths is None else _gathered(rows.lengths, order)[: len(order)]
     in_leaf_order = Rows(_gathered(rows.values, order)[: len(order)], rows.metric, lengths)
@@ -132,8 +137,8 @@ def _group(cuts: np.ndarray, size: int) -> np.ndarray:
 
 
 def _pack(
-    items: np.ndarray, order: np.ndarray | None, starts: np.ndarray, n_guides: int, packed: np.ndarray | None
+    items: np.ndarray, order: np.ndarray | None, starts: np.ndarray, n_coords: int, packed: np.ndarray | None
 ) -> np.ndarray:
-    boxes = np.empty((len(starts) - 1, 2 * n_guides), np.float32)
+    boxes = np.empty((len(starts) - 1, 2 * n_coords), np.float32)
     native.pack_groups(items, order, starts, boxes, packed)
     return boxes

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastprob._index import ties
+from fastprob._index import planner, ties
+from fastprob._index.cache import SearchCache
 from fastprob._index.layout import queries_per_chunk
-from fastprob._index.nearest import Nearest, NearestSearcher, merge_nearest
+from fastprob._index.nearest import Nearest, empty_nearest, fill_nearest, merge_nearest
 from fastprob._index.repeats import Groups, RepeatSearcher, has_many_repeats
 from fastprob._index.soft import LogSums, RepeatSummer, SoftSummer, merge_log_sums
 from fastprob._index.structs import Rows
@@ -22,36 +23,40 @@ class Segment:
 
     def __init__(self, values: Floats, first: int, metric: int, borrowed: bool) -> None:
         self.values, self.first, self.end, self.borrowed = values, first, first + len(values), borrowed
-        self.nearest = NearestSearcher(Rows.of(values, metric))
+        self.cache = SearchCache(Rows.of(values, metric))
         self._summer: SoftSummer | RepeatSummer | None = None
 
     @lazy
     def repeats(self) -> RepeatSearcher | None:
         """None unless enough rows are equal to slow a search. That depends on the rows alone."""
-        return RepeatSearcher(self.nearest.rows) if has_many_repeats(self.nearest.rows) else None
+        return RepeatSearcher(self.cache.rows) if has_many_repeats(self.cache.rows) else None
 
-    def searcher(self) -> NearestSearcher | RepeatSearcher:
-        return (self.nearest.repays_set_up and self.repeats) or self.nearest
+    def fill(self, queries: Floats, out: Nearest) -> None:
+        """Search, with ids that count from this segment's first row."""
+        n, d = self.values.shape
+        if (planner.forced.group_repeats or planner.repays_set_up(n, d, self.cache.seen)) and self.repeats:
+            self.repeats.fill(queries, out)
+        else:
+            fill_nearest(self.cache, queries, out)
 
     def search(self, queries: Floats, k: int) -> Nearest:
-        shape = len(queries), min(k, len(self.values))
-        keys, ids = np.empty(shape), np.empty(shape, np.int64)
-        self.searcher().search(queries, keys, ids)
-        return keys, ids + self.first
+        rdists, ids = found = empty_nearest(len(queries), min(k, len(self.values)))
+        self.fill(queries, found)
+        return rdists, ids + self.first
 
     def add_tied(
         self,
         tied: ties.Tied,
         queries: Floats,
-        keys: Doubles,
+        rdists: Doubles,
         k: int,
         labels: np.ndarray,
         weights: Doubles | None,
     ) -> None:
-        """Add the rows at each query's key to `tied`. The labels and weights are those of the whole index."""
+        """Add the rows at each query's `rdists` to `tied`. Labels and weights are the whole index's."""
         own, repeats = slice(self.first, self.end), self.repeats
         labels, weights = labels[own], None if weights is None else weights[own]
-        for pairs in ties.pairs_at(repeats.distinct if repeats else self.nearest, queries, keys, k):
+        for pairs in ties.pairs_at(repeats.distinct if repeats else self.cache, queries, rdists, k):
             if repeats:
                 ties.add_groups(tied, *pairs, repeats.groups, labels, weights)
             else:
@@ -62,7 +67,7 @@ class Segment:
         own = np.zeros(len(self.values), np.int32) if labels is None else labels[self.first : self.end]
         summer = self._summer
         if summer is None or summer.n_classes != n_classes or not np.array_equal(summer.labels, own):
-            rows, own, repeats = self.nearest.rows, own.astype(np.int32), self.repeats
+            rows, own, repeats = self.cache.rows, own.astype(np.int32), self.repeats
             summer = (
                 RepeatSummer(rows, repeats.groups, own, n_classes)
                 if repeats
@@ -115,61 +120,64 @@ class Segments:
         return rows
 
     def nearest(self, queries: Floats, k: int) -> Nearest:
-        """Return the keys and ids of the k nearest."""
+        """Return the reduced distances and ids of the k nearest."""
         parts, (m, d) = self.parts, queries.shape
-        keys, ids = np.empty((m, k)), np.empty((m, k), np.int64)
+        rdists, ids = empty_nearest(m, k)
         for part in parts:
-            part.nearest.expect(m)
+            part.cache.expect(m)
         chunk = queries_per_chunk(d, 2 * k if len(parts) == 1 else 32 * k * (len(parts) + 1))
         if len(parts) == 1 and 0 < m <= chunk:  # Spares a small search the slicing.
-            parts[0].searcher().search(queries, keys, ids)
-            return keys, ids
+            parts[0].fill(queries, (rdists, ids))
+            return rdists, ids
         for start in range(0, m, chunk):
             some = slice(start, start + chunk)
             if len(parts) == 1:
-                parts[0].searcher().search(queries[some], keys[some], ids[some])
+                parts[0].fill(queries[some], (rdists[some], ids[some]))
             else:
-                keys[some], ids[some] = merge_nearest([part.search(queries[some], k) for part in parts], k)
-        return keys, ids
+                rdists[some], ids[some] = merge_nearest([part.search(queries[some], k) for part in parts], k)
+        return rdists, ids
 
     def nearest_others(self, k: int) -> Nearest:
         """Search for each stored row's k + 1 nearest, and drop the row itself, or else the last."""
-        keys, ids = np.empty((len(self), k)), np.empty((len(self), k), np.int64)
+        rdists, ids = empty_nearest(len(self), k)
         chunk = 1 + queries_per_chunk(self.n_features, 64 * k)
         for part in self.parts:
             for start in range(part.first, part.end, chunk):
                 own = np.arange(start, min(start + chunk, part.end))
                 some = slice(start, start + len(own))
-                found_keys, found_ids = self.nearest(part.values[start - part.first :][: len(own)], k + 1)
+                found_rdists, found_ids = self.nearest(part.values[start - part.first :][: len(own)], k + 1)
                 others = found_ids != own[:, None]
                 others[others.all(axis=1), k] = False
-                keys[some], ids[some] = found_keys[others].reshape(-1, k), found_ids[others].reshape(-1, k)
-        return keys, ids
+                rdists[some], ids[some] = (
+                    found_rdists[others].reshape(-1, k),
+                    found_ids[others].reshape(-1, k),
+                )
+        return rdists, ids
 
     def tied(
         self,
         queries: Floats,
-        keys: Doubles,
+        rdists: Doubles,
         k: int,
         *,
         labels: np.ndarray,
         n_classes: int,
         weights: Doubles | None = None,
     ) -> ties.Tied:
-        """Return how many rows lie at exactly each query's key, and their weight in each class.
+        """Return how many rows lie at exactly each query's `rdists`, and their weight in each class.
 
         `k` is about how many rows lie nearer, and changes only the speed. This costs one more search, so a
-        vote asks only for the queries whose k-th key equals the next.
+        vote asks only for the queries whose k-th reduced distance equals the next.
         """
-        # A query with the values and the key of an earlier one takes its answer.
+        # A query with the values and the reduced distance of an earlier one takes its answer.
         alike = Groups.of(Rows.of(queries, self.metric))
         earlier = alike.firsts[alike.numbers]
         asked, places = np.unique(
-            np.where(keys == keys[earlier], earlier, np.arange(len(keys))), return_inverse=True
+            np.where(rdists == rdists[earlier], earlier, np.arange(len(rdists))), return_inverse=True
         )
         tied = ties.Tied(np.zeros(len(asked), np.int64), np.zeros((len(asked), n_classes)))
         for part in self.parts if len(asked) else ():
-            part.add_tied(tied, queries[asked], keys[asked], k, labels, weights)
+            part.add_tied(tied, queries[asked], rdists[asked], k, labels, weights)
         return ties.Tied(tied.counts[places], tied.class_weights[places])
 
     def class_log_sums(

@@ -9,19 +9,15 @@ from functools import partial
 
 import numpy as np
 
-from fastprob._index.frame import plain_frame, with_guides
-from fastprob._index.layout import SMALL_CLASS, Layout, build_sweep, queries_per_chunk
+from fastprob._index import planner
+from fastprob._index.layout import SMALL_CLASS, Layout, build_leaves, queries_per_chunk
 from fastprob._index.repeats import Groups, distinct_queries
 from fastprob._index.structs import COSINE, LeafClasses, Rows
+from fastprob._index.tasks import soft_tasks
+from fastprob._index.transform import plain_transform, with_bounds
 from fastprob._native import neighbors as native
 
 LogSums = tuple[np.ndarray, np.ndarray]
-
-_QUERIES_FOR_GUIDES = 256
-# One guided layout, planned for this many queries, serves all larger calls: each would hold its own codes.
-_QUERIES_PLANNED = 4096
-_NEIGHBORS_THAT_MATTER = 8
-_LEAST_TASKS, _WIDEST_BATCH = 8, 256
 
 
 def merge_log_sums(parts: Sequence[LogSums], bandwidth: float) -> LogSums:
@@ -43,7 +39,7 @@ class SoftSummer:
 
     def __init__(self, rows: Rows, labels: np.ndarray, n_classes: int) -> None:
         self.rows, self.labels, self.n_classes = rows, labels, n_classes
-        self._layouts: dict[bool, tuple[Layout, LeafClasses]] = {}  # By whether it has guides.
+        self._layouts: dict[planner.Bounds, tuple[Layout, LeafClasses]] = {}
 
     def log_sums(
         self,
@@ -57,12 +53,12 @@ class SoftSummer:
         """With `leave_out`, the queries are these rows, of one class and no cost, and each skips itself."""
         m, d = values.shape
         layout, classes = self._layout(m)
-        batch, n_parts = self._cut_into_tasks(m)
+        batch, n_parts = soft_tasks(len(self.labels), d, m, self.n_classes)
         log_sums, shifts = np.empty((n_parts, m, self.n_classes)), np.empty((n_parts, m))
         chunk = m if n_parts > 1 else queries_per_chunk(d, 0)
         for start in range(0, m, chunk):
             part = slice(start, start + chunk)
-            search = layout.plan(self.rows, self.rows.as_queries(values[part]), batch, n_parts)
+            search = layout.prepare(self.rows, self.rows.as_queries(values[part]), batch, n_parts)
             own = start if leave_out else len(self.labels)
             native.soft_sums(
                 search,
@@ -77,30 +73,16 @@ class SoftSummer:
             )
         return merge_log_sums(list(zip(log_sums, shifts, strict=True)), bandwidth)
 
-    def _cut_into_tasks(self, m: int) -> tuple[int, int]:
-        """Return the size of a batch of queries, and the number of parts of the rows."""
-        n, d = self.rows.values.shape
-        # Each query of a batch, and each part, holds sums for every class.
-        widest = min(_WIDEST_BATCH, max(32, (1 << 19) // self.n_classes // 32 * 32))
-        most_parts = min(n * (d + 32) >> 18, (1 << 20) // (m * self.n_classes))
-        if m < _QUERIES_FOR_GUIDES and m <= widest and most_parts > 1:
-            return m, min(_LEAST_TASKS, most_parts // 2 * 2)  # One batch moves each row only once.
-        # A multiple of _LEAST_TASKS batches divides evenly among the usual numbers of threads.
-        n_batches = -(-m // (widest * _LEAST_TASKS)) * _LEAST_TASKS
-        return min(-(-m // (32 * n_batches)) * 32, m), 1
-
     def _layout(self, n_queries: int) -> tuple[Layout, LeafClasses]:
-        guided = n_queries >= _QUERIES_FOR_GUIDES
-        if guided not in self._layouts:
-            frame = plain_frame(self.rows)
-            if guided:
-                frame = with_guides(frame, self.rows, _QUERIES_PLANNED, _NEIGHBORS_THAT_MATTER)
-            layout = build_sweep(self.rows, frame, self.labels)
+        bounds, planned, k = planner.choose_soft_bounds(n_queries)
+        if bounds not in self._layouts:
+            transform = with_bounds(plain_transform(self.rows), self.rows, bounds, planned, k)
+            layout = build_leaves(self.rows, transform, self.labels)
             order, starts = layout.leaves[:2]
             sizes = np.bincount(self.labels)[self.labels[order[starts[:-1]]]]
             sizes = np.where(np.diff(starts) > sizes, np.maximum(sizes, SMALL_CLASS), sizes)
-            self._layouts[guided] = layout, LeafClasses(self.labels, sizes)
-        return self._layouts[guided]
+            self._layouts[bounds] = layout, LeafClasses(self.labels, sizes)
+        return self._layouts[bounds]
 
 
 class RepeatSummer:
@@ -146,11 +128,11 @@ class RepeatSummer:
         return log_sums, shift
 
     def _copies(self) -> LogSums:
-        """Return what a row gets from the others of its term. Under cosine, zero vectors have a key of 2."""
+        """Return what a row gets from the others of its term. Under cosine, zero vectors have d**2 = 2."""
         rows = self._summer.rows
-        keys = np.where((rows.metric == COSINE) & ~rows.values.any(axis=1), 2.0, 0.0)
+        rdists = np.where((rows.metric == COSINE) & ~rows.values.any(axis=1), 2.0, 0.0)
         with np.errstate(divide="ignore"):
-            return np.log(self._sizes - 1)[:, None], keys
+            return np.log(self._sizes - 1)[:, None], rdists
 
     def _term_costs(self, costs: np.ndarray | None) -> np.ndarray:
         """Return -log sum(exp(-cost)) over the rows of each term."""

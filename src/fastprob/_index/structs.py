@@ -41,25 +41,25 @@ class Rows(NamedTuple):
         return Rows(self.values[chosen], self.metric, None if self.lengths is None else self.lengths[chosen])
 
 
-class Frame(NamedTuple):
+class Transform(NamedTuple):
     centre: np.ndarray | None = None
     scale: float = 1.0
     axes: np.ndarray | None = None
-    n_guides: int = 0
-    code_widths: tuple[int, int] = (0, 0)
+    n_coords: int = 0
+    quantized_widths: tuple[int, int] = (0, 0)
 
 
 class Sketch(NamedTuple):
-    guides: np.ndarray
+    coords: np.ndarray
     norms: np.ndarray | None = None
-    codes: tuple[np.ndarray | None, ...] = (None, None)
+    quantized: tuple[np.ndarray | None, ...] = (None, None)
 
 
 class Leaves(NamedTuple):
     order: np.ndarray
     starts: np.ndarray
     boxes: np.ndarray | None = None
-    codes: tuple[np.ndarray | None, ...] = (None, None)
+    quantized: tuple[np.ndarray | None, ...] = (None, None)
 
 
 class KdTree(NamedTuple):
@@ -77,7 +77,7 @@ class LeafClasses(NamedTuple):
 class Search(NamedTuple):
     rows: Rows
     queries: Rows
-    frame: Frame
+    transform: Transform
     leaves: Leaves
     query_sketch: Sketch
     query_order: np.ndarray | None

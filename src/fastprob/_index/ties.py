@@ -1,16 +1,18 @@
-"""All the rows at exactly a given key from each query, counted and weighed by class."""
+"""All the rows at exactly a given reduced distance from each query, counted and weighed by class."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from fastprob._index.cache import SearchCache
 from fastprob._index.layout import queries_per_chunk
-from fastprob._index.nearest import NearestSearcher
+from fastprob._index.nearest import find_nearest
 from fastprob._index.repeats import Groups
 from fastprob._validation.checks import Doubles, Floats, Indices
 
-# A search that ends inside a tie has computed the keys of all of it, so few and long steps waste least.
+# A search that ends inside a tie has computed the reduced distances of all of it, so few and long steps waste
+# least.
 _WIDENING = 8
 
 
@@ -20,19 +22,19 @@ class Tied(NamedTuple):
 
 
 def pairs_at(
-    searcher: NearestSearcher, queries: Floats, keys: Doubles, k: int
+    cache: SearchCache, queries: Floats, rdists: Doubles, k: int
 ) -> Iterator[tuple[Indices, Indices]]:
-    """Yield (queries, rows) of all pairs at their query's key, by ever wider searches until one passes it."""
-    n, d = searcher.rows.values.shape
+    """Yield (queries, rows) of all pairs at their query's `rdists`, widening a search until it passes."""
+    n, d = cache.rows.values.shape
     pending, width = np.arange(len(queries)), 2 * k + 2
     while n and len(pending):
         width, unfinished = min(width, n), []
         chunk = queries_per_chunk(d, 96 * width)
         for start in range(0, len(pending), chunk):
             some = pending[start : start + chunk]
-            found_keys, rows = searcher.find(queries[some], width)
-            is_done = (found_keys[:, -1] > keys[some]) | (width == n)
-            is_tied = (found_keys == keys[some, None]) & is_done[:, None]
+            found_rdists, rows = find_nearest(cache, queries[some], width)
+            is_done = (found_rdists[:, -1] > rdists[some]) | (width == n)
+            is_tied = (found_rdists == rdists[some, None]) & is_done[:, None]
             unfinished.append(some[~is_done])
             yield some.repeat(is_tied.sum(axis=1)), rows[is_tied]
         pending, width = np.concatenate(unfinished), _WIDENING * width

@@ -9,10 +9,10 @@ from fastprob._native.common cimport FP_FLOAT32, FP_FLOAT64, check, data, dtype_
 cnp.import_array()
 
 AXIS_STRIP = c.FP_AXIS_STRIP
-SWEEP_LEAF = c.FP_SWEEP_LEAF
+SCAN_LEAF = c.FP_SCAN_LEAF
 TREE_LEAF = c.FP_TREE_LEAF
 TREE_FAN = c.FP_TREE_FAN
-CODE_TERMS_BYTES = sizeof(c.fp_code_terms)
+QUANTIZED_TERMS_BYTES = sizeof(c.fp_quantized_terms)
 
 
 cdef inline int64_t extent(cnp.ndarray array, int axis) noexcept:
@@ -26,18 +26,18 @@ cdef c.fp_rows to_rows(rows):
     )
 
 
-cdef c.fp_frame to_frame(frame):
-    cdef c.fp_frame out
-    centre, out.scale, axes, out.n_guides, (out.code_widths[0], out.code_widths[1]) = frame
+cdef c.fp_transform to_transform(transform):
+    cdef c.fp_transform out
+    centre, out.scale, axes, out.n_coords, (out.quantized_widths[0], out.quantized_widths[1]) = transform
     out.centre, out.axes, out.n_axes = data(centre), data(axes), extent(axes, 0) * extent(axes, 2)
     return out
 
 
 cdef c.fp_sketch to_sketch(sketch):
     cdef c.fp_sketch out
-    guides, norms, (projected, whole) = sketch
-    out.guides, out.norms = data(guides), data(norms)
-    out.codes[0], out.codes[1] = data(projected), data(whole)
+    coords, norms, (projected, whole) = sketch
+    out.coords, out.norms = data(coords), data(norms)
+    out.quantized[0], out.quantized[1] = data(projected), data(whole)
     return out
 
 
@@ -46,16 +46,16 @@ cdef c.fp_leaves to_leaves(leaves):
     order, starts, boxes, (projected, whole) = leaves
     out.order, out.starts, out.boxes = data(order), data(starts), data(boxes)
     out.count = extent(starts, 0) - 1
-    out.codes[0], out.codes[1] = data(projected), data(whole)
+    out.quantized[0], out.quantized[1] = data(projected), data(whole)
     return out
 
 
 cdef c.fp_search to_search(search):
-    rows, queries, frame, leaves, query_sketch, query_order, batch, n_parts = search
+    rows, queries, transform, leaves, query_sketch, query_order, batch, n_parts = search
     return c.fp_search(
         to_rows(rows),
         to_rows(queries),
-        to_frame(frame),
+        to_transform(transform),
         to_leaves(leaves),
         to_sketch(query_sketch),
         data(query_order),
@@ -64,29 +64,29 @@ cdef c.fp_search to_search(search):
     )
 
 
-cdef c.fp_nearest_job to_nearest_job(search, cnp.ndarray keys, cnp.ndarray ids):
+cdef c.fp_nearest_job to_nearest_job(search, cnp.ndarray rdists, cnp.ndarray ids):
     cdef c.fp_kdtree no_tree = c.fp_kdtree(NULL, NULL, NULL, 0)
-    cdef int64_t k = extent(keys, cnp.PyArray_NDIM(keys) - 1)
-    return c.fp_nearest_job(to_search(search), no_tree, k, data(keys), data(ids), NULL, NULL)
+    cdef int64_t k = extent(rdists, cnp.PyArray_NDIM(rdists) - 1)
+    return c.fp_nearest_job(to_search(search), no_tree, k, data(rdists), data(ids), NULL, NULL)
 
 
-def scan_nearest(search, keys, ids):
-    cdef c.fp_nearest_job job = to_nearest_job(search, keys, ids)
+def brute_force_nearest(search, rdists, ids):
+    cdef c.fp_nearest_job job = to_nearest_job(search, rdists, ids)
     with nogil:
-        status = c.fp_scan_nearest(job.search.queries.dtype, &job)
+        status = c.fp_brute_force_nearest(job.search.queries.dtype, &job)
     check(status)
 
 
-def sweep_nearest(search, keys, ids, limits=None):
-    cdef c.fp_nearest_job job = to_nearest_job(search, keys, ids)
+def batched_nearest(search, rdists, ids, limits=None):
+    cdef c.fp_nearest_job job = to_nearest_job(search, rdists, ids)
     job.limits = data(limits)
     with nogil:
-        status = c.fp_sweep_nearest(&job)
+        status = c.fp_batched_nearest(&job)
     check(status)
 
 
-def tree_nearest(search, tree, keys, ids):
-    cdef c.fp_nearest_job job = to_nearest_job(search, keys, ids)
+def tree_nearest(search, tree, rdists, ids):
+    cdef c.fp_nearest_job job = to_nearest_job(search, rdists, ids)
     cdef int64_t groups_visited = 0
     points, boxes, first_child, root = tree
     job.tree = c.fp_kdtree(data(points), data(boxes), data(first_child), root)
@@ -117,35 +117,20 @@ def soft_sums(search, bint double_precision, classes, costs, first_own, bandwidt
     check(status)
 
 
-def merge_nearest(part_keys, part_ids, keys, ids):
+def merge_nearest(part_rdists, part_ids, rdists, ids, members=None, starts=None):
     cdef c.fp_merge_job job = c.fp_merge_job(
-        data(part_keys),
+        data(part_rdists),
         data(part_ids),
-        extent(keys, 0),
-        extent(part_keys, 1),
-        extent(keys, 1),
-        data(keys),
+        extent(rdists, 0),
+        extent(part_rdists, 1),
+        extent(rdists, 1),
+        data(rdists),
         data(ids),
+        data(members),
+        data(starts),
     )
     with nogil:
         status = c.fp_merge_nearest(&job)
-    check(status)
-
-
-def expand_groups(group_keys, groups, members, starts, keys, ids):
-    cdef c.fp_expand_job job = c.fp_expand_job(
-        data(group_keys),
-        data(groups),
-        data(members),
-        data(starts),
-        extent(keys, 0),
-        extent(groups, 1),
-        extent(keys, 1),
-        data(keys),
-        data(ids),
-    )
-    with nogil:
-        status = c.fp_expand_groups(&job)
     check(status)
 
 
@@ -165,17 +150,19 @@ def measure_lengths(rows):
     check(status)
 
 
-def sketch_rows(rows, frame, sketch, bint for_queries):
-    cdef c.fp_sketch_job job = c.fp_sketch_job(to_rows(rows), to_frame(frame), to_sketch(sketch), for_queries)
+def sketch_rows(rows, transform, sketch, bint for_queries):
+    cdef c.fp_sketch_job job = c.fp_sketch_job(
+        to_rows(rows), to_transform(transform), to_sketch(sketch), for_queries
+    )
     with nogil:
         status = c.fp_sketch_rows(&job)
     check(status)
 
 
-def partition(guides, leaf_size, range_starts, order, spare, cuts):
+def partition(coords, leaf_size, range_starts, order, spare, cuts):
     cdef c.fp_partition_job job = c.fp_partition_job(
-        data(guides),
-        extent(guides, 1),
+        data(coords),
+        extent(coords, 1),
         leaf_size,
         data(range_starts),
         extent(range_starts, 0) - 1,
@@ -223,20 +210,4 @@ def orthonormalize(axes):
     cdef c.fp_orthonormal_job job = c.fp_orthonormal_job(data(axes), extent(axes, 0), extent(axes, 1))
     with nogil:
         status = c.fp_orthonormalize(dtype, &job)
-    check(status)
-
-
-def pooled_product(cnp.ndarray a, b, out):
-    cdef c.fp_pooled_product_job job = c.fp_pooled_product_job(
-        data(a),
-        data(b),
-        data(out),
-        extent(a, 0),
-        extent(b, 1),
-        extent(a, 1),
-        cnp.PyArray_STRIDE(a, 0) // sizeof(float),
-        cnp.PyArray_STRIDE(a, 1) // sizeof(float),
-    )
-    with nogil:
-        status = c.fp_pooled_product(&job)
     check(status)

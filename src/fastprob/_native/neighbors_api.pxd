@@ -7,11 +7,11 @@ from fastprob._native.common cimport fp_dtype, fp_status
 cdef extern from "neighbors/neighbors.h" nogil:
     enum:
         FP_AXIS_STRIP
-        FP_SWEEP_LEAF
+        FP_SCAN_LEAF
         FP_TREE_LEAF
         FP_TREE_FAN
 
-    ctypedef struct fp_code_terms:
+    ctypedef struct fp_quantized_terms:
         pass
 
     ctypedef struct fp_rows:
@@ -21,28 +21,28 @@ cdef extern from "neighbors/neighbors.h" nogil:
         int metric
         void *lengths
 
-    ctypedef struct fp_frame:
+    ctypedef struct fp_transform:
         void *centre
         double scale
         void *axes
-        int64_t n_axes, n_guides
-        int64_t code_widths[2]
+        int64_t n_axes, n_coords
+        int64_t quantized_widths[2]
 
     ctypedef struct fp_sketch:
-        void *guides
+        void *coords
         void *norms
-        void *codes[2]
+        void *quantized[2]
 
     ctypedef struct fp_leaves:
         void *order
         void *starts
         int64_t count
         void *boxes
-        void *codes[2]
+        void *quantized[2]
 
     ctypedef struct fp_search:
         fp_rows rows, queries
-        fp_frame frame
+        fp_transform transform
         fp_leaves leaves
         fp_sketch query_sketch
         void *query_order
@@ -58,7 +58,7 @@ cdef extern from "neighbors/neighbors.h" nogil:
         fp_search search
         fp_kdtree tree
         int64_t k
-        void *keys
+        void *rdists
         void *ids
         void *limits
         void *groups_visited
@@ -74,20 +74,13 @@ cdef extern from "neighbors/neighbors.h" nogil:
         void *shifts
 
     ctypedef struct fp_merge_job:
-        void *part_keys
+        void *part_rdists
         void *part_ids
         int64_t n_queries, width, k
-        void *keys
+        void *rdists
         void *ids
-
-    ctypedef struct fp_expand_job:
-        void *group_keys
-        void *groups
         void *members
         void *starts
-        int64_t n_queries, width, k
-        void *keys
-        void *ids
 
     ctypedef struct fp_equal_rows_job:
         fp_rows rows
@@ -97,13 +90,13 @@ cdef extern from "neighbors/neighbors.h" nogil:
 
     ctypedef struct fp_sketch_job:
         fp_rows rows
-        fp_frame frame
+        fp_transform transform
         fp_sketch sketch
         bint for_queries
 
     ctypedef struct fp_partition_job:
-        void *guides
-        int64_t n_guides, leaf_size
+        void *coords
+        int64_t n_coords, leaf_size
         void *range_starts
         int64_t n_ranges
         void *order
@@ -114,7 +107,7 @@ cdef extern from "neighbors/neighbors.h" nogil:
         void *items
         void *order
         void *starts
-        int64_t n_groups, width, n_guides
+        int64_t n_groups, width, n_coords
         void *boxes
         void *packed
 
@@ -128,18 +121,11 @@ cdef extern from "neighbors/neighbors.h" nogil:
         void *axes
         int64_t n_axes, d
 
-    ctypedef struct fp_pooled_product_job:
-        void *a
-        void *b
-        void *c
-        int64_t rows, columns, depth, a_row_step, a_depth_step
-
-    fp_status fp_scan_nearest(fp_dtype dtype, const fp_nearest_job *job)
-    fp_status fp_sweep_nearest(const fp_nearest_job *job)
+    fp_status fp_brute_force_nearest(fp_dtype dtype, const fp_nearest_job *job)
+    fp_status fp_batched_nearest(const fp_nearest_job *job)
     fp_status fp_tree_nearest(const fp_nearest_job *job)
     fp_status fp_soft_sums(fp_dtype dtype, const fp_soft_job *job)
     fp_status fp_merge_nearest(const fp_merge_job *job)
-    fp_status fp_expand_groups(const fp_expand_job *job)
     fp_status fp_group_equal_rows(const fp_equal_rows_job *job)
     fp_status fp_measure_lengths(const fp_rows *rows)
     fp_status fp_sketch_rows(const fp_sketch_job *job)
@@ -148,4 +134,3 @@ cdef extern from "neighbors/neighbors.h" nogil:
     fp_status fp_pack_groups(const fp_pack_job *job)
     fp_status fp_gather_rows(const fp_gather_job *job)
     fp_status fp_orthonormalize(fp_dtype dtype, const fp_orthonormal_job *job)
-    fp_status fp_pooled_product(const fp_pooled_product_job *job)

@@ -24,14 +24,14 @@ void test_long_sorts_are_interrupted(void) {
     double *keys = new_array(LONG, sizeof(double));
     uint64_t *integer_keys = new_array(LONG, sizeof(uint64_t));
     for (int64_t i = 0; i < LONG; i++) keys[i] = (double)(integer_keys[i] = (uint64_t)(1 + i * 7 % LONG));
-    fp_merge_job job = {.part_keys = keys,
+    fp_merge_job job = {.part_rdists = keys,
                         .part_ids = random_labels(LONG, LONG),
                         .n_queries = 1,
                         .width = LONG,
                         .k = LONG,
-                        .keys = new_array(LONG, sizeof(double)),
+                        .rdists = new_array(LONG, sizeof(double)),
                         .ids = new_array(LONG, sizeof(int64_t))};
-    first_result = job.keys;
+    first_result = job.rdists;
     interrupt_at_next_checkpoint();
     CHECK(fp_merge_nearest(&job) == FP_INTERRUPTED && asked_before_the_result);
 

@@ -1,7 +1,7 @@
 #include "neighbors/neighbors.h"
 #include "families.h"
 
-enum { ROWS = 2 * FP_SWEEP_LEAF + 9, LEAVES = 3, QUERIES = 37, K = 4, PADDING = 32 };
+enum { ROWS = 2 * FP_SCAN_LEAF + 9, LEAVES = 3, QUERIES = 37, K = 4, PADDING = 32 };
 
 static double squared_distance(const fp_search *search, int64_t query, int64_t row) {
     double sum = 0;
@@ -13,80 +13,82 @@ static double squared_distance(const fp_search *search, int64_t query, int64_t r
     return sum;
 }
 
-static fp_sketch sketch_of(fp_rows rows, fp_frame frame, bool for_queries) {
-    size_t code_bytes = frame.code_widths[FP_WHOLE] + sizeof(fp_code_terms);
+static fp_sketch sketch_of(fp_rows rows, fp_transform transform, bool for_queries) {
+    size_t quantized_bytes = transform.quantized_widths[FP_WHOLE] + sizeof(fp_quantized_terms);
     fp_sketch sketch = {.norms = new_array(rows.n, sizeof(float))};
-    if (frame.n_guides) sketch.guides = new_array(rows.n * frame.n_guides, sizeof(float));
-    if (frame.code_widths[FP_WHOLE]) sketch.codes[FP_WHOLE] = new_array(rows.n + PADDING, code_bytes);
-    fp_sketch_job job = {.rows = rows, .frame = frame, .sketch = sketch, .for_queries = for_queries};
+    if (transform.n_coords) sketch.coords = new_array(rows.n * transform.n_coords, sizeof(float));
+    if (transform.quantized_widths[FP_WHOLE])
+        sketch.quantized[FP_WHOLE] = new_array(rows.n + PADDING, quantized_bytes);
+    fp_sketch_job job = {.rows = rows, .transform = transform, .sketch = sketch, .for_queries = for_queries};
     CHECK(fp_sketch_rows(&job) == FP_OK);
     return sketch;
 }
 
 // Leaves in the order of the rows, and so without boxes.
-static fp_search random_search(int64_t d, bool with_codes) {
-    static const int32_t starts[] = {0, FP_SWEEP_LEAF, 2 * FP_SWEEP_LEAF, ROWS};
+static fp_search random_search(int64_t d, bool with_quantized) {
+    static const int32_t starts[] = {0, FP_SCAN_LEAF, 2 * FP_SCAN_LEAF, ROWS};
     int32_t *order = new_array(ROWS, sizeof *order);
     for (int row = 0; row < ROWS; row++) order[row] = row;
     fp_search search = {
         .rows = {.values = random_reals(ROWS * d, 1), .dtype = dtype, .n = ROWS, .d = d},
         .queries = {.values = random_reals(QUERIES * d, 1), .dtype = dtype, .n = QUERIES, .d = d},
-        .frame = {.centre = new_array(d, sizeof(double)), .scale = 1},
+        .transform = {.centre = new_array(d, sizeof(double)), .scale = 1},
         .leaves = {.order = order, .starts = starts, .count = LEAVES},
         .batch = 32,
         .n_parts = 1};
-    if (with_codes) {
-        search.frame.code_widths[FP_WHOLE] = round_up(d, 16);
-        search.leaves.codes[FP_WHOLE] = sketch_of(search.rows, search.frame, false).codes[FP_WHOLE];
-        search.query_sketch = sketch_of(search.queries, search.frame, true);
+    if (with_quantized) {
+        search.transform.quantized_widths[FP_WHOLE] = round_up(d, 16);
+        search.leaves.quantized[FP_WHOLE] =
+            sketch_of(search.rows, search.transform, false).quantized[FP_WHOLE];
+        search.query_sketch = sketch_of(search.queries, search.transform, true);
     }
     return search;
 }
 
-static fp_status scan_nearest(const fp_nearest_job *job) {
-    return fp_scan_nearest(job->search.queries.dtype, job);
+static fp_status brute_force_nearest(const fp_nearest_job *job) {
+    return fp_brute_force_nearest(job->search.queries.dtype, job);
 }
 
 static void compare_nearest(fp_status (*find)(const fp_nearest_job *), fp_search search) {
-    double keys[QUERIES * K];
+    double rdists[QUERIES * K];
     int64_t ids[QUERIES * K];
     _Atomic int64_t visited = 0;
-    fp_nearest_job job = {.search = search, .k = K, .keys = keys, .ids = ids, .groups_visited = &visited};
+    fp_nearest_job job = {.search = search, .k = K, .rdists = rdists, .ids = ids, .groups_visited = &visited};
     CHECK(find(&job) == FP_OK);
     for (int i = 0; i < QUERIES * K; i++) {
-        double key = squared_distance(&search, i / K, ids[i]);
+        double rdist = squared_distance(&search, i / K, ids[i]);
         int nearer = 0;
-        for (int row = 0; row < ROWS; row++) nearer += squared_distance(&search, i / K, row) < key;
-        CHECK(nearer == i % K && fabs(keys[i] - key) <= 1e-13 * key);
+        for (int row = 0; row < ROWS; row++) nearer += squared_distance(&search, i / K, row) < rdist;
+        CHECK(nearer == i % K && fabs(rdists[i] - rdist) <= 1e-13 * rdist);
     }
     free_arrays();
 }
 
-// A root over leaves that hold the rows in their own order. The frame leaves the rows where they are, so they
-// are their own guides.
+// A root over leaves that hold the rows in their own order. The transform leaves the rows where they are, so
+// they are their own projected coordinates.
 static fp_status tree_nearest(const fp_nearest_job *shared) {
     enum { TREE_LEAVES = ROWS / FP_TREE_LEAF + 1 };
     fp_nearest_job job = *shared;
     fp_search *search = &job.search;
-    int64_t d = search->frame.n_guides = search->rows.d;
+    int64_t d = search->transform.n_coords = search->rows.d;
     int32_t starts[TREE_LEAVES + 1], children[] = {0, TREE_LEAVES};
     for (int leaf = 0; leaf <= TREE_LEAVES; leaf++)
         starts[leaf] = (int32_t)min_i64(leaf * FP_TREE_LEAF, ROWS);
     search->leaves.starts = starts;
     search->leaves.count = TREE_LEAVES;
-    search->query_sketch = sketch_of(search->queries, search->frame, true);
-    fp_pack_job leaves = {.items = sketch_of(search->rows, search->frame, false).guides,
+    search->query_sketch = sketch_of(search->queries, search->transform, true);
+    fp_pack_job leaves = {.items = sketch_of(search->rows, search->transform, false).coords,
                           .starts = starts,
                           .n_groups = TREE_LEAVES,
                           .width = d,
-                          .n_guides = d,
+                          .n_coords = d,
                           .boxes = new_array(TREE_LEAVES * 2 * d, sizeof(float)),
                           .packed = new_array(ROWS * d + FP_TREE_LEAF, sizeof(float))};
     fp_pack_job root = {.items = leaves.boxes,
                         .starts = children,
                         .n_groups = 1,
                         .width = 2 * d,
-                        .n_guides = d,
+                        .n_coords = d,
                         .boxes = new_array(2 * d, sizeof(float)),
                         .packed = new_array(TREE_LEAVES * 2 * d + FP_TREE_FAN, sizeof(float))};
     TRY(fp_pack_groups(&leaves));
@@ -100,10 +102,10 @@ static fp_status tree_nearest(const fp_nearest_job *shared) {
 static void compare_soft_sums(fp_search search) {
     double log_sums[QUERIES * LEAVES], shifts[QUERIES];
     int32_t labels[ROWS];
-    for (int row = 0; row < ROWS; row++) labels[row] = row / FP_SWEEP_LEAF;
+    for (int row = 0; row < ROWS; row++) labels[row] = row / FP_SCAN_LEAF;
     fp_soft_job job = {.search = search,
                        .labels = labels,
-                       .class_sizes = (int64_t[]){FP_SWEEP_LEAF, FP_SWEEP_LEAF, ROWS - 2 * FP_SWEEP_LEAF},
+                       .class_sizes = (int64_t[]){FP_SCAN_LEAF, FP_SCAN_LEAF, ROWS - 2 * FP_SCAN_LEAF},
                        .n_classes = LEAVES,
                        .first_own = ROWS,
                        .bandwidth = 1,
@@ -122,10 +124,10 @@ static void compare_soft_sums(fp_search search) {
 
 void test_neighbors(void) {
     for (int64_t d = 3; d < 40; d += 17) {
-        compare_nearest(scan_nearest, random_search(d, false));
-        compare_nearest(fp_sweep_nearest, random_search(d, false));
-        compare_nearest(fp_sweep_nearest, random_search(d, true));
+        compare_nearest(brute_force_nearest, random_search(d, false));
+        compare_nearest(fp_batched_nearest, random_search(d, false));
+        compare_nearest(fp_batched_nearest, random_search(d, true));
         compare_soft_sums(random_search(d, false));
-        if (d <= FP_MAX_GUIDES) compare_nearest(tree_nearest, random_search(d, false));
+        if (d <= FP_MAX_COORDS) compare_nearest(tree_nearest, random_search(d, false));
     }
 }

@@ -47,37 +47,18 @@ static void compare_orthonormal(int64_t d) {
     free_arrays();
 }
 
-static void compare_pooled_product(int64_t m, int64_t n, int64_t k, bool transposed) {
-    fp_pooled_product_job job = {.a = random_floats(m * k),
-                                 .b = random_floats(k * n),
-                                 .c = random_floats(m * n),
-                                 .rows = m,
-                                 .columns = n,
-                                 .depth = k,
-                                 .a_row_step = transposed ? 1 : k,
-                                 .a_depth_step = transposed ? m : 1};
-    CHECK(fp_pooled_product(&job) == FP_OK);
-    for (int64_t i = 0; i < m * n; i++) {
-        double sum = 0;
-        for (int64_t l = 0; l < k; l++)
-            sum += (double)job.a[i / n * job.a_row_step + l * job.a_depth_step] * job.b[l * n + i % n];
-        CHECK(fabs(job.c[i] - sum) < 1e-5);
-    }
-    free_arrays();
-}
-
-// Guide `widest` spreads so much more than the others that every split is on it. So the leaves are in its
-// order, except where a side was widened to an eighth of its range.
-static void compare_partition(int32_t n, int64_t n_guides) {
+// Coordinate `widest` spreads so much more than the others that every split is on it. So the leaves are in
+// its order, except where a side was widened to an eighth of its range.
+static void compare_partition(int32_t n, int64_t n_coords) {
     enum { LEAF = 32 };
-    int64_t widest = n_guides * 2 / 3, n_leaves = 1, out_of_order = 0;
-    float *guides = random_floats(n * n_guides), highest_before = -INFINITY, highest = -INFINITY;
+    int64_t widest = n_coords * 2 / 3, n_leaves = 1, out_of_order = 0;
+    float *coords = random_floats(n * n_coords), highest_before = -INFINITY, highest = -INFINITY;
     int32_t *order = new_array(n, sizeof *order);
     uint8_t *cuts = new_array(n, 1), *seen = new_array(n, 1);
-    for (int32_t i = 0; i < n; i++) order[i] = i, guides[i * n_guides + widest] *= 1e5f;
+    for (int32_t i = 0; i < n; i++) order[i] = i, coords[i * n_coords + widest] *= 1e5f;
     cuts[0] = 1;
-    fp_partition_job job = {.guides = guides,
-                            .n_guides = n_guides,
+    fp_partition_job job = {.coords = coords,
+                            .n_coords = n_coords,
                             .leaf_size = LEAF,
                             .range_starts = (int32_t[]){0, n},
                             .n_ranges = 1,
@@ -87,7 +68,7 @@ static void compare_partition(int32_t n, int64_t n_guides) {
     CHECK(fp_partition(&job) == FP_OK);
     for (int32_t i = 0, start = 0; i < n; i++) {
         if (i && cuts[i]) start = i, highest_before = highest, highest = -INFINITY, n_leaves++;
-        float value = guides[order[i] * n_guides + widest];
+        float value = coords[order[i] * n_coords + widest];
         highest = fmaxf(highest, value);
         out_of_order += value < highest_before;
         CHECK(!seen[order[i]]++ && i - start < LEAF);
@@ -96,24 +77,24 @@ static void compare_partition(int32_t n, int64_t n_guides) {
     free_arrays();
 }
 
-static void compare_packing(int64_t n_guides, bool of_boxes) {
+static void compare_packing(int64_t n_coords, bool of_boxes) {
     enum { ITEMS = 23, GROUPS = 3 };
     static const int32_t starts[GROUPS + 1] = {0, 1, 17, ITEMS};
     int32_t order[ITEMS];
     for (int i = 0; i < ITEMS; i++) order[i] = of_boxes ? i : i * 5 % ITEMS;
-    int64_t width = of_boxes ? 2 * n_guides : n_guides;
+    int64_t width = of_boxes ? 2 * n_coords : n_coords;
     fp_pack_job job = {.items = random_floats(ITEMS * width),
                        .order = of_boxes ? NULL : order,
                        .starts = starts,
                        .n_groups = GROUPS,
                        .width = width,
-                       .n_guides = n_guides,
-                       .boxes = new_array(GROUPS * 2 * n_guides, sizeof(float)),
+                       .n_coords = n_coords,
+                       .boxes = new_array(GROUPS * 2 * n_coords, sizeof(float)),
                        .packed = new_array(ITEMS * width, sizeof(float))};
     CHECK(fp_pack_groups(&job) == FP_OK);
     for (int group = 0; group < GROUPS; group++) {
         int64_t start = starts[group], count = starts[group + 1] - start;
-        const float *box = job.boxes + group * 2 * n_guides;
+        const float *box = job.boxes + group * 2 * n_coords;
         for (int64_t j = 0; j < width; j++) {
             float low = INFINITY, high = -INFINITY;
             for (int64_t i = 0; i < count; i++) {
@@ -121,8 +102,8 @@ static void compare_packing(int64_t n_guides, bool of_boxes) {
                 low = fminf(low, value), high = fmaxf(high, value);
                 CHECK(job.packed[start * width + j * count + i] == value);
             }
-            if (j < n_guides) CHECK(box[j] == low);
-            if (j >= width - n_guides) CHECK(box[n_guides + j % n_guides] == high);
+            if (j < n_coords) CHECK(box[j] == low);
+            if (j >= width - n_coords) CHECK(box[n_coords + j % n_coords] == high);
         }
     }
     free_arrays();
@@ -134,13 +115,10 @@ void test_neighbors_building(void) {
         compare_orthonormal(d);
     }
     if (dtype != FP_FLOAT32) return; // The other kernels have no other type.
-    compare_pooled_product(1, 1, 1, false);
-    compare_pooled_product(50, 19, 70, false);
-    compare_pooled_product(50, 19, 70, true);
-    for (int64_t n_guides = 1; n_guides <= FP_MAX_GUIDES; n_guides++) {
-        compare_partition(300, n_guides);
-        compare_packing(n_guides, false);
-        compare_packing(n_guides, true);
+    for (int64_t n_coords = 1; n_coords <= FP_MAX_COORDS; n_coords++) {
+        compare_partition(300, n_coords);
+        compare_packing(n_coords, false);
+        compare_packing(n_coords, true);
     }
     compare_partition(5000, 3); // shared out among the threads
 }

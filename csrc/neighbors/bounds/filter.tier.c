@@ -1,0 +1,127 @@
+// The filter of filter.h: a leaf's bounding box first, and then each level of quantized vectors.
+#include "neighbors/bounds/filter.h"
+
+#include "neighbors/bounds/quantized.h"
+#include "neighbors/bounds/sketch.h"
+
+struct block_bounds {
+    const fp_search *search;
+    lane_set lanes;
+    quantized_block *quantized[FP_QUANTIZED_LEVELS];
+    vreal growth[BLOCK_VECTORS], slack[BLOCK_VECTORS], largest_radius[BLOCK_VECTORS];
+    vreal coords[FP_MAX_COORDS][BLOCK_VECTORS];
+};
+
+static void allocate_scratch(arena *from, const fp_transform *transform, quantized_block **quantized) {
+    arena_take(from, 1, sizeof(block_bounds));
+    for (int level = 0; level < FP_QUANTIZED_LEVELS; level++)
+        quantized[level] =
+            transform->quantized_widths[level]
+                ? arena_take(from, 1, quantized_block_bytes(transform->quantized_widths[level]))
+                : NULL;
+}
+
+size_t bounds_bytes(const fp_transform *transform) {
+    arena sizing = {0};
+    allocate_scratch(&sizing, transform, (quantized_block *[FP_QUANTIZED_LEVELS]){0});
+    return sizing.used;
+}
+
+void prepare_bounds(block_bounds *bounds, const batch *b, int64_t first) {
+    const fp_search *search = b->search;
+    int64_t n_coords = search->transform.n_coords;
+    bounds->search = search;
+    bounds->lanes = (lane_set)((UINT64_C(1) << min_i64(QUERY_BLOCK, b->size - first)) - 1);
+    allocate_scratch(&(arena){.block = (char *)bounds}, &search->transform, bounds->quantized);
+    for (int level = 0; level < FP_QUANTIZED_LEVELS; level++)
+        if (bounds->quantized[level]) prepare_quantized(bounds->quantized[level], b, first, level);
+    for (int slot = 0; slot < QUERY_BLOCK; slot++) {
+        int64_t query = query_in(b, first + slot), v = slot / LANES, lane = slot % LANES;
+        radius_margin margin = search->query_sketch.norms ? margin_of(search, query) : (radius_margin){0};
+        bounds->growth[v][lane] = margin.growth;
+        bounds->slack[v][lane] = margin.slack;
+        bounds->largest_radius[v][lane] = margin.largest_radius;
+        for (int64_t j = 0; j < n_coords; j++)
+            bounds->coords[j][v][lane] = search->query_sketch.coords[query * n_coords + j];
+    }
+}
+
+int find_wanted(const survivors *rows, lane_set lanes, uint8_t *places) {
+    int count = 0;
+    for (int start = 0; start < rows->count; start += 64) {
+        int size = (int)min_i64(64, rows->count - start);
+        uint64_t wanted = 0;
+        for (int i = 0; i < size; i += LANES) {
+            vuint sets;
+            memcpy(&sets, rows->lanes + start + i, sizeof sets);
+            wanted |= (uint64_t)v_mask_bits((sets & lanes) != 0) << i;
+        }
+        for (wanted &= UINT64_MAX >> (64 - size); wanted; wanted &= wanted - 1)
+            places[count++] = (uint8_t)(start + __builtin_ctzll(wanted));
+    }
+    return count;
+}
+
+// Returns the queries within their radius of the leaf's box. Its nearest point is the query, clamped to it.
+INLINE lane_set test_box(const block_bounds *bounds, int64_t leaf, const vreal *image_radius, bool l1) {
+    int64_t n_coords = bounds->search->transform.n_coords;
+    const float *low = bounds->search->leaves.boxes + leaf * 2 * n_coords, *high = low + n_coords;
+    vreal sums[BLOCK_VECTORS] = {0};
+    for (int64_t j = 0; j < n_coords; j++) {
+        UNROLL
+        for (int v = 0; v < BLOCK_VECTORS; v++) {
+            vreal q = bounds->coords[j][v], gap = q - v_min(v_max(q, v_splat(low[j])), v_splat(high[j]));
+            sums[v] = add_gap(sums[v], gap, l1);
+        }
+    }
+    lane_set lanes = 0;
+    for (int v = 0; v < BLOCK_VECTORS; v++)
+        lanes |= v_mask_bits(sums[v] <= TO_REDUCED(image_radius[v], l1)) << v * LANES;
+    return lanes;
+}
+
+void filter_leaf(block_bounds *bounds, int64_t leaf, const float *radii, survivors *out) {
+    const fp_search *search = bounds->search;
+    lane_set wanted = bounds->lanes;
+    vreal image_radius[BLOCK_VECTORS];
+    for (int v = 0; v < BLOCK_VECTORS; v++) {
+        vreal radius = v_load(radii + v * LANES),
+              widened = v_fma(radius, bounds->growth[v], bounds->slack[v]);
+        image_radius[v] = v_select(radius <= bounds->largest_radius[v], widened, v_splat(INFINITY));
+    }
+    if (search->transform.n_coords)
+        wanted &= is_l1(search->rows.metric) ? test_box(bounds, leaf, image_radius, true)
+                                             : test_box(bounds, leaf, image_radius, false);
+    out->count = wanted ? search->leaves.starts[leaf + 1] - search->leaves.starts[leaf] : 0;
+    out->pairs = out->count * __builtin_popcount(wanted);
+    if (!wanted) return;
+    for (int member = 0; member < FP_SCAN_LEAF; member++)
+        out->members[member] = (uint8_t)member, out->lanes[member] = wanted;
+    for (int level = 0; level < FP_QUANTIZED_LEVELS && out->count; level++)
+        if (bounds->quantized[level])
+            filter_by_quantized(bounds->quantized[level], search->leaves.starts[leaf], image_radius, wanted,
+                                out);
+}
+
+int64_t order_leaves(const batch *b, neighbor *leaves) {
+    const fp_search *search = b->search;
+    int64_t n_coords = search->transform.n_coords, n_leaves = search->leaves.count, count = 0;
+    float twice_mean[FP_MAX_COORDS] = {0};
+    for (int64_t slot = 0; slot < b->size; slot++)
+        for (int64_t j = 0; j < n_coords; j++)
+            twice_mean[j] +=
+                search->query_sketch.coords[query_in(b, slot) * n_coords + j] * (2 / (float)b->size);
+    for (int64_t leaf = b->part; leaf < n_leaves; leaf += search->n_parts) {
+        vreal squares = v_splat(0);
+        for (int64_t j = 0; j < n_coords; j += LANES) {
+            const float *low = search->leaves.boxes + leaf * 2 * n_coords + j;
+            int64_t lanes = min_i64(LANES, n_coords - j);
+            vreal gap =
+                v_load_first(low, lanes, 0) + v_load_first(low + n_coords, lanes, 0) - v_load(twice_mean + j);
+            squares = v_fma(gap, gap, squares);
+        }
+        leaves[count++] = make_neighbor(v_sum(squares), leaf);
+    }
+    if (n_coords) fp_select_neighbors(leaves, count, count, true);
+    return count;
+}

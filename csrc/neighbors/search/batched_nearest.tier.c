@@ -1,0 +1,116 @@
+// Search in many dimensions: a batched scan in which each query's radius is its k-th distance so far. A leaf
+// is filtered, its survivors are estimated, and those that may be within the radius get an exact distance.
+#include "neighbors/search/batched_scan.h"
+
+enum { TILE_ROW_COST = 3, LONG_ROW = 4 * LANES }; // in exact distances; in columns
+
+typedef struct {
+    batched_scan scan;
+    topk_buffer *lists;
+    neighbor *entries;
+    float *radii;
+    const fp_nearest_job *job;
+} nearest_scan;
+
+static void allocate_scratch(nearest_scan *s, arena *from, const fp_nearest_job *job) {
+    allocate_scan(&s->scan, from, &job->search);
+    s->lists = arena_take(from, job->search.batch, sizeof(topk_buffer));
+    s->entries = arena_take(from, job->search.batch * topk_capacity(job->k), sizeof(neighbor));
+    s->radii = arena_take(from, count_slots(&job->search), sizeof(float));
+    s->job = job;
+}
+
+INLINE void update_radius(nearest_scan *s, int64_t slot) {
+    s->radii[slot] = rdist_to_radius(&s->job->search, rdist_of(s->lists[slot].worst));
+}
+
+INLINE void offer_pair(nearest_scan *s, int64_t slot, int64_t row) {
+    double rdist = s->scan.rdist(&s->job->search, query_in(&s->scan.batch, slot), row);
+    if (topk_offer(&s->lists[slot], rdist, row)) update_radius(s, slot);
+}
+
+// Lowers `threshold` to the k-th smallest upper bound among the estimates, since k rows are surely within
+// that. So a query's first leaf costs about k exact distances, not one for each row that leads for a while.
+static vreal initial_threshold(const nearest_scan *s, const estimates *some, vreal threshold) {
+    const fp_search *search = &s->job->search;
+    int64_t k = s->job->k;
+    // Reduced distances that overflow or underflow tie, and then a farther row may win by its number.
+    if (k > SORTED_LIST_LIMIT || search->transform.scale < 0x1p-400) return threshold;
+    float tied = rdist_to_radius(search, 0x1p-1000);
+    vreal smallest[SORTED_LIST_LIMIT];
+    for (int64_t j = 0; j < k; j++) smallest[j] = threshold;
+    for (int i = 0; i < some->count; i++) {
+        vreal upper = v_min(some->values[i] + some->error_bounds[i], threshold);
+        for (int64_t j = 0; j < k; j++) {
+            vreal larger = v_max(upper, smallest[j]);
+            smallest[j] = v_min(upper, smallest[j]);
+            upper = larger;
+        }
+    }
+    return v_max(smallest[k - 1] * (1 + 0x1p-20f), v_splat(TO_REDUCED(tied, is_l1(search->rows.metric))));
+}
+
+INLINE vreal threshold_at(const nearest_scan *s, int64_t slot) {
+    vreal radius = v_load(s->radii + slot);
+    return TO_REDUCED(radius, is_l1(s->job->search.rows.metric));
+}
+
+static void offer_estimated(void *state, estimates *some) {
+    nearest_scan *s = state;
+    const estimator *e = &s->scan.estimator;
+    lane_set present = (1u << min_i64(LANES, s->scan.batch.size - some->slot)) - 1;
+    vreal threshold = threshold_at(s, some->slot);
+    if (s->lists[some->slot].count == 0) threshold = initial_threshold(s, some, threshold);
+    for (int i = 0; i < some->count; i++) {
+        lane_set lanes = present & ~v_mask_bits(some->values[i] - some->error_bounds[i] > threshold);
+        if (!lanes) continue;
+        for (; lanes; lanes &= lanes - 1)
+            offer_pair(s, some->slot + __builtin_ctz(lanes), e->leaf_rows[some->members[i]]);
+        threshold = v_min(threshold, threshold_at(s, some->slot));
+    }
+}
+
+static void visit(void *state, int64_t leaf, int64_t slot) {
+    nearest_scan *s = state;
+    estimator *e = &s->scan.estimator;
+    const fp_rows *stored = &s->job->search.rows;
+    survivors rows;
+    filter_leaf(bounds_at(&s->scan, slot), leaf, s->radii + slot, &rows);
+    if (!rows.count) return;
+    // Few pairs go straight to exact distances. An approximate one first pays only if the row is long.
+    if (rows.pairs > TILE_ROW_COST * (rows.count + MOST_TILE_ROWS / 2) ||
+        (e->has_approx_rdists && stored->d > LONG_ROW)) {
+        estimate_survivors(e, slot, &rows, offer_estimated, s);
+        return;
+    }
+    for (int i = 0; i < min_i64(2, rows.count); i++) prefetch_row(stored, e->leaf_rows[rows.members[i]]);
+    for (int i = 0; i < rows.count; i++) {
+        if (i + 2 < rows.count) prefetch_row(stored, e->leaf_rows[rows.members[i + 2]]);
+        for (lane_set lanes = rows.lanes[i]; lanes; lanes &= lanes - 1)
+            offer_pair(s, slot + __builtin_ctz(lanes), e->leaf_rows[rows.members[i]]);
+    }
+}
+
+static fp_status scan_batch(const void *context, int64_t task, void *scratch) {
+    const fp_nearest_job *job = context;
+    nearest_scan s;
+    allocate_scratch(&s, &(arena){.block = scratch}, job);
+    start_scan(&s.scan, &job->search, task, job->search.transform.scale);
+    const batch *b = &s.scan.batch;
+    for (int64_t slot = 0; slot < count_slots(&job->search); slot++) s.radii[slot] = INFINITY;
+    for (int64_t slot = 0; slot < b->size; slot++) {
+        s.lists[slot] = empty_topk(s.entries + slot * topk_capacity(job->k), job->k);
+        if (job->limits) s.lists[slot].worst = make_neighbor(job->limits[query_in(b, slot)], INT64_MAX);
+        update_radius(&s, slot);
+    }
+    TRY(run_scan(&s.scan, visit, &s));
+    for (int64_t slot = 0; slot < b->size; slot++)
+        topk_report(&s.lists[slot], job, b->part, query_in(b, slot));
+    return FP_OK;
+}
+
+fp_status FP_VARIANT(fp_batched_nearest)(const fp_nearest_job *job) {
+    arena sizing = {0};
+    allocate_scratch(&(nearest_scan){0}, &sizing, job);
+    return fp_parallel_for(count_batches(&job->search), sizing.used, scan_batch, job);
+}

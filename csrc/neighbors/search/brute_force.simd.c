@@ -1,0 +1,134 @@
+// Brute-force search, for too few queries or rows to repay any structure. Every pair gets an approximate
+// distance, and those under their query's threshold an exact one. `real` is the type of the queries.
+#include "neighbors/batch.h"
+#include "neighbors/bounds/approximate.h"
+#include "neighbors/topk_buffer.h"
+#include "runtime/pool.h"
+
+// Enough rows at a time to keep the FMA units busy.
+enum { GROUP = LANES < 8 ? 8 : LANES, GROUP_VECTORS = GROUP / LANES, CHECKPOINT_WORK = 1 << 22 };
+
+typedef struct {
+    batch batch;
+    rdist_function *rdist;
+    topk_buffer *lists;
+    neighbor *entries;
+    real *thresholds, *widened;
+} scan;
+
+typedef struct {
+    int64_t first, count;
+    const real *rows[GROUP]; // those past `count` repeat the last
+    vreal tails[GROUP];      // the columns after the last whole vector
+    vreal factors[GROUP_VECTORS];
+} row_group;
+
+static void allocate_scratch(scan *s, arena *from, const fp_nearest_job *job) {
+    const fp_search *search = &job->search;
+    s->lists = arena_take(from, search->batch, sizeof(topk_buffer));
+    s->entries = arena_take(from, search->batch * topk_capacity(job->k), sizeof(neighbor));
+    s->thresholds = arena_take(from, search->batch, sizeof(real));
+    s->widened =
+        arena_take(from, search->rows.dtype == REAL_DTYPE ? 0 : GROUP * search->rows.d, sizeof(real));
+}
+
+INLINE void open_group(const scan *s, row_group *group, fp_metric metric) {
+    const fp_rows *rows = &s->batch.search->rows;
+    const real *values = row_at(rows, group->first);
+    int64_t left = rows->d % LANES;
+    if (rows->dtype != REAL_DTYPE) {
+        const float *stored = row_at(rows, group->first);
+        for (int64_t j = 0; j < group->count * rows->d; j++) s->widened[j] = stored[j];
+        values = s->widened;
+    }
+    UNROLL
+    for (int i = 0; i < GROUP; i++) {
+        int64_t member = min_i64(i, group->count - 1);
+        group->rows[i] = values + member * rows->d;
+        if (left) group->tails[i] = v_load_first(group->rows[i] + rows->d - left, left, 0);
+        if (has_unit_rows(metric))
+            group->factors[i / LANES][i % LANES] = approx_norm(rows, group->first + member);
+    }
+    for (int v = 0; v < GROUP_VECTORS && has_unit_rows(metric); v++)
+        group->factors[v] = -1 / group->factors[v];
+}
+
+// Nearest first, so that the threshold drops before the others are looked at.
+static void offer_nearest(scan *s, int64_t slot, int64_t first_row, vreal approx, vint left) {
+    const fp_search *search = s->batch.search;
+    int64_t query = s->batch.first + slot;
+    topk_buffer *list = &s->lists[slot];
+    approx = v_max(v_min(v_splat(REAL_MAX), approx), v_splat(-INFINITY)); // a NaN goes first
+    while (v_any(left &= ~(approx > s->thresholds[slot]))) {
+        int lane = __builtin_ctz(
+            v_mask_bits(left & (approx == v_smallest(v_select(left, approx, v_splat(INFINITY))))));
+        left &= v_lane_numbers() != lane;
+        if (topk_offer(list, s->rdist(search, query, first_row + lane), first_row + lane))
+            s->thresholds[slot] = approx_threshold(search, query, rdist_of(list->worst));
+    }
+}
+
+INLINE void scan_group(scan *s, row_group *group, fp_metric metric) {
+    const fp_search *search = s->batch.search;
+    int64_t d = search->rows.d, size = s->batch.size;
+    open_group(s, group, metric);
+    // Each query fetches its share of the rows to come.
+    int64_t group_bytes = GROUP * row_bytes(&search->rows), share = ceil_div(group_bytes, CACHE_LINE * size);
+    uintptr_t ahead = (uintptr_t)row_at(&search->rows, group->first) + (uintptr_t)max_i64(group_bytes, 2048);
+    for (int64_t slot = 0; slot < size; slot++) {
+        const real *q = (const real *)search->queries.values + (s->batch.first + slot) * d;
+        vreal sums[GROUP] = {0};
+        for (int64_t line = 0; line < share && size > 1; line++, ahead += CACHE_LINE)
+            __builtin_prefetch((const void *)ahead, 0, 2);
+        int64_t j = 0;
+        for (; j + LANES <= d; j += LANES) {
+            UNROLL
+            for (int i = 0; i < GROUP; i++)
+                sums[i] = add_approx_terms(sums[i], v_load(q + j), v_load(group->rows[i] + j), metric);
+        }
+        if (j < d) {
+            vreal tail = v_load_first(q + j, d - j, 0);
+            UNROLL
+            for (int i = 0; i < GROUP; i++)
+                sums[i] = add_approx_terms(sums[i], tail, group->tails[i], metric);
+        }
+        UNROLL
+        for (int v = 0; v < GROUP_VECTORS; v++) {
+            vreal approx = v_sum_each(sums + v * LANES);
+            if (has_unit_rows(metric)) approx *= group->factors[v];
+            if (UNLIKELY(v_any(~(approx > s->thresholds[slot]))))
+                offer_nearest(s, slot, group->first + v * LANES, approx,
+                              v_first_lanes(group->count - v * LANES));
+        }
+    }
+}
+
+static fp_status scan_batch(const void *context, int64_t task, void *scratch) {
+    const fp_nearest_job *job = context;
+    const fp_search *search = &job->search;
+    scan s = {batch_of(search, task), .rdist = choose_rdist(search)};
+    const batch *b = &s.batch;
+    allocate_scratch(&s, &(arena){.block = scratch}, job);
+    for (int64_t slot = 0; slot < b->size; slot++) {
+        s.lists[slot] = empty_topk(s.entries + slot * topk_capacity(job->k), job->k);
+        s.thresholds[slot] = INFINITY;
+    }
+    int64_t start = search->rows.n * b->part / search->n_parts,
+            end = search->rows.n * (b->part + 1) / search->n_parts;
+    row_group group = {0};
+    for (int64_t work = 0; start < end; start += GROUP) {
+        group.first = start, group.count = min_i64(GROUP, end - start);
+        WITH_CONSTANT_METRIC(search->rows.metric, scan_group, &s, &group);
+        if ((work += b->size * (search->rows.d + 64)) < CHECKPOINT_WORK) continue;
+        work = 0;
+        TRY(fp_checkpoint());
+    }
+    for (int64_t slot = 0; slot < b->size; slot++) topk_report(&s.lists[slot], job, b->part, b->first + slot);
+    return FP_OK;
+}
+
+fp_status FP_VARIANT(fp_brute_force_nearest)(const fp_nearest_job *job) {
+    arena sizing = {0};
+    allocate_scratch(&(scan){0}, &sizing, job);
+    return fp_parallel_for(count_batches(&job->search), sizing.used, scan_batch, job);
+}

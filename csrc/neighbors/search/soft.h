@@ -1,0 +1,89 @@
+// Soft-kNN sums by a batched scan: their error budget, and the state that soft.simd.c (the scan) and
+// soft_terms.simd.c (the terms) share.
+//
+// For one query, each of the n rows has the energy d^2 / bandwidth^2 + cost, and the term exp(-energy). S_c
+// is the sum of the terms of class c, S the sum of all, and p = S_c / S + floor. The promise is
+//
+//     |error of log p| <= TOLERANCE * max(1, |log p|), the allowance.
+//
+// An exact term needs a float64 distance, so three kinds of term go without, each for a share of the
+// allowance. Smallness is judged against a class's anchor: the larger of its own largest term and min(F, 1 /
+// classes) times the largest term of all. So the anchors add up to at most 2 S. F, about the floor, lets a
+// class that the floor swamps be summed coarsely.
+//
+// 1. Skipped: a term below SKIP_SHARE * TOLERANCE * anchor / (rows of its class). This sets the radius of the
+// scan. A class loses at most SKIP_SHARE * TOLERANCE * anchor, which costs log p one SKIP_SHARE through S_c,
+// or two through S. Both sums only fall, so the two errors have opposite signs and do not add.
+//
+// 2. Trusted: an estimate (estimate.h) whose error bound is at most a * max(1, gap - log n - 3), where a =
+// TRUST_SHARE * TOLERANCE and gap is its energy above the lowest. An error in an energy is a relative error
+// of its term. Terms more than log n + 3 + t below S_c in log make up under exp(-3 - t) of it, so S_c is off
+// by at most a * (max(1, |log p|) + 0.05), relatively. The errors of S_c and S partly cancel in log p,
+// leaving (1 - p) times their sum. That is at most 1.35 TRUST_SHARE, at p = 1 / e.
+//
+// 3. Tolerated: an estimate with a larger error bound, of a term so small that all such errors of its class
+// stay below SPARE_SHARE * TOLERANCE * anchor. That costs one SPARE_SHARE through S_c and two through S.
+//
+// Rounding in exp and in the sum over a leaf is under 160 units of roundoff, or 0.12 of the float32
+// allowance.
+//
+//     in all: 2 * 0.03 + 1.35 * 0.55 + 3 * 0.025 + 0.12 < 1
+//
+// With L = |log floor|, F = floor * max(1, L, 10 (L - 4)). For the first two choices, an error of TOLERANCE *
+// F in p is within the allowance of any p. The third choice holds in two ranges: for S_c / S up to 20 floor,
+// the floor itself brings the allowance floor * (L - 4.05), and above that, the skip and spare shares of the
+// class's own allowance cover it.
+#pragma once
+
+#include "neighbors/search/batched_scan.h"
+#include "simd/exp_log.h"
+
+#define TOLERANCE BY_TYPE(1e-4, 1e-9)
+#define SKIP_SHARE 0.03
+#define TRUST_SHARE 0.55
+#define SPARE_SHARE 0.025
+
+// A running log-sum-exp for one class and one vector of queries.
+// The estimated terms add up to sums * exp(-reference).
+typedef struct {
+    vreal lowest;        // an upper bound on the class's lowest energy
+    vreal anchor, spent; // the spare share used so far, in units of the term with the energy `anchor`
+    vreal reference;
+    double sums[LANES];
+} estimated_sums;
+
+// One class and one query. The exact terms add up to `sum` times the largest, which has this square and cost.
+// A running log of the sum would round small terms away wherever the cost is large.
+typedef struct {
+    double square, cost, sum;
+} exact_sum;
+
+typedef struct {
+    batched_scan scan;
+    const fp_soft_job *job;
+    vreal *lowest;             // over all classes, for each vector of queries
+    estimated_sums *estimated; // (vectors, classes)
+    exact_sum *exact;          // (slots, classes), but only where `has_exact`
+    bool *has_exact;
+    int64_t n_vectors, leaf;
+    real floor_gap;    // -log min(F, 1 / classes)
+    real skip_gap;     // a term whose energy is this far above its anchor's is skipped
+    real trust_gap;    // log n + 3
+    real radius_scale; // from the root of an energy to a radius
+} soft_scan;
+
+INLINE estimated_sums *sums_of(const soft_scan *s, int64_t vector, int64_t label) {
+    return &s->estimated[vector * s->job->n_classes + label];
+}
+
+// The energy of the class's anchor, rounded up.
+INLINE vreal anchor_of(const soft_scan *s, const estimated_sums *class, int64_t vector) {
+    return v_min(class->lowest, s->lowest[vector] + s->floor_gap) * (1 + 8 * UNIT_ROUNDOFF);
+}
+
+#define add_exact_terms FP_VARIANT(fp_add_exact_terms)
+void add_exact_terms(soft_scan *s, int64_t first_slot, lane_set lanes, int64_t row);
+
+// Takes a soft_scan, for estimate_survivors.
+#define add_estimates FP_VARIANT(fp_add_estimates)
+void add_estimates(void *state, estimates *some);

@@ -1,0 +1,45 @@
+"""The structures built so far on one block of rows, and the count of queries that justifies them."""
+
+from fastprob._index import planner
+from fastprob._index.layout import NO_LAYOUT, Layout, build_leaves, build_tree
+from fastprob._index.structs import KdTree, Rows, Transform
+from fastprob._index.transform import plain_transform, with_bounds
+from fastprob._utils.lazy import lazy
+
+
+class SearchCache:
+    """Threads may share one: at worst, two of them build the same thing.
+
+    A structure is immutable, and is stored by one assignment once it is whole. The count of queries only
+    steers the planner, so an update lost in a race is harmless.
+    """
+
+    def __init__(self, rows: Rows) -> None:
+        self.rows, self.seen = rows, 0
+        self.tree_wins: dict[int, bool] = {}  # The outcomes of trials, by the bit length of k.
+        self._layout = NO_LAYOUT, 0  # And the value of `seen` at which to choose again.
+
+    def expect(self, n_queries: int) -> None:
+        """Count queries before they are searched for, perhaps in several calls."""
+        self.seen += n_queries + planner.COSTS.call_queries
+
+    def layout(self, k: int) -> Layout:
+        """Return the leaves for a batched scan."""
+        (n, d), seen, (layout, next_review) = self.rows.values.shape, self.seen, self._layout
+        if seen >= next_review:
+            bounds, next_review = planner.choose_bounds(n, d, seen)
+            layout = build_leaves(self.rows, with_bounds(self._transform, self.rows, bounds, seen, k))
+            self._layout = layout, next_review
+        return layout
+
+    @lazy
+    def tree(self) -> tuple[Rows, Layout, KdTree]:
+        return build_tree(self.rows, self._transform)
+
+    @lazy
+    def sample(self) -> "SearchCache":
+        return SearchCache(self.rows.sample(len(self.rows.values) // planner.SAMPLE_STEP))
+
+    @lazy
+    def _transform(self) -> Transform:
+        return plain_transform(self.rows)

@@ -1,0 +1,48 @@
+"""Cutting a search into tasks for the pool. A task is one batch of queries against one part of the rows."""
+
+from fastprob._native import runtime
+
+_QUERY_BLOCK = 32  # A multiple of every tier's query block, so that batches leave no lane idle.
+# A larger batch shares the centring of rows among more queries, but takes more cache. Quantized vectors spare
+# most of that centring.
+_WIDEST_BATCH, _WIDEST_QUANTIZED_BATCH = 256, 128
+_LEAST_TREE_BATCH = 8
+_TASKS = 8  # Enough to even out the threads' loads.
+_MOST_RESULTS = 1 << 19  # Neighbours or class sums held as scratch.
+_WORK_FOR_A_THREAD = 1 << 18  # Values times queries. Less does not repay waking one.
+_NEIGHBOR_WORK, _SOFT_ROW_WORK = 64, 32  # In values.
+_LEAST_ROWS_PER_NEIGHBOR = 16  # In a part, since each part finds k neighbours of its own.
+
+
+def is_one_task(n: int, d: int, m: int, k: int) -> bool:
+    """Whether a brute-force search is too small to share out."""
+    return (n * d + _NEIGHBOR_WORK * k) * m < _WORK_FOR_A_THREAD
+
+
+def nearest_tasks(n: int, d: int, m: int, k: int, is_quantized: bool) -> tuple[int, int]:
+    """Return the size of a batch and the number of parts: more than 1 only if the queries are too few."""
+    threads = runtime.get_num_threads()
+    widest = _WIDEST_QUANTIZED_BATCH if is_quantized else _WIDEST_BATCH
+    batch = min(widest, _batch_size(m, 2 * threads), max(1, _MOST_RESULTS // (k * threads)))
+    if -(-m // batch) >= 2 * threads:
+        return batch, 1
+    most_parts = min(2 * n * d * batch // _WORK_FOR_A_THREAD, n // (_LEAST_ROWS_PER_NEIGHBOR * k))
+    return batch, max(1, min(threads, most_parts))
+
+
+def tree_batch(m: int) -> int:
+    return min(_WIDEST_BATCH, max(_LEAST_TREE_BATCH, m // (_TASKS * runtime.get_num_threads())))
+
+
+def soft_tasks(n: int, d: int, m: int, n_classes: int) -> tuple[int, int]:
+    """Return the same for soft sums. Their rounding depends on it, so the number of threads has no say."""
+    widest = min(_WIDEST_BATCH, max(1, _MOST_RESULTS // n_classes // _QUERY_BLOCK) * _QUERY_BLOCK)
+    most_parts = min(n * (d + _SOFT_ROW_WORK) // _WORK_FOR_A_THREAD, 2 * _MOST_RESULTS // (m * n_classes))
+    if m < _WIDEST_BATCH and m <= widest and most_parts > 1:
+        return m, min(_TASKS, most_parts // 2 * 2)  # One batch centres each row only once.
+    # A multiple of _TASKS batches divides evenly among the usual numbers of threads.
+    return _batch_size(m, -(-m // (widest * _TASKS)) * _TASKS), 1
+
+
+def _batch_size(m: int, n_batches: int) -> int:
+    return min(m, -(-m // (_QUERY_BLOCK * n_batches)) * _QUERY_BLOCK)
