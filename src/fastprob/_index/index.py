@@ -1,6 +1,7 @@
 """NeighborIndex: the public edge of a search."""
 
 import os
+import reprlib
 import threading
 import warnings
 from typing import Any, Self
@@ -24,7 +25,9 @@ from fastprob._validation.checks import (
     check_integer,
     check_matrix_shape,
     check_number,
+    column_names,
 )
+from fastprob._validation.names import name_mismatch, storable_names
 
 _TOTALS_AT_ONCE = 1 << 17  # Queries. Their soft totals take a few MB for each segment.
 
@@ -43,7 +46,7 @@ class NeighborIndex(Stored):
     Parameters
     ----------
     X : array of shape (n_rows, n_features)
-        The rows to search, finite.
+        The rows to search, finite. If X is a table, later tables must have its columns, in its order.
     metric : {"euclidean", "cosine", "manhattan"}
         Cosine distance is ``1 - cos``; a zero vector is at 1 from everything.
     copy : bool
@@ -56,14 +59,17 @@ class NeighborIndex(Stored):
     """
 
     __module__ = "fastprob"
-    _stored_as_is = fields(metric="_metric")
+    _stored_as_is = fields(metric="_metric", column_names="_column_names")
     _derived = ("_segments", "_add_locks")
+    _column_names: list[Any] | None = None  # Set, and stored, only if X was a table.
 
     def __init__(self, X: ArrayLike, *, metric: str = "euclidean", copy: bool = True) -> None:
         self._metric = check_choice(metric, "metric", METRICS)
         borrowed = not check_flag(copy, "copy")
         values = as_matrix(X, "X") if borrowed else _checked_copy(X)
         self._segments = Segments(METRICS.index(metric)).appended(values, borrowed=borrowed)
+        if names := column_names(X):
+            self._column_names = storable_names(names)
         self._add_locks: dict[int, threading.Lock] = {}
 
     def __copy__(self) -> Self:
@@ -153,20 +159,25 @@ class NeighborIndex(Stored):
         X : array of shape (n_rows, n_features)
         """
         values = _checked_copy(X)
-        self._check_width(values, "X")
+        self._check_columns(X, values, "X")
         if not len(values):
             return
         # A lock for each process: a forked child must not wait for a thread that only its parent has.
         with self._add_locks.setdefault(os.getpid(), threading.Lock()):
             self._segments = self._segments.merged_in(values)
 
-    def _check_width(self, values: Floats, name: str) -> None:
+    def _check_columns(self, table: ArrayLike, values: Floats, name: str) -> None:
+        if self._column_names and (mismatch := name_mismatch(column_names(table), self._column_names)):
+            raise ValueError(
+                f"The feature names of {name} should match those that the index was built on.\n{mismatch}\n"
+                f"Select the columns with {name}[{reprlib.repr(self._column_names)}]."
+            )
         if values.shape[1] != self.n_features:
             raise ValueError(f"{name} has {values.shape[1]} features, but the index has {self.n_features}.")
 
     def _queries(self, Q: ArrayLike) -> Floats:
         queries = as_matrix(Q, "Q")
-        self._check_width(queries, "Q")
+        self._check_columns(Q, queries, "Q")
         return queries
 
     def _converted_fields(self) -> Fields:
@@ -181,6 +192,9 @@ class NeighborIndex(Stored):
             segments = segments.appended(values, borrowed=isinstance(rows, np.memmap))
         sizes = [len(part.values) for part in segments.parts]
         require(len(sizes) == 1 or min(sizes, default=0), "rows are missing.")
+        names = self._column_names
+        fits = names is None or (isinstance(names, list) and len(names) == segments.n_features)
+        require(fits, "column_names does not fit X.")
         self._segments, self._add_locks = segments, {}
 
 

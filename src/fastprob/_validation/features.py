@@ -2,7 +2,6 @@
 
 import reprlib
 from collections.abc import Mapping
-from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from fastprob._validation.checks import (
     is_sparse,
     warn,
 )
+from fastprob._validation.names import name_mismatch, storable_names
 
 
 def as_features(X: Any, *, allow_sparse: bool, allow_nan: bool) -> Any:
@@ -59,24 +59,20 @@ def name_attributes(X: Any) -> dict[str, Any]:
     names = column_names(X)
     if _all_text(names):
         return {"feature_names_in_": np.array(names, dtype=object)}
-    return {"_column_names_": [x if isinstance(x, Number) else str(x) for x in names]} if names else {}
+    return {"_column_names_": storable_names(names)} if names else {}
 
 
 def check_feature_names(X: Any, state: Mapping[str, Any], model: str) -> None:
-    """Compare the names of X with those in a model's attributes. The words are scikit-learn's, for filters.
-
-    Names that are all numbers may be mere positions, so only the same ones in another order are refused.
-    """
+    """Compare the names of X with a model's. The words are scikit-learn's, for filters."""
     names, public = column_names(X), "feature_names_in_" in state
     fitted = list(state.get("feature_names_in_" if public else "_column_names_", ()))
     if not (names or public):
         return
-    given, known = list(map(str, names)), list(map(str, fitted))
-    if given != known and (sorted(given) == sorted(known) or (_has_words(names) and _has_words(fitted))):
+    if mismatch := name_mismatch(names, fitted):
         selection = "list(model.feature_names_in_)" if public else reprlib.repr(fitted)
         raise ValueError(
             "The feature names should match those that were passed during fit.\n"
-            f"{_name_difference(given, known)}\nSelect the columns with X[{selection}]."
+            f"{mismatch}\nSelect the columns with X[{selection}]."
         )
     if _all_text(names) and not public:
         warn(f"X has feature names, but {model} was fitted without feature names")
@@ -86,20 +82,3 @@ def check_feature_names(X: Any, state: Mapping[str, Any], model: str) -> None:
 
 def _all_text(names: list[Any]) -> bool:
     return bool(names) and all(isinstance(name, str) for name in names)
-
-
-def _has_words(names: list[Any]) -> bool:
-    return not all(isinstance(name, Number) for name in names)
-
-
-def _name_difference(names: list[str], fitted: list[str]) -> str:
-    differences = {
-        "Feature names unseen at fit time": sorted(set(names) - set(fitted)),
-        "Feature names seen at fit time, yet now missing": sorted(set(fitted) - set(names)),
-    }
-    lines = [
-        "\n- ".join([f"{title}:", *found[:5], *["..."] * (len(found) > 5)])
-        for title, found in differences.items()
-        if found
-    ]
-    return "\n".join(lines) or "Feature names must be in the same order as they were in fit."
