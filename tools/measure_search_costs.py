@@ -4,6 +4,8 @@
 
 Each cost is a coefficient of a least-squares fit to single-thread CPU times, with the strategy forced. The
 planner compares cycles only with cycles, so a wrong clock rate scales those costs and changes no choice.
+The rows are Gaussian, and the survivor costs include an exact distance, which most survivors are spared. So
+check a new table against bench/test_neighbors.py before keeping it.
 """
 
 import argparse
