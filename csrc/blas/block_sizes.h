@@ -23,5 +23,9 @@ enum {
     PACKED_A_STRIDE = KC + CACHE_LINE / sizeof(real),
 };
 
+// A long sum in `real` is made of partial sums of at most this many terms, which bounds its rounding error.
+// Unlike the sizes above, it is part of a result.
+enum { PARTIAL_SUM_TERMS = 1024 };
+
 // The size of the fewest equal blocks of at most `most` that cover `total` > 0.
 INLINE int64_t even_block(int64_t total, int64_t most) { return ceil_div(total, ceil_div(total, most)); }

@@ -1,8 +1,7 @@
-// The solver's work on parameter vectors and Hessians. BLAS would do most of it, but its idle threads spin
-// against the pool, and its results vary with their number.
+// The logistic solver's work on parameter vectors and Hessians. blas/blas.h has the general linear algebra.
 #pragma once
 
-#include "runtime/dispatch.h"
+#include "blas/blas.h"
 
 // products[i][j] = left[i] . right[j]
 typedef struct {
@@ -30,7 +29,8 @@ typedef struct {
 } fp_ridge_job;
 FP_KERNEL(fp_add_ridge, fp_ridge_job)
 
-// Solves for a Hessian that is diagonal once each score's features are centred on their own `means`.
+// Solves H out = vector for a Hessian that is diagonal once each score's features are centred on their own
+// `means`: out[j] = (vector[j] - means[j] * vector[last]) / diagonal[j], and then out[last] -= means . out.
 // All arrays are n_rows x width, with the intercepts last; their means are 0.
 typedef struct {
     const void *means, *inverse_diagonal, *vector;
@@ -40,31 +40,7 @@ typedef struct {
 } fp_diagonal_job;
 FP_KERNEL(fp_solve_diagonal, fp_diagonal_job)
 
-// Symmetric matrices of `order` rows, each in the upper triangle of a padded size x size array.
-typedef struct {
-    void *values;
-    int64_t count, order, size;
-} fp_blocks;
-
-// Replaces each block A by U, where U' U = A + diag(ridge), and U's diagonal by its reciprocal. The
-// diagonal is first raised by the share `damping` of itself, so that a singular block has a factor too.
-typedef struct {
-    fp_blocks blocks;
-    const void *ridge;
-    double damping;
-    double *least_pivots; // for each block, as a share of its diagonal entry
-} fp_cholesky_job;
-FP_KERNEL(fp_cholesky, fp_cholesky_job)
-
-// Solves column i of the order x count `vector` with factor i.
-typedef struct {
-    fp_blocks factors;
-    const void *vector;
-    void *out;
-} fp_solve_job;
-FP_KERNEL(fp_solve_blocks, fp_solve_job)
-
-// Sweeps of coordinate descent on a quadratic plus sum(lasso * |point|), for one block filled on both sides.
+// Cyclic coordinate descent on a quadratic plus sum(lasso * |point|), for one Hessian filled on both sides.
 // It moves `point`, and keeps `slope` the gradient of the quadratic there. Arrays are padded.
 typedef struct {
     fp_blocks hessian;

@@ -1,13 +1,17 @@
-// The Hessian is the sum over rows of weight * (diag(p) - p p') (x) z z'. A row is drawn with a chance in
-// proportion to its share of the trace, capped at 1, and counts 1 / chance times. So rows that the model is
-// sure of are rarely read, and those with a rare feature always are.
+// The Hessian by importance sampling. It is the sum over rows of weight * (diag(p) - p p') (x) z z', where
+// (x) is the Kronecker product. A row is drawn with a chance in proportion to its share of the trace, capped
+// at 1, and counts 1 / chance times (the Horvitz-Thompson estimator). So rows that the model is sure of are
+// rarely read, and those with a rare feature always are. The sum over the drawn rows is a SYRK.
 #include <stdlib.h>
 
-#include "blas/gemm.h"
+#include "blas/syrk.h"
 #include "linear/rows.h"
 #include "runtime/pool.h"
 
-enum { PANEL = FP_LINEAR_PADDING, DEPTH = 128, RATE_ROUNDS = 3 };
+// The sample's size need only be near n_samples, so a few Newton steps find the rate. Each part of a sample
+// sums into a whole matrix of its own, so there are few. Drawn rows lie far apart: the first PREFETCH_LINES
+// of the one ROWS_AHEAD on are prefetched, and the hardware follows from there.
+enum { RATE_ROUNDS = 3, MAX_SAMPLE_PARTS = 8, ROWS_AHEAD = 2, PREFETCH_LINES = 16 };
 
 typedef struct {
     int64_t row;
@@ -16,12 +20,13 @@ typedef struct {
 
 typedef struct {
     const fp_hessian_job *job;
-    int64_t n_blocks, order, n_parts, most_draws;
+    int64_t n_blocks, order, n_parts, max_draws;
     int64_t *n_draws;
-    draw *draws; // n_blocks x most_draws
+    draw *draws; // n_blocks x max_draws
     real *extra; // the sums of each block's parts after its first
 } sampling;
 
+// A vector of rows' shares of the trace, up to a common factor.
 INLINE vreal importance_of(const sampling *s, int64_t block, int64_t row) {
     const fp_shard *shard = &s->job->shard;
     vreal total = curvature_of(shard, block, row);
@@ -31,22 +36,23 @@ INLINE vreal importance_of(const sampling *s, int64_t block, int64_t row) {
 
 // The sum of min(1, rate * importance) is concave in the rate: Newton's method nears n_samples from below.
 static real sampling_rate(const sampling *s, int64_t block) {
-    int64_t n_rows = s->job->shard.rows.n_rows;
+    int64_t n_rows = s->job->shard.rows.X.n_rows;
     real rate = s->job->n_samples >= n_rows ? REAL_MAX : 0;
     for (int round = 0; round < RATE_ROUNDS && rate < REAL_MAX; round++) {
-        double certain = 0, others = 0;
-        for (int64_t first = 0; first < n_rows; first += SUM_ROWS) {
+        double n_capped = 0, uncapped = 0;
+        for (int64_t first = 0; first < n_rows; first += PARTIAL_SUM_TERMS) {
             vreal count = v_splat(0), total = v_splat(0);
-            for (int64_t row = first; row < min_i64(first + SUM_ROWS, n_rows); row += LANES) {
+            for (int64_t row = first; row < min_i64(first + PARTIAL_SUM_TERMS, n_rows); row += LANES) {
                 vreal importance = importance_of(s, block, row);
                 count += v_keep(importance * rate >= 1, v_splat(1));
                 total += v_keep(importance * rate < 1, importance);
             }
-            certain += v_sum(count);
-            others += v_sum(total);
+            n_capped += v_sum(count);
+            uncapped += v_sum(total);
         }
-        rate = (real)fmin(((double)s->job->n_samples - certain) / others, REAL_MAX);
-        if (round > 0 && 4 * certain < (double)s->job->n_samples) break;
+        rate = (real)fmin(((double)s->job->n_samples - n_capped) / uncapped, REAL_MAX);
+        // With under a quarter of the sample at the cap, the sum is close to linear.
+        if (round > 0 && 4 * n_capped < (double)s->job->n_samples) break;
     }
     return rate;
 }
@@ -56,12 +62,12 @@ static fp_status draw_rows(const void *context, int64_t block, void *scratch) {
     (void)scratch;
     const sampling *s = context;
     const fp_shard *shard = &s->job->shard;
-    flush_unless_widening(&shard->rows);
+    flush_unless_widening(&shard->rows.X);
     real rate = sampling_rate(s, block);
-    draw *draws = s->draws + block * s->most_draws;
+    draw *draws = s->draws + block * s->max_draws;
     int64_t count = 0;
     vreal running = __builtin_convertvector(v_lane_numbers(), vreal) / LANES;
-    for (int64_t row = 0; row < shard->rows.n_rows && count + LANES <= s->most_draws; row += LANES) {
+    for (int64_t row = 0; row < shard->rows.X.n_rows && count + LANES <= s->max_draws; row += LANES) {
         vreal chance = v_min(importance_of(s, block, row) * rate, v_splat(1));
         running += chance;
         vint drawn = running >= 1;
@@ -73,7 +79,7 @@ static fp_status draw_rows(const void *context, int64_t block, void *scratch) {
         vreal factors = v_sqrt(mass / chance);
         for (; lanes; lanes &= lanes - 1) {
             int lane = __builtin_ctz(lanes);
-            if (row + lane < shard->rows.n_rows) draws[count++] = (draw){row + lane, factors[lane]};
+            if (row + lane < shard->rows.X.n_rows) draws[count++] = (draw){row + lane, factors[lane]};
         }
     }
     s->n_draws[block] = count;
@@ -81,28 +87,28 @@ static fp_status draw_rows(const void *context, int64_t block, void *scratch) {
 }
 
 // Turns z into z (x) p in place, from the end.
-static void spread_over_classes(const fp_shard *shard, int64_t row, real *z) {
+static void kronecker_with_probabilities(const fp_shard *shard, int64_t row, real *z) {
     int64_t K = shard->n_scores;
-    for (int64_t j = shard->rows.n_columns; j >= 0; j--) {
+    for (int64_t j = shard->rows.X.n_columns; j >= 0; j--) {
         real value = z[j];
         for (int64_t k = 0; k < K; k++)
             z[j * K + k] = value * ((const real *)shard->probabilities)[k * shard->stride + row];
     }
 }
 
-// Packs rows into panels of DEPTH x PANEL, which the products then read in order.
+// Packs the drawn rows, each times its factor, as the A of a SYRK.
 static void pack_draws(const sampling *s, const draw *draws, int64_t count, real *z, real *panels) {
     const fp_shard *shard = &s->job->shard;
-    const fp_features X = shard->rows;
+    const fp_design Z = shard->rows;
     for (int64_t i = 0; i < count; i++) {
-        if (!X.starts && i + 2 < count) {
-            lookahead ahead = look_at_rows(&X, draws[i + 2].row, draws[i + 2].row + 1);
-            fetch_ahead(&ahead, 16);
+        if (!Z.X.indptr && i + ROWS_AHEAD < count) {
+            lookahead ahead = look_at_rows(&Z, draws[i + ROWS_AHEAD].row, draws[i + ROWS_AHEAD].row + 1);
+            fetch_ahead(&ahead, PREFETCH_LINES);
         }
-        unpack_row(&X, draws[i].row, z);
-        if (s->job->coupled) spread_over_classes(shard, draws[i].row, z);
+        standardize_row(&Z, draws[i].row, z);
+        if (s->job->coupled) kronecker_with_probabilities(shard, draws[i].row, z);
         for (int64_t j = 0; j < s->order; j += LANES)
-            v_store(panels + (j / PANEL * DEPTH + i) * PANEL + j % PANEL, v_load(z + j) * draws[i].factor);
+            v_store(panels + syrk_position(i, j), v_load(z + j) * draws[i].factor);
     }
 }
 
@@ -115,26 +121,14 @@ static real *sums_of(const sampling *s, int64_t block, int64_t part) {
 static fp_status add_draws(const void *context, int64_t task, void *scratch) {
     const sampling *s = context;
     int64_t block = task / s->n_parts, part = task % s->n_parts, size = s->job->size;
-    int64_t end = s->n_draws[block] * (part + 1) / s->n_parts, width = round_up(s->order, LANES);
+    int64_t end = s->n_draws[block] * (part + 1) / s->n_parts;
     real *z = memset(scratch, 0, (size_t)size * sizeof(real)), *panels = z + size;
     real *sums = memset(sums_of(s, block, part), 0, (size_t)(size * size) * sizeof(real));
-    flush_unless_widening(&s->job->shard.rows);
-    for (int64_t first = s->n_draws[block] * part / s->n_parts; first < end; first += DEPTH) {
-        int64_t depth = min_i64(DEPTH, end - first);
-        pack_draws(s, s->draws + block * s->most_draws + first, depth, z, panels);
-        for (int64_t i = 0; i < s->order; i += PANEL)
-            for (int64_t j = i; j < width; j += PANEL)
-                gemm_direct(&(gemm_args){.m = min_i64(PANEL, s->order - i),
-                                         .n = min_i64(PANEL, width - j),
-                                         .k = depth,
-                                         .a = panels + i * DEPTH,
-                                         .a_row_stride = 1,
-                                         .a_column_stride = PANEL,
-                                         .b = panels + j * DEPTH,
-                                         .b_row_stride = PANEL,
-                                         .c = sums + i * size + j,
-                                         .c_row_stride = size,
-                                         .accumulate = true});
+    flush_unless_widening(&s->job->shard.rows.X);
+    for (int64_t first = s->n_draws[block] * part / s->n_parts; first < end; first += SYRK_KC) {
+        int64_t k = min_i64(SYRK_KC, end - first);
+        pack_draws(s, s->draws + block * s->max_draws + first, k, z, panels);
+        for (int64_t i = 0; i < s->order; i += SYRK_ROWS) syrk_rows(panels, k, s->order, i, sums, size);
         TRY(fp_checkpoint());
     }
     return FP_OK;
@@ -171,20 +165,21 @@ static fp_status finish_block(const void *context, int64_t block, void *scratch)
 }
 
 static fp_status sample(const sampling *s) {
-    size_t scratch_bytes = (size_t)((DEPTH + 1) * s->job->size) * sizeof(real);
+    size_t scratch_bytes = (size_t)((SYRK_KC + 1) * s->job->size) * sizeof(real);
     TRY(fp_parallel_for(s->n_blocks, 0, draw_rows, s));
     TRY(fp_parallel_for(s->n_blocks * s->n_parts, scratch_bytes, add_draws, s));
     return fp_parallel_for(s->n_blocks, 0, finish_block, s);
 }
 
 fp_status FP_VARIANT(fp_sampled_hessian)(const fp_hessian_job *job) {
-    int64_t K = job->shard.n_scores, n_samples = min_i64(job->n_samples, job->shard.rows.n_rows);
+    int64_t K = job->shard.n_scores, n_samples = min_i64(job->n_samples, job->shard.rows.X.n_rows);
     int64_t bytes = job->size * job->size * (int64_t)sizeof(real);
-    sampling s = {.job = job, .n_blocks = job->coupled ? 1 : K, .most_draws = n_samples + 3 * LANES};
-    s.order = (job->shard.rows.n_columns + 1) * (job->coupled ? K : 1);
-    s.n_parts = ceil_div(min_i64(count_parts(n_samples, s.order * s.order / 2, 2 * bytes), 8), s.n_blocks);
+    sampling s = {.job = job, .n_blocks = job->coupled ? 1 : K, .max_draws = n_samples + 3 * LANES};
+    s.order = (job->shard.rows.X.n_columns + 1) * (job->coupled ? K : 1);
+    s.n_parts = ceil_div(min_i64(count_parts(n_samples, s.order * s.order / 2, 2 * bytes), MAX_SAMPLE_PARTS),
+                         s.n_blocks);
     s.n_draws = malloc((size_t)s.n_blocks * sizeof(int64_t));
-    s.draws = malloc((size_t)(s.n_blocks * s.most_draws) * sizeof(draw));
+    s.draws = malloc((size_t)(s.n_blocks * s.max_draws) * sizeof(draw));
     s.extra = malloc((size_t)(s.n_blocks * (s.n_parts - 1) * bytes + 1));
     fp_status status = s.n_draws && s.draws && s.extra ? sample(&s) : FP_NO_MEMORY;
     free(s.n_draws);

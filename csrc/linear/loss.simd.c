@@ -1,22 +1,27 @@
 // The passes that sum over every row: loss and gradient, and the sums behind a diagonal Hessian.
 #include <stdlib.h>
 
-#include "linear/block.h"
+#include "linear/row_block.h"
+#include "ops/softmax/cross_entropy.h"
 #include "runtime/pool.h"
+
+// With more sums than this, a single block of rows is long enough to need a checkpoint.
+enum { LARGE_SUMS = 1 << 16 };
 
 typedef struct pass pass;
 // Adds the block's share to `sums`, and gives its loss.
 typedef double block_visitor(const pass *, row_block *block, real *sums);
 
-// Each part of the rows adds into `n_sums` rows of its own, each of `width` values, `step` apart.
+// Each part of the rows adds into `n_sums` rows of its own, each of `width` values, `stride` apart.
 struct pass {
     const fp_shard *shard;
     const fp_linear_loss_job *job;
     block_visitor *visit;
-    real label_share;
-    int64_t n_parts, n_sums, width, step;
-    real *sums, *factors;
-    double losses[MOST_PARTS];
+    real label_share; // 1 - sum(prior)
+    int64_t n_parts, n_sums, width, stride;
+    real *sums;
+    real *factors; // for sparse rows: where their residuals or curvatures go
+    double losses[MAX_PARTS];
 };
 
 // The targets of class k for the vector of rows from `row`.
@@ -27,26 +32,26 @@ INLINE vreal target_of(const pass *p, int64_t k, int64_t row) {
 
 // These two replace a vector of rows' scores by their weighted residuals, and give their losses.
 INLINE vreal sigmoid_loss(const pass *p, real *scores, int64_t row, vreal weights) {
-    vreal score = v_load(scores), odds = v_exp(-v_abs(score)), lesser = odds / (1 + odds);
-    vreal lesser_target = v_select(score > 0, target_of(p, 0, row), target_of(p, 1, row));
-    vreal residual = (lesser - lesser_target) * weights;
-    v_store((real *)p->shard->probabilities + row, lesser);
-    v_store(scores, v_select(score > 0, -residual, residual));
-    return v_fma(lesser_target, v_abs(score), v_log1p(odds));
+    vreal score = v_load(scores);
+    binary_terms terms =
+        binary_cross_entropy(score, v_exp(-v_abs(score)), target_of(p, 0, row), target_of(p, 1, row));
+    v_store((real *)p->shard->probabilities + row, terms.lesser);
+    v_store(scores, terms.gradient * weights);
+    return terms.loss;
 }
 
 INLINE vreal softmax_loss(const pass *p, row_block *block, real *scores, int64_t row, vreal weights) {
-    int64_t K = block->n_scores, step = block->capacity, stride = p->shard->stride;
-    real *exps = block->spare, *probabilities = (real *)p->shard->probabilities + row;
-    vreal rest = shift_and_exponentiate(scores, exps, K, step);
+    int64_t K = block->n_scores, capacity = block->capacity, stride = p->shard->stride;
+    real *exps = block->scratch, *probabilities = (real *)p->shard->probabilities + row;
+    vreal rest = shift_and_exponentiate(scores, exps, K, capacity);
     vreal inverse = 1 / (1 + rest), factor = inverse * weights, loss = v_log1p(rest);
     for (int64_t k = 0; k < K; k++) {
         vreal target = target_of(p, k, row), power = v_load(exps + k * LANES);
-        loss = v_fma(-target, v_load(scores + k * step), loss);
+        loss = v_fma(-target, v_load(scores + k * capacity), loss);
         v_store(probabilities + k * stride, power * inverse);
-        __builtin_prefetch(probabilities + k * stride + 2 * FP_LINEAR_PADDING,
-                           1); // Too many streams for the CPU.
-        v_store(scores + k * step, v_fma(-target, rest, power - target) * factor);
+        // A stream for each class is more than the hardware prefetcher follows.
+        __builtin_prefetch(probabilities + k * stride + 2 * FP_PADDING, 1);
+        v_store(scores + k * capacity, unnormalized_gradient(power, target, rest) * factor);
     }
     return loss;
 }
@@ -69,9 +74,9 @@ static double block_loss(const pass *shared, row_block *block) {
 // Squares z in place, and writes each row's leverage if there is a place for it.
 static void square_rows(row_block *block, real *leverage) {
     for (int64_t i = 0; i < block->n_rows; i++) {
-        real *z = block->z + i * block->z_step;
+        real *z = block->z + i * block->z_stride;
         vreal total = v_splat(0);
-        for (int64_t j = 0; j <= block->X->n_columns; j += LANES) {
+        for (int64_t j = 0; j <= block->Z->X.n_columns; j += LANES) {
             vreal square = v_load(z + j) * v_load(z + j);
             v_store(z + j, square);
             total += square;
@@ -84,36 +89,33 @@ static void square_rows(row_block *block, real *leverage) {
 // keeps the factors for a product with the transposed rows.
 static void add_rows(const pass *p, row_block *block, real *sums) {
     int64_t K = block->n_scores;
-    if (!block->X->starts) {
+    if (!block->Z->X.indptr) {
         add_weighted_rows(block, block->scores, K, sums);
         return;
     }
     for (int64_t i = 0; i < block->n_rows; i++) {
-        real *factors = p->factors + stored_row(block->X, block->first + i) * K;
+        real *factors = p->factors + stored_row(&block->Z->X, block->first + i) * K;
         for (int64_t k = 0; k < K; k++) factors[k] = block->scores[k * block->capacity + i];
     }
     for (int64_t k = 0; k < K; k++) {
         vreal total = v_splat(0);
         for (int64_t i = 0; i < block->n_rows; i += LANES)
             total += v_load(block->scores + k * block->capacity + i);
-        sums[k] += v_sum(total) * (real)block->X->bias;
+        sums[k] += v_sum(total) * (real)block->Z->bias;
     }
 }
 
 static double visit_for_loss(const pass *p, row_block *block, real *sums) {
     const real *parameters = p->job->parameters;
     int64_t K = block->n_scores;
-    double loss = 0;
-    if (parameters) {
-        score_block(block, parameters, parameters + block->X->n_columns * K);
-        loss = block_loss(p, block);
-    }
+    score_block(block, parameters, parameters + block->Z->X.n_columns * K);
+    double loss = block_loss(p, block);
     if (p->job->gradient) add_rows(p, block, sums);
     if (p->job->moments) {
         const real *weights = (const real *)p->shard->weights + block->first;
-        add_weighted_rows(block, weights, 1, sums + K * p->step);
+        add_weighted_rows(block, weights, 1, sums + K * p->stride);
         square_rows(block, p->shard->leverage);
-        add_weighted_rows(block, weights, 1, sums + (K + 1) * p->step);
+        add_weighted_rows(block, weights, 1, sums + (K + 1) * p->stride);
     }
     return loss;
 }
@@ -124,34 +126,34 @@ static double visit_for_curvature(const pass *p, row_block *block, real *sums) {
         for (int64_t i = 0; i < block->n_rows; i += LANES)
             v_store(block->scores + k * block->capacity + i, curvature_of(p->shard, k, block->first + i));
     add_rows(p, block, sums);
-    if (block->X->starts) return 0;
+    if (block->Z->X.indptr) return 0;
     square_rows(block, NULL);
-    add_rows(p, block, sums + K * p->step);
+    add_rows(p, block, sums + K * p->stride);
     return 0;
 }
 
 static int64_t part_start(const pass *p, int64_t part) {
-    int64_t n_rows = p->shard->rows.n_rows;
-    return min_i64(n_rows, round_up(n_rows * part / p->n_parts, 2 * FP_LINEAR_PADDING));
+    int64_t n_rows = p->shard->rows.X.n_rows;
+    return min_i64(n_rows, round_up(n_rows * part / p->n_parts, 2 * FP_PADDING));
 }
 
 static fp_status run_part(const void *context, int64_t part, void *scratch) {
     pass *p = (pass *)context;
     arena memory = {scratch, 0};
-    row_block block = carve_block(&p->shard->rows, p->shard->n_scores, &memory);
-    int64_t size = p->n_sums * p->step, start = part_start(p, part), end = part_start(p, part + 1);
-    real *total = p->sums + part * size, *recent = arena_take(&memory, size, sizeof(real));
+    row_block block = allocate_block(&p->shard->rows, p->shard->n_scores, &memory);
+    int64_t size = p->n_sums * p->stride, start = part_start(p, part), end = part_start(p, part + 1);
+    real *total = p->sums + part * size, *partial = arena_take(&memory, size, sizeof(real));
     double loss = 0;
-    flush_unless_widening(&p->shard->rows);
+    flush_unless_widening(&p->shard->rows.X);
     memset(total, 0, (size_t)size * sizeof(real));
-    for (int64_t first = start; first < end; first += SUM_ROWS) {
-        real *sums = first == start ? total : memset(recent, 0, (size_t)size * sizeof(real));
-        for (int64_t row = first; row < min_i64(first + SUM_ROWS, end); row += block.capacity) {
+    for (int64_t first = start; first < end; first += PARTIAL_SUM_TERMS) {
+        real *sums = first == start ? total : memset(partial, 0, (size_t)size * sizeof(real));
+        for (int64_t row = first; row < min_i64(first + PARTIAL_SUM_TERMS, end); row += block.capacity) {
             load_block(&block, row, end);
             loss += p->visit(p, &block, sums);
-            if (size > 1 << 16) TRY(fp_checkpoint());
+            if (size > LARGE_SUMS) TRY(fp_checkpoint());
         }
-        for (int64_t i = 0; i < size && sums == recent; i++) total[i] += recent[i];
+        for (int64_t i = 0; i < size && sums == partial; i++) total[i] += partial[i];
         TRY(fp_checkpoint());
     }
     p->losses[part] = loss;
@@ -160,15 +162,16 @@ static fp_status run_part(const void *context, int64_t part, void *scratch) {
 
 // On success the caller frees p->sums.
 static fp_status run_pass(pass *p) {
-    const fp_features *X = &p->shard->rows;
+    const fp_design *Z = &p->shard->rows;
     arena needed = {0};
-    row_block layout = carve_block(X, p->shard->n_scores, &needed);
-    p->width = X->starts ? 1 : X->n_columns + 1;
-    p->step = X->starts ? 1 : layout.z_step;
-    int64_t bytes = max_i64(1, p->n_sums) * p->step * (int64_t)sizeof(real);
-    int64_t entries = X->starts ? 4 * X->n_values / max_i64(X->n_rows, 1) : X->n_columns;
+    row_block layout = allocate_block(Z, p->shard->n_scores, &needed);
+    p->width = Z->X.indptr ? 1 : Z->X.n_columns + 1;
+    p->stride = Z->X.indptr ? 1 : layout.z_stride;
+    int64_t bytes = max_i64(1, p->n_sums) * p->stride * (int64_t)sizeof(real);
+    // For the work of a row, a sparse entry counts as 4 dense ones, and the 16 and 4 below are fixed costs.
+    int64_t entries = Z->X.indptr ? 4 * Z->X.n_values / max_i64(Z->X.n_rows, 1) : Z->X.n_columns;
     arena_take(&needed, bytes, 1);
-    p->n_parts = count_parts(X->n_rows, (entries + 16) * (p->shard->n_scores + 4), bytes);
+    p->n_parts = count_parts(Z->X.n_rows, (entries + 16) * (p->shard->n_scores + 4), bytes);
     if (!(p->sums = malloc((size_t)(p->n_parts * bytes)))) return FP_NO_MEMORY;
     fp_status status = fp_parallel_for(p->n_parts, needed.used, run_part, p);
     if (status != FP_OK) free(p->sums);
@@ -176,7 +179,7 @@ static fp_status run_pass(pass *p) {
 }
 
 // Adds up `count` of the parts' rows of sums, from `first`, into the columns of `out`.
-static void gather_sums(const pass *p, int64_t first, int64_t count, double factor, real *out) {
+static void reduce_parts(const pass *p, int64_t first, int64_t count, double factor, real *out) {
     enum { CHUNK = 256 };
     for (int64_t column = 0; column < p->width; column += CHUNK) {
         int64_t width = min_i64(CHUNK, p->width - column);
@@ -184,7 +187,7 @@ static void gather_sums(const pass *p, int64_t first, int64_t count, double fact
             double totals[CHUNK];
             memset(totals, 0, (size_t)width * sizeof(double));
             for (int64_t part = 0; part < p->n_parts; part++) {
-                const real *sums = p->sums + (part * p->n_sums + first + k) * p->step + column;
+                const real *sums = p->sums + (part * p->n_sums + first + k) * p->stride + column;
                 for (int64_t j = 0; j < width; j++) totals[j] += sums[j];
             }
             for (int64_t j = 0; j < width; j++) out[(column + j) * count + k] = (real)(totals[j] * factor);
@@ -193,7 +196,7 @@ static void gather_sums(const pass *p, int64_t first, int64_t count, double fact
 }
 
 fp_status FP_VARIANT(fp_linear_loss)(const fp_linear_loss_job *job) {
-    const fp_features *X = &job->shard.rows;
+    const fp_design *Z = &job->shard.rows;
     int64_t K = job->shard.n_scores;
     double label_share = 1, loss = 0;
     for (int64_t k = 0; job->prior && k < max_i64(K, 2); k++) label_share -= ((const real *)job->prior)[k];
@@ -207,8 +210,8 @@ fp_status FP_VARIANT(fp_linear_loss)(const fp_linear_loss_job *job) {
     for (int64_t part = 0; part < p.n_parts; part++) loss += p.losses[part];
     *job->loss = loss * job->factor;
     if (job->gradient)
-        gather_sums(&p, 0, K, job->factor, (real *)job->gradient + (X->starts ? X->n_columns * K : 0));
-    if (job->moments) gather_sums(&p, K, 2, job->factor, job->moments);
+        reduce_parts(&p, 0, K, job->factor, (real *)job->gradient + (Z->X.indptr ? Z->X.n_columns * K : 0));
+    if (job->moments) reduce_parts(&p, K, 2, job->factor, job->moments);
     free(p.sums);
     return FP_OK;
 }
@@ -217,9 +220,9 @@ fp_status FP_VARIANT(fp_curvature_sums)(const fp_curvature_job *job) {
     pass p = {.shard = &job->shard,
               .visit = visit_for_curvature,
               .factors = job->curvatures,
-              .n_sums = (job->shard.rows.starts ? 1 : 2) * job->shard.n_scores};
+              .n_sums = (job->shard.rows.X.indptr ? 1 : 2) * job->shard.n_scores};
     TRY(run_pass(&p));
-    gather_sums(&p, 0, p.n_sums, job->factor, job->sums);
+    reduce_parts(&p, 0, p.n_sums, job->factor, job->sums);
     free(p.sums);
     return FP_OK;
 }

@@ -1,22 +1,27 @@
+// The solver's operations on parameter vectors: dot products, linear combinations, the ridge term and the
+// diagonal preconditioner. Each task sums its own stretch, and the tasks' sums are added in order.
 #include <stdlib.h>
 
-#include "blas/dot.h"
+#include "blas/block_sizes.h"
+#include "blas/level1.h"
 #include "linear/algebra.h"
 #include "runtime/float_mode.h"
 #include "runtime/pool.h"
 
-// A task covers CHUNK values, in pieces that stay in the L1 cache and keep sums in `real` short.
-enum { CHUNK = 1 << 14, PIECE = 1024, UNROLLED = 4 };
+// A task covers CHUNK values, enough to repay handing it to a thread. UNROLLED sums at a time hide the
+// latency of a multiply-add.
+enum { CHUNK = 1 << 14, UNROLLED = 4 };
 
 // A job whose tasks each give `n_sums` numbers.
 typedef struct {
     const void *job;
     int64_t n_sums;
     double *sums;
-} summing;
+} reduction;
 
-static fp_status sum_tasks(const void *job, int64_t n_tasks, fp_task run, int64_t n_sums, double *totals) {
-    summing work = {job, n_sums, calloc((size_t)(n_tasks * n_sums + 1), sizeof(double))};
+static fp_status parallel_reduce(const void *job, int64_t n_tasks, fp_task run, int64_t n_sums,
+                                 double *totals) {
+    reduction work = {job, n_sums, calloc((size_t)(n_tasks * n_sums + 1), sizeof(double))};
     if (!work.sums) return FP_NO_MEMORY;
     fp_status status = fp_parallel_for(n_tasks, 0, run, &work);
     memset(totals, 0, (size_t)n_sums * sizeof(double));
@@ -28,7 +33,7 @@ static fp_status sum_tasks(const void *job, int64_t n_tasks, fp_task run, int64_
 
 static fp_status dot_chunk(const void *context, int64_t chunk, void *scratch) {
     (void)scratch;
-    const summing *work = context;
+    const reduction *work = context;
     const fp_dots_job *job = work->job;
     int64_t end = min_i64((chunk + 1) * CHUNK, job->length);
     double *sums = work->sums + chunk * work->n_sums;
@@ -37,8 +42,8 @@ static fp_status dot_chunk(const void *context, int64_t chunk, void *scratch) {
         for (int64_t j = 0; j < job->n_right; j++) {
             const real *left = job->left[i], *right = job->right[j];
             double total = 0;
-            for (int64_t at = chunk * CHUNK; at < end; at += PIECE)
-                total += dot(left + at, right + at, min_i64(PIECE, end - at));
+            for (int64_t at = chunk * CHUNK; at < end; at += PARTIAL_SUM_TERMS)
+                total += dot(left + at, right + at, min_i64(PARTIAL_SUM_TERMS, end - at));
             sums[i * job->n_right + j] = total;
         }
     }
@@ -46,7 +51,8 @@ static fp_status dot_chunk(const void *context, int64_t chunk, void *scratch) {
 }
 
 fp_status FP_VARIANT(fp_dots)(const fp_dots_job *job) {
-    return sum_tasks(job, ceil_div(job->length, CHUNK), dot_chunk, job->n_left * job->n_right, job->products);
+    return parallel_reduce(job, ceil_div(job->length, CHUNK), dot_chunk, job->n_left * job->n_right,
+                           job->products);
 }
 
 static fp_status combine_chunk(const void *context, int64_t chunk, void *scratch) {
@@ -83,7 +89,7 @@ static int64_t rows_per_task(int64_t width) { return ceil_div(CHUNK, width); }
 
 static fp_status add_ridge_rows(const void *context, int64_t task, void *scratch) {
     (void)scratch;
-    const summing *work = context;
+    const reduction *work = context;
     const fp_ridge_job *job = work->job;
     int64_t width = job->width, count = rows_per_task(width);
     double total = 0;
@@ -100,7 +106,8 @@ static fp_status add_ridge_rows(const void *context, int64_t task, void *scratch
 }
 
 fp_status FP_VARIANT(fp_add_ridge)(const fp_ridge_job *job) {
-    return sum_tasks(job, ceil_div(job->n_rows, rows_per_task(job->width)), add_ridge_rows, 1, job->value);
+    return parallel_reduce(job, ceil_div(job->n_rows, rows_per_task(job->width)), add_ridge_rows, 1,
+                           job->value);
 }
 
 INLINE void subtract_mean(real *x, int64_t length) {
@@ -113,7 +120,7 @@ INLINE void subtract_mean(real *x, int64_t length) {
 // Solves in the centred features, and sums what their centring moves the intercepts by.
 static fp_status solve_diagonal_rows(const void *context, int64_t task, void *scratch) {
     (void)scratch;
-    const summing *work = context;
+    const reduction *work = context;
     const fp_diagonal_job *job = work->job;
     int64_t width = job->width, count = rows_per_task(width);
     const real *restrict last = (const real *)job->vector + (job->n_rows - 1) * width;
@@ -137,7 +144,8 @@ fp_status FP_VARIANT(fp_solve_diagonal)(const fp_diagonal_job *job) {
     int64_t width = job->width, n_tasks = ceil_div(job->n_rows, rows_per_task(width));
     real *intercepts = (real *)job->out + (job->n_rows - 1) * width;
     double *shifts = malloc((size_t)width * sizeof(double));
-    fp_status status = shifts ? sum_tasks(job, n_tasks, solve_diagonal_rows, width, shifts) : FP_NO_MEMORY;
+    fp_status status =
+        shifts ? parallel_reduce(job, n_tasks, solve_diagonal_rows, width, shifts) : FP_NO_MEMORY;
     for (int64_t k = 0; k < width && status == FP_OK; k++) intercepts[k] -= (real)shifts[k];
     if (status == FP_OK && job->sum_to_zero) subtract_mean(intercepts, width);
     free(shifts);

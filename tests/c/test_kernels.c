@@ -45,7 +45,7 @@ int main(int argc, char **argv) {
             RUN(test_linear_blocks);
             RUN(test_mlp);
             RUN(test_mlp_training);
-            RUN(test_column_summary);
+            RUN(test_column_moments);
             RUN(test_tree);
             RUN(test_entropy_terms);
             RUN(test_votes);

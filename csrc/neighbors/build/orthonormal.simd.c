@@ -1,5 +1,5 @@
 // Orthonormalises the axes of a transform.
-#include "blas/dot.h"
+#include "blas/level1.h"
 #include "neighbors/neighbors.h"
 #include "runtime/pool.h"
 

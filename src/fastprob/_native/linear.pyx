@@ -1,29 +1,47 @@
-"""The kernels of logistic regression. csrc/linear/linear.h and algebra.h describe each array."""
+"""The kernels of logistic regression. The C headers describe each array."""
 
 cimport numpy as cnp
 from libc.stdint cimport int64_t
 
-from fastprob._native.common cimport FP_FLOAT64, check, data, dtype_of, fp_dtype, fp_status
+from fastprob._native.common cimport FP_FLOAT64, check, data, dtype_of, fp_dtype, fp_matrix, fp_status, matrix_of
 
 cnp.import_array()
 
 
+cdef extern from "blas/blas.h" nogil:
+    enum: FP_PADDING
+    ctypedef struct fp_sparse_job:
+        fp_matrix X
+        const void *scale
+        bint transposed, squared
+        const void *b
+        int64_t n
+        double factor
+        void *out
+    ctypedef struct fp_blocks:
+        void *values
+        int64_t count, order, size
+    ctypedef struct fp_cholesky_job:
+        fp_blocks blocks
+        const void *ridge
+        double damping
+        double *least_pivots
+    ctypedef struct fp_solve_job:
+        fp_blocks factors
+        const void *vector
+        void *out
+    fp_status fp_sparse_product(fp_dtype dtype, const fp_sparse_job *job)
+    fp_status fp_cholesky(fp_dtype dtype, const fp_cholesky_job *job)
+    fp_status fp_solve_blocks(fp_dtype dtype, const fp_solve_job *job)
+
 cdef extern from "linear/linear.h" nogil:
-    enum: FP_LINEAR_PADDING
-    ctypedef struct fp_features:
-        int64_t n_rows, n_columns
-        const void *values
-        int64_t n_values
-        fp_dtype dtype
-        const void *columns
-        const void *starts
-        bint wide_indices
-        const int64_t *selected
+    ctypedef struct fp_design:
+        fp_matrix X
         const void *center
         const void *scale
         double bias
     ctypedef struct fp_shard:
-        fp_features rows
+        fp_design rows
         int64_t n_scores, stride
         const void *weights
         const void *labels
@@ -51,24 +69,17 @@ cdef extern from "linear/linear.h" nogil:
         double factor
         void *blocks
         int64_t size
-    ctypedef struct fp_sparse_job:
-        fp_features rows
-        bint transposed, squared
-        const void *table
-        int64_t width
-        double factor
-        void *out
     ctypedef struct fp_gram_job:
-        fp_features rows
+        fp_design rows
         void *gram
         int64_t size
     ctypedef struct fp_mix_job:
-        fp_features rows
+        fp_design rows
         const void *factors
         int64_t count
         void *out
     ctypedef struct fp_predict_job:
-        fp_features rows
+        fp_design rows
         const void *coefficients
         const void *intercepts
         int64_t n_scores, n_outputs
@@ -77,7 +88,6 @@ cdef extern from "linear/linear.h" nogil:
     fp_status fp_linear_loss(fp_dtype dtype, const fp_linear_loss_job *job)
     fp_status fp_curvature_sums(fp_dtype dtype, const fp_curvature_job *job)
     fp_status fp_sampled_hessian(fp_dtype dtype, const fp_hessian_job *job)
-    fp_status fp_sparse_product(fp_dtype dtype, const fp_sparse_job *job)
     fp_status fp_row_gram(fp_dtype dtype, const fp_gram_job *job)
     fp_status fp_mix_rows(fp_dtype dtype, const fp_mix_job *job)
     fp_status fp_linear_predict(fp_dtype dtype, const fp_predict_job *job)
@@ -106,18 +116,6 @@ cdef extern from "linear/algebra.h" nogil:
         int64_t n_rows, width
         bint sum_to_zero
         void *out
-    ctypedef struct fp_blocks:
-        void *values
-        int64_t count, order, size
-    ctypedef struct fp_cholesky_job:
-        fp_blocks blocks
-        const void *ridge
-        double damping
-        double *least_pivots
-    ctypedef struct fp_solve_job:
-        fp_blocks factors
-        const void *vector
-        void *out
     ctypedef struct fp_descent_job:
         fp_blocks hessian
         const void *lasso
@@ -128,36 +126,12 @@ cdef extern from "linear/algebra.h" nogil:
     fp_status fp_combine(fp_dtype dtype, const fp_combine_job *job)
     fp_status fp_add_ridge(fp_dtype dtype, const fp_ridge_job *job)
     fp_status fp_solve_diagonal(fp_dtype dtype, const fp_diagonal_job *job)
-    fp_status fp_cholesky(fp_dtype dtype, const fp_cholesky_job *job)
-    fp_status fp_solve_blocks(fp_dtype dtype, const fp_solve_job *job)
     fp_status fp_coordinate_descent(fp_dtype dtype, const fp_descent_job *job)
 
 cdef enum:
-    MOST_VECTORS = 64
+    MAX_VECTORS = 64
 
-PADDING = FP_LINEAR_PADDING
-
-
-cdef fp_features stored_rows(X) except *:
-    """Describe a C-contiguous matrix or a CSR array."""
-    cdef bint dense = cnp.PyArray_Check(X)
-    cdef cnp.ndarray values = X if dense else X.data
-    cdef cnp.ndarray columns = None if dense else X.indices
-    cdef cnp.ndarray starts = None if dense else X.indptr
-    return fp_features(
-        n_rows=values.shape[0] if dense else X.shape[0],
-        n_columns=values.shape[1] if dense else X.shape[1],
-        values=data(values),
-        n_values=cnp.PyArray_SIZE(values),
-        dtype=dtype_of(values),
-        columns=data(columns),
-        starts=data(starts),
-        wide_indices=not dense and cnp.PyArray_ITEMSIZE(columns) == 8,
-        selected=NULL,
-        center=NULL,
-        scale=NULL,
-        bias=1,
-    )
+PADDING = FP_PADDING
 
 
 cdef class BoundRows:
@@ -168,14 +142,13 @@ cdef class BoundRows:
     cdef tuple arrays
 
     def __init__(
-        self, X, selected, center, scale, bias, weights,
-        labels=None, soft_labels=None, probabilities=None, leverage=None,
+        self, X, selected, center, scale, bias, weights, labels, soft_labels, probabilities, leverage
     ):
         self.arrays = X, selected, center, scale, weights, labels, soft_labels, probabilities, leverage
         self.dtype = dtype_of(weights)
         self.shard = fp_shard(
-            rows=stored_rows(X),
-            n_scores=0 if probabilities is None else len(probabilities),
+            rows=fp_design(matrix_of(X, selected), data(center), data(scale), bias),
+            n_scores=len(probabilities),
             stride=len(weights),
             weights=data(weights),
             labels=data(labels),
@@ -183,12 +156,6 @@ cdef class BoundRows:
             probabilities=data(probabilities),
             leverage=data(leverage),
         )
-        if selected is not None:
-            self.shard.rows.n_rows = len(selected)
-            self.shard.rows.selected = <int64_t *>data(selected)
-        self.shard.rows.center = data(center)
-        self.shard.rows.scale = data(scale)
-        self.shard.rows.bias = bias
 
     def loss(self, parameters, prior, double factor, gradient=None, residuals=None, moments=None):
         cdef double loss = 0
@@ -219,25 +186,26 @@ cdef class BoundRows:
 def sparse_product(X, scale, cnp.ndarray table, double factor, out, bint transposed, bint squared):
     cdef fp_dtype dtype = dtype_of(table)
     cdef fp_sparse_job job = fp_sparse_job(
-        stored_rows(X), transposed, squared, data(table), table.shape[1], factor, data(out)
+        matrix_of(X), data(scale), transposed, squared, data(table), table.shape[1], factor, data(out)
     )
-    job.rows.scale = data(scale)
     with nogil:
         status = fp_sparse_product(dtype, &job)
     check(status)
 
 
 def row_gram(X, center, scale, cnp.ndarray gram):
-    cdef fp_gram_job job = fp_gram_job(stored_rows(X), data(gram), gram.shape[1])
-    job.rows.center, job.rows.scale = data(center), data(scale)
+    cdef fp_gram_job job = fp_gram_job(
+        fp_design(matrix_of(X), data(center), data(scale), 0), data(gram), gram.shape[1]
+    )
     with nogil:
         status = fp_row_gram(FP_FLOAT64, &job)
     check(status)
 
 
 def mix_rows(X, center, scale, factors, out):
-    cdef fp_mix_job job = fp_mix_job(stored_rows(X), data(factors), len(factors), data(out))
-    job.rows.center, job.rows.scale = data(center), data(scale)
+    cdef fp_mix_job job = fp_mix_job(
+        fp_design(matrix_of(X), data(center), data(scale), 0), data(factors), len(factors), data(out)
+    )
     with nogil:
         status = fp_mix_rows(FP_FLOAT64, &job)
     check(status)
@@ -247,14 +215,14 @@ def predict(X, coef, intercept, int64_t n_outputs, bint normalize):
     """Users may assign to the model's `coef` and `intercept`, so those are converted and checked here."""
     cdef cnp.ndarray weights = cnp.PyArray_FROMANY(coef, cnp.NPY_FLOAT64, 2, 2, cnp.NPY_ARRAY_FARRAY_RO)
     cdef cnp.ndarray offsets = cnp.PyArray_FROMANY(intercept, cnp.NPY_FLOAT64, 1, 1, cnp.NPY_ARRAY_CARRAY_RO)
-    cdef fp_features rows = stored_rows(X)
+    cdef fp_matrix rows = matrix_of(X)
     cdef int64_t n_scores = 1 if n_outputs == 2 else n_outputs
     if weights.shape[0] != n_scores or weights.shape[1] != rows.n_columns or offsets.shape[0] != n_scores:
         raise ValueError(f"coef_ must have shape {(n_scores, rows.n_columns)}, and intercept_ {(n_scores,)}.")
     cdef cnp.npy_intp[2] shape = [rows.n_rows, n_outputs if normalize else n_scores]
     out = cnp.PyArray_EMPTY(2, shape, cnp.NPY_FLOAT64, False)
     cdef fp_predict_job job = fp_predict_job(
-        rows, data(weights), data(offsets), n_scores, shape[1], normalize, data(out)
+        fp_design(rows, NULL, NULL, 1), data(weights), data(offsets), n_scores, shape[1], normalize, data(out)
     )
     with nogil:
         status = fp_linear_predict(FP_FLOAT64, &job)
@@ -263,15 +231,15 @@ def predict(X, coef, intercept, int64_t n_outputs, bint normalize):
 
 
 cdef int64_t collect(list arrays, const void **pointers) except -1:
-    assert 0 < len(arrays) <= MOST_VECTORS
+    assert 0 < len(arrays) <= MAX_VECTORS
     for i in range(len(arrays)):
         pointers[i] = data(arrays[i])
     return len(arrays)
 
 
 def dots(list left, list right):
-    cdef const void *left_data[MOST_VECTORS]
-    cdef const void *right_data[MOST_VECTORS]
+    cdef const void *left_data[MAX_VECTORS]
+    cdef const void *right_data[MAX_VECTORS]
     cdef cnp.npy_intp[2] shape = [collect(left, left_data), collect(right, right_data)]
     cdef fp_dtype dtype = dtype_of(left[0])
     products = cnp.PyArray_EMPTY(2, shape, cnp.NPY_FLOAT64, False)
@@ -285,8 +253,8 @@ def dots(list left, list right):
 
 
 def combine(list factors, list vectors):
-    cdef const void *pointers[MOST_VECTORS]
-    cdef double[MOST_VECTORS] numbers
+    cdef const void *pointers[MAX_VECTORS]
+    cdef double[MAX_VECTORS] numbers
     cdef int64_t count = collect(vectors, pointers)
     cdef cnp.ndarray first = vectors[0]
     cdef fp_dtype dtype = dtype_of(first)

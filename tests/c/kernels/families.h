@@ -24,7 +24,7 @@ void test_linear_vectors(void);
 void test_linear_blocks(void);
 void test_mlp(void);
 void test_mlp_training(void);
-void test_column_summary(void);
+void test_column_moments(void);
 void test_tree(void);
 void test_entropy_terms(void);
 void test_votes(void);

@@ -4,29 +4,29 @@
 enum { ROWS = 45, STRIDE = 48, MOST_CLASSES = 20 };
 
 // The last row of `parameters` holds the intercepts.
-static void log_probabilities(const fp_features *X, int64_t row, const void *parameters, int classes,
+static void log_probabilities(const fp_design *Z, int64_t row, const void *parameters, int classes,
                               double *out) {
     double sum = 0;
     for (int c = 0; c < classes; c++) {
-        out[c] = get(parameters, X->n_columns * classes + c);
-        for (int64_t j = 0; j < X->n_columns; j++)
-            out[c] += get(X->values, row * X->n_columns + j) * get(parameters, j * classes + c);
+        out[c] = get(parameters, Z->X.n_columns * classes + c);
+        for (int64_t j = 0; j < Z->X.n_columns; j++)
+            out[c] += get(Z->X.values, row * Z->X.n_columns + j) * get(parameters, j * classes + c);
         sum += exp(out[c]);
     }
     for (int c = 0; c < classes; c++) out[c] -= log(sum);
 }
 
 static void compare_loss(int64_t d, int classes) {
-    fp_features X = {.n_rows = ROWS,
-                     .n_columns = d,
-                     .values = random_reals(ROWS * d, 1),
-                     .n_values = ROWS * d,
-                     .dtype = dtype,
-                     .bias = 1};
+    fp_design Z = {.X = {.n_rows = ROWS,
+                         .n_columns = d,
+                         .values = random_reals(ROWS * d, 1),
+                         .n_values = ROWS * d,
+                         .dtype = dtype},
+                   .bias = 1};
     void *weights = new_reals(STRIDE), *labels = new_reals(STRIDE);
     for (int row = 0; row < ROWS; row++) put(weights, row, 1), put(labels, row, row % classes);
     double loss, expected_loss = 0, log_p[MOST_CLASSES];
-    fp_linear_loss_job job = {.shard = {.rows = X,
+    fp_linear_loss_job job = {.shard = {.rows = Z,
                                         .n_scores = classes,
                                         .stride = STRIDE,
                                         .weights = weights,
@@ -40,12 +40,12 @@ static void compare_loss(int64_t d, int classes) {
     CHECK(fp_linear_loss(dtype, &job) == FP_OK);
     double *gradient = new_array((d + 1) * classes, sizeof *gradient);
     for (int row = 0; row < ROWS; row++) {
-        log_probabilities(&X, row, job.parameters, classes, log_p);
+        log_probabilities(&Z, row, job.parameters, classes, log_p);
         expected_loss -= log_p[row % classes] / ROWS;
         for (int64_t j = 0; j <= d; j++)
             for (int c = 0; c < classes; c++)
-                gradient[j * classes + c] +=
-                    (exp(log_p[c]) - (c == row % classes)) * (j < d ? get(X.values, row * d + j) : 1) / ROWS;
+                gradient[j * classes + c] += (exp(log_p[c]) - (c == row % classes)) *
+                                             (j < d ? get(Z.X.values, row * d + j) : 1) / ROWS;
     }
     CHECK(is_close(loss, expected_loss, 64));
     for (int64_t i = 0; i < (d + 1) * classes; i++) CHECK(is_close(get(job.gradient, i), gradient[i], 64));
@@ -54,11 +54,11 @@ static void compare_loss(int64_t d, int classes) {
 
 static void compare_predictions(int64_t d, int classes) {
     char *parameters = random_reals((d + 1) * classes, 0.5);
-    fp_predict_job job = {.rows = {.n_rows = ROWS,
-                                   .n_columns = d,
-                                   .values = random_reals(ROWS * d, 1),
-                                   .n_values = ROWS * d,
-                                   .dtype = dtype,
+    fp_predict_job job = {.rows = {.X = {.n_rows = ROWS,
+                                         .n_columns = d,
+                                         .values = random_reals(ROWS * d, 1),
+                                         .n_values = ROWS * d,
+                                         .dtype = dtype},
                                    .bias = 1},
                           .coefficients = parameters,
                           .intercepts = parameters + d * classes * dtype_bytes(dtype),

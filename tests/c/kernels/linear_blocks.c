@@ -5,7 +5,7 @@
 
 // Symmetric, filled on both sides, and positive definite since the diagonal dominates.
 static fp_blocks random_blocks(int64_t count, int64_t order) {
-    int64_t size = round_up(order, FP_LINEAR_PADDING);
+    int64_t size = round_up(order, FP_PADDING);
     fp_blocks blocks = {
         .values = new_reals(count * size * size), .count = count, .order = order, .size = size};
     for (int64_t start = 0; start < count * size * size; start += size * size) {

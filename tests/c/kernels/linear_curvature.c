@@ -6,16 +6,16 @@ enum { ROWS = 45, STRIDE = 48 };
 static const double FACTOR = 1.0 / ROWS;
 
 static double feature(const fp_shard *shard, int64_t row, int64_t j) {
-    return j < shard->rows.n_columns ? get(shard->rows.values, row * shard->rows.n_columns + j) : 1;
+    return j < shard->rows.X.n_columns ? get(shard->rows.X.values, row * shard->rows.X.n_columns + j) : 1;
 }
 
 static fp_shard random_shard(int64_t d, int64_t n_scores) {
     void *weights = new_reals(STRIDE), *labels = new_reals(STRIDE);
-    fp_shard shard = {.rows = {.n_rows = ROWS,
-                               .n_columns = d,
-                               .values = random_reals(ROWS * d, 1),
-                               .n_values = ROWS * d,
-                               .dtype = dtype,
+    fp_shard shard = {.rows = {.X = {.n_rows = ROWS,
+                                     .n_columns = d,
+                                     .values = random_reals(ROWS * d, 1),
+                                     .n_values = ROWS * d,
+                                     .dtype = dtype},
                                .bias = 1},
                       .n_scores = n_scores,
                       .stride = STRIDE,
@@ -53,7 +53,7 @@ static double hessian(const fp_shard *shard, bool coupled, int64_t i, int64_t k,
 }
 
 static void compare_sums(fp_shard shard) {
-    int64_t d = shard.rows.n_columns, K = shard.n_scores;
+    int64_t d = shard.rows.X.n_columns, K = shard.n_scores;
     fp_curvature_job job = {.shard = shard, .factor = FACTOR, .sums = new_reals((d + 1) * 2 * K)};
     CHECK(fp_curvature_sums(dtype, &job) == FP_OK);
     for (int64_t j = 0; j <= d; j++) {
@@ -66,7 +66,7 @@ static void compare_sums(fp_shard shard) {
 
 static void compare_hessian(fp_shard shard, bool coupled) {
     int64_t K = shard.n_scores, n_blocks = coupled ? 1 : K, per_column = coupled ? K : 1;
-    int64_t order = (shard.rows.n_columns + 1) * per_column, size = round_up(order, FP_LINEAR_PADDING);
+    int64_t order = (shard.rows.X.n_columns + 1) * per_column, size = round_up(order, FP_PADDING);
     fp_hessian_job job = {.shard = shard,
                           .n_samples = ROWS,
                           .coupled = coupled,

@@ -30,17 +30,16 @@ void test_mlp(void) {
     for (int i = 0; i < INPUTS; i++) centers[i] = 0.5, factors[i] = 2;
     fp_logits_job job = {
         .network = {.n_layers = 2, .sizes = (int64_t[]){INPUTS, HIDDEN, CLASSES}, .parameters = first},
-        .inputs = {.values = random_reals(ROWS * INPUTS, 1),
-                   .dtype = dtype,
+        .inputs = {.X = {random_reals(ROWS * INPUTS, 1), dtype, ROWS, .n_columns = INPUTS},
                    .centers = centers,
                    .factors = factors,
                    .knee = KNEE},
-        .n_rows = ROWS,
+
         .logits = logits};
     CHECK(fp_network_logits(&job) == FP_OK);
     for (int row = 0; row < ROWS; row++) {
         for (int i = 0; i < INPUTS; i++)
-            x[i] = compress((get(job.inputs.values, row * INPUTS + i) - 0.5) * 2);
+            x[i] = compress((get(job.inputs.X.values, row * INPUTS + i) - 0.5) * 2);
         for (int i = 0; i < HIDDEN; i++) hidden[i] = fmax(unit(first, x, INPUTS, HIDDEN, i), 0);
         for (int c = 0; c < CLASSES; c++)
             CHECK(fabs(logits[row * CLASSES + c] - unit(second, hidden, HIDDEN, CLASSES, c)) < 1e-5);

@@ -25,7 +25,7 @@ static double backpropagate(const fp_train_job *job, int64_t row, double *gradie
     double x[MOST_UNITS], hidden[MOST_UNITS], logits[CLASSES + 1], errors[MOST_UNITS] = {0}, sum = 0;
     for (int64_t i = 0; i < sizes[0]; i++)
         x[i] =
-            (get(job->inputs.values, row * sizes[0] + i) - job->inputs.centers[i]) * job->inputs.factors[i];
+            (get(job->inputs.X.values, row * sizes[0] + i) - job->inputs.centers[i]) * job->inputs.factors[i];
     x[sizes[0]] = 1;
     apply_layer(parameters, sizes, x, hidden);
     for (int64_t j = 0; j < sizes[1]; j++) hidden[j] = fmax(hidden[j], 0);
@@ -54,15 +54,12 @@ static void compare_step(int64_t n_inputs, int64_t n_hidden) {
     for (int i = 0; i < MOST_UNITS; i++) centers[i] = 0.25, factors[i] = 1 + i % 2;
     fp_train_job job = {
         .network = {.n_layers = 2, .sizes = sizes, .parameters = new_array(size, sizeof(float))},
-        .inputs = {.values = random_reals(ROWS * n_inputs, 1),
-                   .dtype = dtype,
+        .inputs = {.X = {random_reals(ROWS * n_inputs, 1), dtype, ROWS, n_inputs, .selected = rows},
                    .centers = centers,
                    .factors = factors,
                    .knee = INFINITY},
         .labels = random_labels(ROWS, CLASSES),
         .weights = weights,
-        .rows = rows,
-        .n_rows = ROWS,
         .batch_size = ROWS,
         .steps_before = STEPS_BEFORE,
         .learning_rate = RATE,
@@ -103,29 +100,4 @@ void test_mlp_training(void) {
     compare_step(3, 7);
     compare_step(21, 37);
     compare_step(100, 131); // several slices of rows, and several blocks of weights
-}
-
-void test_column_summary(void) {
-    enum { PARTS = 3, PART_ROWS = ROWS / PARTS };
-    for (int64_t d = 1; d < 40; d += 6) {
-        void *x = random_reals(ROWS * d, 1);
-        double *summaries = new_array(PARTS * 4 * d, sizeof(double));
-        fp_summary_job job = {
-            .values = x, .n_rows = ROWS, .n_columns = d, .n_parts = PARTS, .summaries = summaries};
-        CHECK(fp_summarize_columns(dtype, &job) == FP_OK);
-        for (int64_t part = 0; part < PARTS; part++) {
-            for (int64_t j = 0; j < d; j++) {
-                double origin = get(x, j), sum = 0, square = 0, least = origin, greatest = origin;
-                for (int64_t row = part * PART_ROWS; row < (part + 1) * PART_ROWS; row++) {
-                    double value = get(x, row * d + j);
-                    sum += value - origin, square += (value - origin) * (value - origin);
-                    least = fmin(least, value), greatest = fmax(greatest, value);
-                }
-                const double *found = summaries + part * 4 * d + j;
-                CHECK(fabs(found[0] - sum) < 1e-13 && fabs(found[d] - square) < 1e-13);
-                CHECK(found[2 * d] == least && found[3 * d] == greatest);
-            }
-        }
-        free_arrays();
-    }
 }

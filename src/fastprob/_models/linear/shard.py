@@ -21,6 +21,7 @@ from fastprob._estimator.training import TrainingSet
 from fastprob._models.linear.columns import Bulk, largest_sizes, measure_bulk, sample_of, weight_at
 from fastprob._models.linear.rows import DataStatistics, Largest, Moments, Transform
 from fastprob._native import linear
+from fastprob._native.data import column_moments
 from fastprob._utils.sampling import even_fractions
 from fastprob._validation.checks import Doubles, Floats, Indices
 
@@ -156,11 +157,8 @@ class Shard:
             return self._dense_moments(total, center, _safe_scale(size))
 
     def _dense_moments(self, total: float, center: Doubles, scale: Doubles) -> Moments:
-        weights = self._unit_weights(np.float64)
-        rows = linear.BoundRows(self._X, self._selected, center, scale, 1, weights)
-        sums = np.empty((len(center) + 1, 2))
-        rows.loss(None, None, 1 / len(self), moments=sums)
-        return _moments(total, sums[:-1], center, scale)
+        sums = column_moments(self._X, center, scale, self._selected, self._unit_weights(np.float64))
+        return _moments(total, sums[:2].T / len(self), center, scale)
 
     def _sparse_moments(self, total: float) -> Moments:
         weights = self._by_stored_row(self._unit_weights(np.float64)[: len(self), None])

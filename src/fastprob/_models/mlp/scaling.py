@@ -6,14 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from fastprob._native import mlp as native
+from fastprob._native.data import column_moments
 from fastprob._utils.sampling import even_fractions
 from fastprob._validation.checks import Doubles, Floats
 
 # A column that is nearly always the same has a tiny deviation, which would blow up its rare other values.
 _LARGEST_VALUE = 5
 _LARGEST_OFFSET = 1.5
-_PART_ROWS, _MOST_PARTS = 1024, 32
 # In median absolute deviations of the distinct values, which for a normal column are 0.67 of its standard
 # deviation. A column that reaches past _WILD is scaled by the values inside _FENCE alone.
 _WILD, _FENCE = 30, 8
@@ -65,9 +64,8 @@ def _dense_scaling(X: np.ndarray) -> tuple[Doubles, Doubles, bool]:
 
 def _plain_scaling(X: np.ndarray) -> tuple[Doubles, Doubles, Doubles, Doubles]:
     """Return each column's center, scale, least and greatest value."""
-    parts = native.summarize_columns(X, min(_MOST_PARTS, 1 + len(X) // _PART_ROWS))
-    shift, square = parts[:, :2].sum(axis=0) / len(X)
-    least, greatest = parts[:, 2].min(axis=0), parts[:, 3].max(axis=0)
+    moments = column_moments(X, X[0].astype(np.float64), np.ones(X.shape[1]))
+    (shift, square), (least, greatest) = moments[:2] / len(X), moments[2:]
     # Where the sums overflow or underflow, the range still gives the scale.
     centers = np.where(np.isfinite(shift), X[0] + shift, least / 2 + greatest / 2)
     deviations = np.fmin(np.sqrt(square - shift**2), greatest / 2 - least / 2)
