@@ -3,7 +3,9 @@
 cimport numpy as cnp
 from libc.stdint cimport int64_t
 
-from fastprob._native.common cimport FP_FLOAT64, check, data, dtype_of, fp_dtype, fp_matrix, fp_status, matrix_of
+from fastprob._native.common cimport (
+    FP_FLOAT64, check, data, dtype_of, fp_dtype, fp_matrix, fp_status, matrix_of,
+)
 
 cnp.import_array()
 
