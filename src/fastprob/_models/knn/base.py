@@ -321,7 +321,7 @@ class RecordClassifier(ProbabilisticClassifier):
         )
         self._seen = LabelTotals(stored["seen_labels"], stored["seen_totals"])
         check_number(self.smoothing_, "smoothing_", low=0, high=1)
-        if not hasattr(self, "_is_stream"):  # A state may lack these. Then it counts as a fit on its rows.
+        if not hasattr(self, "_is_stream"):  # Format 1 lacks these, and counts as a fit on its rows.
             self._note_review()
             self._is_stream = self._is_too_small_to_tune()
         check_integer(self._n_reviewed, "the rows at the last tuning", low=1)
