@@ -37,7 +37,8 @@ static cpuid_result read_cpuid(unsigned leaf, unsigned subleaf) {
 static bool has_all(unsigned bits, unsigned wanted) { return (bits & wanted) == wanted; }
 
 static int best_tier(void) {
-    if (!has_all(read_cpuid(1, 0).ecx, bit_OSXSAVE | bit_AVX | bit_FMA | bit_POPCNT)) return BASELINE;
+    if (!has_all(read_cpuid(1, 0).ecx, bit_OSXSAVE | bit_AVX | bit_FMA | bit_F16C | bit_POPCNT))
+        return BASELINE;
     // A wide register is usable only if the operating system saves it on a task switch, as XCR0 tells.
     const unsigned ymm_state = 0x06, zmm_state = 0xe0;
     unsigned xcr0, xcr0_high, extended = read_cpuid(7, 0).ebx;
@@ -56,9 +57,8 @@ unsigned fp_cpu_features(void) {
     if (tier == BASELINE) return 0;
     cpuid_result leaf7 = read_cpuid(7, 0);
     unsigned leaf7_1 = leaf7.eax >= 1 ? read_cpuid(7, 1).eax : 0; // leaf7.eax is the last subleaf
-    unsigned features = has_all(read_cpuid(1, 0).ecx, bit_F16C) << FP_FEATURE_f16c;
-    if (FP_EMULATE_AVX512) return features | 1 << FP_FEATURE_avx_vnni | 1 << FP_FEATURE_avx512_vnni;
-    features |= (leaf7_1 >> LEAF7_1_EAX_AVX_VNNI & 1) << FP_FEATURE_avx_vnni;
+    if (FP_EMULATE_AVX512) return 1 << FP_FEATURE_avx_vnni | 1 << FP_FEATURE_avx512_vnni;
+    unsigned features = (leaf7_1 >> LEAF7_1_EAX_AVX_VNNI & 1) << FP_FEATURE_avx_vnni;
     if (tier == AVX2) return features;
     return features | (leaf7.ecx >> LEAF7_ECX_AVX512_VNNI & 1) << FP_FEATURE_avx512_vnni |
            (leaf7_1 >> LEAF7_1_EAX_AVX512_BF16 & 1) << FP_FEATURE_avx512_bf16;

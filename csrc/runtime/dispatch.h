@@ -42,7 +42,7 @@ void fp_set_tier(int tier);
     static inline fp_status name(fp_dtype dtype, const job_type *job) {                                      \
         static name##_variant *const f32[] = {FP_EACH_TIER(FP_F32_, name)};                                  \
         static name##_variant *const f64[] = {FP_EACH_TIER(FP_F64_, name)};                                  \
-        return (dtype == FP_FLOAT32 ? f32 : f64)[fp_get_tier()](job);                                        \
+        return (dtype == FP_FLOAT64 ? f64 : f32)[fp_get_tier()](job);                                        \
     }
 
 #define FP_TIER_KERNEL(name, job_type)                                                                       \

@@ -5,8 +5,7 @@
 
 #include "runtime/dispatch.h"
 
-#define FP_EACH_FEATURE(apply)                                                                               \
-    apply(f16c) apply(avx_vnni) apply(avx512_vnni) apply(avx512_bf16) apply(dotprod)
+#define FP_EACH_FEATURE(apply) apply(avx_vnni) apply(avx512_vnni) apply(avx512_bf16) apply(dotprod)
 #define FP_FEATURE_ID_(name) FP_FEATURE_##name,
 typedef enum { FP_EACH_FEATURE(FP_FEATURE_ID_) FP_N_FEATURES } fp_feature;
 

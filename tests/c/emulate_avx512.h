@@ -13,6 +13,22 @@
 #undef _mm512_extractf32x8_ps
 #define _mm512_extractf32x8_ps(x, half) ((__m256)simde_mm512_extracti64x4_epi64((simde__m512i)(x), half))
 
+typedef uint16_t emulated_u16 __attribute__((vector_size(32)));
+typedef uint32_t emulated_u32 __attribute__((vector_size(64)));
+#undef _mm512_cvtepu16_epi32
+#define _mm512_cvtepu16_epi32(x) __builtin_convertvector((emulated_u16)(x), emulated_u32)
+#undef _mm512_cvtepi32_epi16
+#define _mm512_cvtepi32_epi16(x) __builtin_convertvector((emulated_u32)(x), emulated_u16)
+#undef _mm512_cvtph_ps
+#define _mm512_cvtph_ps(x)                                                                                   \
+    __builtin_shufflevector(_mm256_cvtph_ps(_mm256_castsi256_si128(x)),                                      \
+                            _mm256_cvtph_ps(_mm256_extracti128_si256(x, 1)), 0, 1, 2, 3, 4, 5, 6, 7, 8, 9,   \
+                            10, 11, 12, 13, 14, 15)
+#undef _mm512_cvtps_ph
+#define _mm512_cvtps_ph(x, rounding)                                                                         \
+    _mm256_set_m128i(_mm256_cvtps_ph(_mm512_extractf32x8_ps(x, 1), rounding),                                \
+                     _mm256_cvtps_ph(_mm512_extractf32x8_ps(x, 0), rounding))
+
 // These must not touch the memory of the lanes that are masked out.
 #define DEFINE_MASKED_MEMORY(suffix, vector, scalar)                                                         \
     static inline vector masked_load_##suffix(unsigned mask, const scalar *from) {                           \

@@ -30,6 +30,7 @@ int main(int argc, char **argv) {
             printf("%s, %s\n", fp_tier_name(tier), dtype == FP_FLOAT32 ? "float32" : "float64");
             restart_random();
             RUN(test_finite);
+            RUN(test_half_conversions);
             RUN(test_elementwise);
             RUN(test_softmax);
             RUN(test_cross_entropy);

@@ -13,6 +13,8 @@ cdef extern from "runtime/common.h":
     ctypedef enum fp_dtype:
         FP_FLOAT32
         FP_FLOAT64
+        FP_FLOAT16
+        FP_BFLOAT16
 
 cdef extern from "data/matrix.h":
     ctypedef struct fp_matrix:
@@ -31,7 +33,10 @@ cdef inline void *data(cnp.ndarray array) noexcept:
 
 
 cdef inline fp_dtype dtype_of(cnp.ndarray array) noexcept:
-    return FP_FLOAT32 if cnp.PyArray_TYPE(array) == cnp.NPY_FLOAT32 else FP_FLOAT64
+    cdef int number = cnp.PyArray_TYPE(array)
+    if number == cnp.NPY_VOID:  # BFLOAT16 in _validation/halves.py
+        return FP_BFLOAT16
+    return FP_FLOAT32 if number == cnp.NPY_FLOAT32 else FP_FLOAT16 if number == cnp.NPY_FLOAT16 else FP_FLOAT64
 
 
 cdef inline fp_matrix matrix_of(X, cnp.ndarray selected=None) except *:

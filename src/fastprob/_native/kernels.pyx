@@ -55,6 +55,14 @@ cdef extern from "ops/elementwise.h" nogil:
         int64_t size
     fp_status fp_elementwise(fp_dtype dtype, const fp_elementwise_job *job)
 
+cdef extern from "ops/cast.h" nogil:
+    ctypedef struct fp_cast_job:
+        const void *x
+        void *out
+        fp_dtype x_dtype, out_dtype
+        int64_t size
+    fp_status fp_cast(const fp_cast_job *job)
+
 cdef extern from "ops/top_k.h" nogil:
     ctypedef struct fp_top_k_job:
         const void *scores
@@ -143,6 +151,16 @@ def elementwise(fp_function function, cnp.ndarray x, cnp.ndarray out):
     )
     with nogil:
         status = fp_elementwise(dtype, &job)
+    check(status)
+
+
+def cast(cnp.ndarray x, cnp.ndarray out):
+    """Convert from float32 to a half-precision type, or back."""
+    cdef fp_cast_job job = fp_cast_job(
+        x=data(x), out=data(out), x_dtype=dtype_of(x), out_dtype=dtype_of(out), size=cnp.PyArray_SIZE(x)
+    )
+    with nogil:
+        status = fp_cast(&job)
     check(status)
 
 

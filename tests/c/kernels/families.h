@@ -9,6 +9,7 @@
 extern fp_dtype dtype;
 
 void test_finite(void);
+void test_half_conversions(void);
 void test_elementwise(void);
 void test_softmax(void);
 void test_cross_entropy(void);
@@ -44,6 +45,9 @@ void restart_random(void); // so that every tier sees the same inputs
 
 double get(const void *reals, int64_t i);
 void put(void *reals, int64_t i, double value);
+
+double half_value(uint16_t bits, fp_dtype half);
+void *cast(const void *x, fp_dtype from, fp_dtype to, int64_t size); // to or from float32
 
 // Within `roundings` rounding errors of the float type, relative to 1 + |expected|.
 bool is_close(double actual, double expected, double roundings);
