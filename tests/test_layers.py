@@ -13,7 +13,7 @@ LAYERS = [
     {"_native"},
     {"_validation"},
     {"_runtime", "_storage", "_utils"},
-    {"_kernels"},
+    {"_kernels", "_tables"},
     {"_index", "_judging"},
     {"metrics", "_estimator"},
     {f"_models.{path.stem}" for path in (ROOT / "_models").iterdir() if path.stem[0] != "_"},

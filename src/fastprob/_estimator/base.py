@@ -19,8 +19,15 @@ from fastprob._judging.distribution import Distribution, most_probable, ranked_c
 from fastprob._judging.outcomes import accuracy
 from fastprob._native.runtime import is_plain_matrix
 from fastprob._storage.stored import Fields, Stored, fields
+from fastprob._tables import Column, Schema, is_table, learn_table, read_table
 from fastprob._validation.checks import Doubles, Indices, check_integer
-from fastprob._validation.features import as_features, check_feature_names, name_attributes
+from fastprob._validation.features import (
+    as_features,
+    check_feature_names,
+    check_width,
+    display_names,
+    name_attributes,
+)
 from fastprob._validation.labels import Labels, as_classes
 
 _new_object = object.__new__
@@ -47,6 +54,9 @@ class Classifier(Stored, ClassifierMixin, BaseEstimator):
 
     _takes_sparse: ClassVar[bool] = False
     _takes_nan: ClassVar[bool] = False
+    _takes_tables: ClassVar[bool] = False  # Raw ones: `_columns` describes the matrix that `_fit` gets.
+    _max_categories: ClassVar[int] = 255  # With the code for rare values. A byte holds them and a gap.
+    _derived: ClassVar[tuple[str, ...]] = ("_schema_",)
     _stored_as_is = fields(
         "classes_", "n_features_in_", "feature_names_in_", "tuning_curve_", column_names="_column_names_"
     )
@@ -63,7 +73,11 @@ class Classifier(Stored, ClassifierMixin, BaseEstimator):
         return {}
 
     def _converted_fields(self) -> Fields:
-        return self._fitted_fields() if self.__sklearn_is_fitted__() else {}
+        if not self.__sklearn_is_fitted__():
+            return {}
+        return self._fitted_fields() | (
+            {"schema": self._schema_.fields()} if "_schema_" in vars(self) else {}
+        )
 
     def _parameters(self) -> frozenset[str]:
         kind: type = type(self)
@@ -73,6 +87,8 @@ class Classifier(Stored, ClassifierMixin, BaseEstimator):
         if any(map(self._is_fitted_attribute, vars(self))):
             as_classes(self.classes_, "classes_")
             check_integer(getattr(self, "n_features_in_", 1), "n_features_in_", low=1)
+            if "schema" in stored:
+                self._schema_ = Schema.from_fields(stored["schema"], self.n_features_in_)
             self._restore_fitted(stored)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -115,6 +131,22 @@ class Classifier(Stored, ClassifierMixin, BaseEstimator):
         self.__dict__.update(name_attributes(X))
         return rows
 
+    def _learn_table(self, X: Any, sample_weight: Any = None) -> Any:
+        """Return what `_learn_features` does, but read a frame as it is if the model takes tables."""
+        if not (self._takes_tables and is_table(X)):
+            return self._learn_features(X)
+        rows, schema = learn_table(X, sample_weight, self._max_categories)
+        self.n_features_in_ = X.shape[1]
+        self.__dict__.update(name_attributes(X), **({"_schema_": schema} if schema else {}))
+        return rows
+
+    def _feature_names(self) -> list[str]:
+        return display_names(vars(self))
+
+    def _columns(self) -> tuple[Column, ...]:
+        """Describe each column of the matrix that `_fit` gets and `_queries` returns."""
+        return (vars(self).get("_schema_") or Schema.of_numbers(self._feature_names())).columns
+
     def _check_fitted(self) -> None:
         if not self.__sklearn_is_fitted__():
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit(X, y) first.")
@@ -122,17 +154,16 @@ class Classifier(Stored, ClassifierMixin, BaseEstimator):
     def _queries(self, X: Any) -> Any:
         """Return what `as_features` does, for a fitted model with these columns. There may be no rows."""
         state = self.__dict__
-        if "feature_names_in_" not in state and is_plain_matrix(X, state.get("n_features_in_", -1)):
+        unnamed = "feature_names_in_" not in state and "_schema_" not in state
+        if unnamed and is_plain_matrix(X, state.get("n_features_in_", -1)):
             return X
         self._check_fitted()
         model = type(self).__name__
+        if "_schema_" in state or (self._takes_tables and is_table(X)):
+            return read_table(X, state.get("_schema_"), state, model)
         check_feature_names(X, state, model)
         rows = as_features(X, allow_sparse=self._takes_sparse, allow_nan=self._takes_nan)
-        if rows.shape[1] != self.n_features_in_:
-            raise ValueError(
-                f"X has {rows.shape[1]} features, but {model} is expecting "
-                f"{self.n_features_in_} features as input."
-            )
+        check_width(rows.shape[1], self.n_features_in_, model)
         return rows
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
@@ -189,7 +220,7 @@ class ProbabilisticClassifier(Classifier):
         Parameters
         ----------
         X : array or table of shape (n, d)
-            Numeric features.
+            Numeric features. Trees and boosted trees also take tables with text, dates and gaps.
         y : array of shape (n,)
             Labels: text, integers or Booleans. Models that take soft labels also take a `Distribution`.
         sample_weight : array of shape (n,), optional
@@ -202,7 +233,7 @@ class ProbabilisticClassifier(Classifier):
         if isinstance(y, Distribution) and not self._takes_soft_labels:
             raise TypeError(f"{type(self).__name__} takes no soft labels as y. Pass y.mode() instead.")
         with self._draft() as draft:
-            rows = draft._learn_features(X)
+            rows = draft._learn_table(X, sample_weight)
             data = training_set(
                 rows,
                 y,

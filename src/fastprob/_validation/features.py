@@ -2,6 +2,7 @@
 
 import reprlib
 from collections.abc import Mapping
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -62,10 +63,28 @@ def name_attributes(X: Any) -> dict[str, Any]:
     return {"_column_names_": storable_names(names)} if names else {}
 
 
+def fitted_names(state: Mapping[str, Any]) -> list[Any]:
+    """Return the names that `name_attributes` recorded."""
+    return list(state.get("feature_names_in_", state.get("_column_names_", ())))
+
+
+def check_width(width: int, fitted: int, model: str) -> None:
+    if width != fitted:
+        raise ValueError(f"X has {width} features, but {model} is expecting {fitted} features as input.")
+
+
+def display_names(state: Mapping[str, Any]) -> list[str]:
+    """Return a fitted model's column names as text: x0, x1, ... if it has none, or they are mere numbers."""
+    names = fitted_names(state)
+    if all(isinstance(name, Number) for name in names):
+        return [f"x{name}" for name in names or range(state["n_features_in_"])]
+    return list(map(str, names))
+
+
 def check_feature_names(X: Any, state: Mapping[str, Any], model: str) -> None:
     """Compare the names of X with a model's. The words are scikit-learn's, for filters."""
     names, public = column_names(X), "feature_names_in_" in state
-    fitted = list(state.get("feature_names_in_" if public else "_column_names_", ()))
+    fitted = fitted_names(state)
     if not (names or public):
         return
     if mismatch := name_mismatch(names, fitted):

@@ -36,7 +36,7 @@ def tree(
     if not isinstance(classifier, TreeClassifier):
         raise TypeError(f"model must be a fastprob.TreeClassifier, not {type(classifier).__name__}.")
     classifier._check_fitted()
-    names = classifier._feature_names(_names_made_by(model) if feature_names is None else feature_names)
+    names = classifier._given_names(_names_made_by(model) if feature_names is None else feature_names)
     nodes = classifier._tree.nodes
     places = _lay_out(nodes, check_integer(max_depth, "max_depth", low=0))
     probs = np.exp(classifier._node_log_proba(np.array(list(places), np.int64)))

@@ -143,10 +143,10 @@ class TreeClassifier(ProbabilisticClassifier):
             label, weight = model.classes_[probs.argmax()], model._tree.nodes["weight"][node]
             return f"{label} (p={probs.max():.3f}, n={weight:.10g})"
 
-        names, depth = model._feature_names(feature_names), _depth_limit(max_depth)
+        names, depth = model._given_names(feature_names), _depth_limit(max_depth)
         return render(model._tree, names, describe, depth, check_flag(show_missing, "show_missing"))
 
-    def _feature_names(self, given: Sequence[str] | None = None) -> list[str]:
+    def _given_names(self, given: Sequence[str] | None = None) -> list[str]:
         names = getattr(self, "feature_names_in_", None) if given is None else given
         if names is None:
             return [f"x{feature}" for feature in range(self.n_features_in_)]
