@@ -29,9 +29,9 @@ def package_of(parts):
 
 def imported_modules(path):
     for node in ast.walk(ast.parse((ROOT / path).read_text(encoding="utf-8"))):
-        if isinstance(node, ast.ImportFrom) and node.module.startswith("fastprob."):
+        if isinstance(node, ast.ImportFrom) and node.module.split(".")[0] == "fastprob":
             parts = node.module.split(".")[1:]
-            yield from ([*parts, name.name] for name in node.names) if parts == ["_models"] else [parts]
+            yield from ([*parts, name.name] for name in node.names) if parts in ([], ["_models"]) else [parts]
 
 
 @pytest.mark.parametrize("path", SOURCES, ids=str)

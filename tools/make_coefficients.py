@@ -39,7 +39,8 @@ def macro(name: str, coefficients: list[mp.mpf], dtype: type) -> str:
 
 
 if __name__ == "__main__":
-    print("// Written by tools/make_coefficients.py. Highest power first.\n#pragma once\n// clang-format off")
+    print("// Polynomials for exp and log, highest power first. From tools/make_coefficients.py.")
+    print("#pragma once\n// clang-format off")
     print(macro("EXP_F32", exp_series(6), np.float32))
     print(macro("QUICK_EXP_F32", exp_series(5), np.float32))
     print(macro("EXP_F64", exp_series(11), np.float64))

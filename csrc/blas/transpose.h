@@ -1,4 +1,5 @@
-// Transposition in registers.
+// Transposes LANES rows in registers, as squares of PART_LANES x PART_LANES values. A part is 16 bytes of a
+// vector, since x86's cheap shuffles stay inside one.
 #pragma once
 
 #include "simd/vector.h"
@@ -8,7 +9,7 @@
 INLINE void transpose_rows(const real *from, int64_t from_stride, int64_t columns, real *to,
                            int64_t to_stride) {
     for (int64_t j = 0; j < columns; j += PART_LANES) {
-        vreal square[PART_LANES];
+        vreal square[PART_LANES]; // part p of square[i] is from row p * PART_LANES + i
         UNROLL
         for (int i = 0; i < PART_LANES; i++)
             square[i] = v_load_parts(from + i * from_stride + j, PART_LANES * from_stride);

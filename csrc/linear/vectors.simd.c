@@ -1,5 +1,6 @@
 // The solver's operations on parameter vectors: dot products, linear combinations, the ridge term and the
-// diagonal preconditioner. Each task sums its own stretch, and the tasks' sums are added in order.
+// diagonal preconditioner. algebra.h has the formulas. The tasks' sums are added in task order, so a result
+// does not depend on the number of threads.
 #include <stdlib.h>
 
 #include "blas/block_sizes.h"
@@ -21,6 +22,7 @@ typedef struct {
 
 static fp_status parallel_reduce(const void *job, int64_t n_tasks, fp_task run, int64_t n_sums,
                                  double *totals) {
+    // One more element, so that the size is never 0 and NULL means failure.
     reduction work = {job, n_sums, calloc((size_t)(n_tasks * n_sums + 1), sizeof(double))};
     if (!work.sums) return FP_NO_MEMORY;
     fp_status status = fp_parallel_for(n_tasks, 0, run, &work);
@@ -117,14 +119,15 @@ INLINE void subtract_mean(real *x, int64_t length) {
     for (int64_t i = 0; i < length; i++) x[i] -= mean;
 }
 
-// Solves in the centred features, and sums what their centring moves the intercepts by.
+// out[j] = (vector[j] - means[j] * vector[last]) / diagonal[j], where the last row holds the intercepts. Also
+// sums means[j] * out[j], which the caller subtracts from those to undo the centring.
 static fp_status solve_diagonal_rows(const void *context, int64_t task, void *scratch) {
     (void)scratch;
     const reduction *work = context;
     const fp_diagonal_job *job = work->job;
     int64_t width = job->width, count = rows_per_task(width);
     const real *restrict last = (const real *)job->vector + (job->n_rows - 1) * width;
-    double *restrict shifts = work->sums + task * width;
+    double *restrict corrections = work->sums + task * width;
     flush_subnormals();
     for (int64_t row = task * count; row < min_i64((task + 1) * count, job->n_rows); row++) {
         const real *restrict means = (const real *)job->means + row * width;
@@ -133,7 +136,7 @@ static fp_status solve_diagonal_rows(const void *context, int64_t task, void *sc
         real *restrict out = (real *)job->out + row * width;
         for (int64_t k = 0; k < width; k++) {
             out[k] = inverse[k] * (vector[k] - means[k] * last[k]);
-            shifts[k] += means[k] * out[k];
+            corrections[k] += means[k] * out[k];
         }
         if (job->sum_to_zero) subtract_mean(out, width);
     }
@@ -143,11 +146,11 @@ static fp_status solve_diagonal_rows(const void *context, int64_t task, void *sc
 fp_status FP_VARIANT(fp_solve_diagonal)(const fp_diagonal_job *job) {
     int64_t width = job->width, n_tasks = ceil_div(job->n_rows, rows_per_task(width));
     real *intercepts = (real *)job->out + (job->n_rows - 1) * width;
-    double *shifts = malloc((size_t)width * sizeof(double));
+    double *corrections = malloc((size_t)width * sizeof(double));
     fp_status status =
-        shifts ? parallel_reduce(job, n_tasks, solve_diagonal_rows, width, shifts) : FP_NO_MEMORY;
-    for (int64_t k = 0; k < width && status == FP_OK; k++) intercepts[k] -= (real)shifts[k];
+        corrections ? parallel_reduce(job, n_tasks, solve_diagonal_rows, width, corrections) : FP_NO_MEMORY;
+    for (int64_t k = 0; k < width && status == FP_OK; k++) intercepts[k] -= (real)corrections[k];
     if (status == FP_OK && job->sum_to_zero) subtract_mean(intercepts, width);
-    free(shifts);
+    free(corrections);
     return status;
 }

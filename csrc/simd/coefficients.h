@@ -1,4 +1,4 @@
-// Written by tools/make_coefficients.py. Highest power first.
+// Polynomials for exp and log, highest power first. From tools/make_coefficients.py.
 #pragma once
 // clang-format off
 #define EXP_F32 \

@@ -19,7 +19,8 @@
 // CELL_LANES, for vector additions. MAX_CELLS lets a cell's index fit in 16 bits.
 enum { CELL_LANES = 4, MAX_CELLS = 1 << 16 };
 
-// Splits are totally ordered by the first four fields, so the best does not depend on which thread finds it.
+// Splits are ordered by (cost, feature, missing_left, bin), lowest first and false before true, so the best
+// does not depend on which thread finds it.
 typedef struct {
     double cost; // the sum over both sides of weight times impurity
     int32_t feature;
@@ -58,15 +59,15 @@ typedef struct {
     node_class *classes; // storage for the nodes' `classes`
     uint8_t *constant;   // and for their `constant`
     int64_t *batch_starts;
-    int64_t n_nodes, n_batches, n_rows, max_rows, max_classes;
+    int64_t n_nodes, n_batches, n_rows, max_rows, max_classes; // n_rows and max_classes: of the open nodes
 } level;
 
 typedef struct {
     const fp_grow_job *job;
-    column *columns; // the binned ones, then the presorted ones
-    int64_t n_binned, n_varying;
-    int64_t *bins_before; // for each binned column, the sum of n_bins over the earlier ones
-    double *terms;        // without weights: f(0), f(1), ..., f(n_rows)
+    column *columns;             // the binned ones, then the presorted ones
+    int64_t n_binned, n_varying; // n_varying: all of `columns`, the features that are not constant
+    int64_t *bins_before;        // for each binned column, the sum of n_bins over the earlier ones
+    double *terms;               // without weights: f(0), ..., f(n_rows), for the f of to_impurity_terms
     // By position: the row, its class's slot in its node, and its weight.
     int32_t *rows, *slots;
     double *weights;
@@ -105,10 +106,10 @@ typedef struct {
     const builder *tree;
     const node *at;
     const column *source;
-    double *scratch; // 4 for each class
+    double *scratch; // work space of the scans: 4 doubles for each class
     split best;
     // (cost + rounder) - rounder drops a cost's low bits, so that two equal costs still tie when their sums
-    // were taken in different orders. No cost above `limit` can round to the best so far.
+    // were taken in different orders. rounder is 2^16 times the node's weight, so 36 bits of that are kept.
     double rounder, limit;
 } search;
 
@@ -118,6 +119,7 @@ INLINE bool precedes(const split *a, const split *b) {
     return a->missing_left != b->missing_left ? b->missing_left : a->bin < b->bin;
 }
 
+// rounder * 2^-51 is at least 2 ulp of rounder, so any cost above `limit` rounds to more than `cost`.
 INLINE void set_limit(search *state, double cost) { state->limit = cost + state->rounder * 0x1p-51; }
 
 INLINE void consider_split(search *state, double cost, uint32_t bin, bool missing_left) {

@@ -1,4 +1,4 @@
-// The vector loop behind entropy.h.
+// Replaces weights w by w log w, a vector at a time.
 #include "tree/entropy.h"
 
 #include "simd/exp_log.h"

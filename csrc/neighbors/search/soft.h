@@ -29,10 +29,12 @@
 //
 //     in all: 2 * 0.03 + 1.35 * 0.55 + 3 * 0.025 + 0.12 < 1
 //
-// With L = |log floor|, F = floor * max(1, L, 10 (L - 4)). For the first two choices, an error of TOLERANCE *
-// F in p is within the allowance of any p. The third choice holds in two ranges: for S_c / S up to 20 floor,
-// the floor itself brings the allowance floor * (L - 4.05), and above that, the skip and spare shares of the
-// class's own allowance cover it.
+// The choice of F. An error e in S_c / S moves log p by e / p, so it is allowed if e <= TOLERANCE * g(p),
+// where g(p) = p * max(1, |log p|) rises with p. With L = |log floor|, F = floor * max(1, L, 10 (L - 4)).
+//   - floor * max(1, L) is g(floor), and p >= floor. So an error of TOLERANCE * F is allowed for any p.
+//   - 10 floor (L - 4) is safe since kinds 1 and 3 spend under a tenth of TOLERANCE * F. Up to S_c / S = 20
+//     floor, the floor's own part of g(p), at least floor * (L - 4.05), covers that. Above it, the skip and
+//     spare shares of the class's own allowance do.
 #pragma once
 
 #include "neighbors/search/batched_scan.h"

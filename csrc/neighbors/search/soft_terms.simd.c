@@ -4,7 +4,8 @@
 // How far an energy may fall below a class's reference before the reference follows it. A longer lag rescales
 // the sum, and so rounds it, less often.
 #define REFERENCE_LAG 16
-// One term may take one in this many parts of what is left of the spare share, since most are still to come.
+// One term may use at most 1 / SPARE_PARTS of its class's unspent error budget (soft.h, kind 3), so that
+// early terms leave some for later ones. The value decides how many terms are exact, and not the bound.
 #define SPARE_PARTS 48
 
 // The estimates for one class.
@@ -15,6 +16,8 @@ typedef struct {
     vreal *values, *error_bounds;
 } terms;
 
+// Adds `row` exactly for the queries in `lanes`. Invariant: `sum` is the sum of exp(E0 - E), where E0 is the
+// lowest energy so far. E0 is kept as (square, cost), so that a large cost loses no digits.
 void add_exact_terms(soft_scan *s, int64_t first_slot, lane_set lanes, int64_t row) {
     const fp_soft_job *job = s->job;
     double cost = job->costs ? job->costs[row] : 0, sharpness = 1 / (job->bandwidth * job->bandwidth);
@@ -49,7 +52,9 @@ static void hide_own_rows(const soft_scan *s, estimates *some) {
     }
 }
 
-// Turns estimates into energies, with their error bounds. Returns an upper bound on the lowest energy.
+// Turns estimates v +- e, in units of the bandwidth, into energies. Under L1, v is squared, with the error
+// e (2 |v| + e). 4 u cost covers rounding the cost and adding it, for the unit roundoff u.
+// Returns an upper bound on the lowest energy.
 INLINE vreal find_energies(const soft_scan *s, terms some, vreal *largest_error_bound, bool l1) {
     const double *costs = s->job->costs;
     vreal lowest = v_splat(INFINITY), largest = v_splat(0), all = v_splat(0);
@@ -71,6 +76,7 @@ INLINE vreal find_energies(const soft_scan *s, terms some, vreal *largest_error_
     return lowest;
 }
 
+// Running log-sum-exp: sums = sums * exp(reference - old reference) + sum of exp(reference - energy).
 // `least` is the lowest of the energies, to within a trusted error bound.
 static void add_estimated_terms(estimated_sums *class, const vreal *energies, int count, vreal least) {
     vreal reference = v_select(least < class->reference - REFERENCE_LAG, least, class->reference);
@@ -91,19 +97,22 @@ static vreal classify_terms(soft_scan *s, estimated_sums *class, terms some) {
     vint present = v_first_lanes(min_i64(LANES, s->scan.batch.size - some.slot));
     vreal anchor = anchor_of(s, class, vector), limit = anchor + s->skip_gap,
           trust_from = s->lowest[vector] + s->trust_gap;
+    // `spent` is relative to the anchor's term, so it shrinks by exp(anchor - old anchor) as that term grows.
     vreal spent = class->spent * v_exp(v_min(anchor - class->anchor, v_splat(0))), least = v_splat(INFINITY);
     for (int i = 0; i < some.count; i++) {
         vreal energy = some.values[i], low = energy - some.error_bounds[i];
+        // The part of the error bound above what soft.h trusts (kind 2). A NaN fails every test: it is exact.
         vreal excess =
             some.error_bounds[i] - v_max(low - trust_from, v_splat(1)) * (real)(TRUST_SHARE * TOLERANCE);
         vint needed = present & ~(low > limit), unsure = needed & ~(excess <= 0);
         if (v_any(unsure)) {
-            // Below 0.01, an error in the energy is a relative error of the term to within 1%.
-            vreal cost =
+            // For e < 0.01, exp(e) - 1 <= 1.01 e, so the untrusted relative error is at most
+            // excess + 0.01 e. The term is at most exp(anchor - low) times the anchor's.
+            vreal charge =
                 (excess + (real)0.01 * some.error_bounds[i]) * v_exp(v_min(v_splat(1), anchor - low));
             vint affordable = unsure & (some.error_bounds[i] < (real)0.01) & (low > anchor) &
-                              (SPARE_PARTS * cost <= (real)(SPARE_SHARE * TOLERANCE) - spent);
-            spent += v_keep(affordable, cost);
+                              (SPARE_PARTS * charge <= (real)(SPARE_SHARE * TOLERANCE) - spent);
+            spent += v_keep(affordable, charge);
             unsure &= ~affordable;
             add_exact_terms(s, some.slot, v_mask_bits(unsure), s->scan.estimator.leaf_rows[some.members[i]]);
         }
@@ -127,6 +136,8 @@ INLINE void add_to_class(soft_scan *s, int64_t label, terms some) {
     add_estimated_terms(class, some.values, some.count, least);
 }
 
+// Calls add_to_class for each run of equal labels. A class's rows are consecutive in a leaf, so a run with
+// the last member's label reaches the end.
 void add_estimates(void *state, estimates *some) {
     soft_scan *s = state;
     const int32_t *labels = s->job->labels, *rows = s->scan.estimator.leaf_rows;

@@ -12,10 +12,11 @@ from fastprob._index.structs import Rows, Search
 from fastprob._index.tasks import is_one_task, nearest_tasks, tree_batch
 from fastprob._native import neighbors as native
 
+# A reduced distance rises with the distance, and is cheaper to compute: see csrc/neighbors/distance.h.
 Nearest = tuple[np.ndarray, np.ndarray]  # Reduced distances and ids, each (queries, k), nearest first.
 
 NO_ROW = np.iinfo(np.int64).max  # At a distance of infinity, it ends a list that has too few rows.
-_TRIAL_QUERIES = 24
+_TRIAL_QUERIES = 24  # Sampled to estimate how many nodes of the kd-tree a query visits.
 
 
 def empty_nearest(*shape: int) -> Nearest:
@@ -34,7 +35,7 @@ def merge_nearest(parts: Sequence[Nearest], k: int) -> Nearest:
 
 
 def find_nearest(cache: SearchCache, values: np.ndarray, k: int) -> Nearest:
-    """Count some queries, and search for them."""
+    """Return the k nearest, and add the queries to `cache.seen`, which decides what is worth building."""
     found = empty_nearest(len(values), k)
     cache.expect(len(values))
     fill_nearest(cache, values, found)
@@ -42,10 +43,11 @@ def find_nearest(cache: SearchCache, values: np.ndarray, k: int) -> Nearest:
 
 
 def fill_nearest(cache: SearchCache, values: np.ndarray, out: Nearest) -> None:
-    """Search for queries that the cache has counted."""
+    """Write the k nearest into `out`. The caller has already called `cache.expect` for these queries."""
     queries, (n, d), (m, k) = cache.rows.as_queries(values), cache.rows.values.shape, out[0].shape
     strategy = planner.forced.strategy or planner.choose_strategy(n, d, m, k, cache.seen)
     if strategy == "brute force" and is_one_task(n, d, m, k):
+        # No structures or query order, one batch of m queries, and the rows in one part.
         native.brute_force_nearest(Search(cache.rows, queries, *NO_LAYOUT, NO_SKETCH, None, m, 1), *out)
     elif strategy == "brute force":
         _run(native.brute_force_nearest, cache.rows, NO_LAYOUT, queries, out)
@@ -62,6 +64,7 @@ def search_tree(cache: SearchCache, queries: Rows, out: Nearest) -> int:
 
 
 def _tree_wins_trial(cache: SearchCache, queries: Rows, k: int) -> bool:
+    """Decide by a trial where the planner could not. Values of k of one bit length share the result."""
     if k.bit_length() not in cache.tree_wins:
         (n, d), probes = cache.rows.values.shape, queries.sample(_TRIAL_QUERIES)
         visits = search_tree(cache, probes, empty_nearest(len(probes.values), k)) / len(probes.values)
@@ -70,7 +73,10 @@ def _tree_wins_trial(cache: SearchCache, queries: Rows, k: int) -> bool:
 
 
 def _batched_scan(cache: SearchCache, queries: Rows, out: Nearest) -> None:
-    """From an infinite radius a scan computes about k log(n / k) distances, and from a good guess about k."""
+    """Scan within a radius guessed from a sample of the rows, and rescan queries that find fewer than k.
+
+    From an infinite radius a scan computes about k log(n / k) distances, and from a good guess about k.
+    """
     (rdists, ids), (m, k) = out, out[0].shape
     layout, rank = cache.layout(k), planner.guess_rank(len(cache.rows.values), m, k)
     limits = find_nearest(cache.sample, queries.values, rank)[0][:, -1].copy() if rank else None

@@ -151,7 +151,7 @@ def implied_classes(distinct: Labels, given: Labels, n_columns: int, names: list
     """Return the label of each column of probabilities that came without classes.
 
     `distinct` has the sorted labels that have weight. `given` also has those without, which may be
-    placeholders, so it only settles a doubt. `names` are a table's, or empty.
+    placeholders, so it is used only where `distinct` is ambiguous. `names` are a table's, or empty.
     """
     integers = distinct.dtype.kind in "iu"
     if integers and all(isinstance(name, str) and re.fullmatch(r"-?\d+", name) for name in names):

@@ -1,3 +1,4 @@
+# The types of kernels.pyx, for mypy.
 import numpy as np
 
 SOFTMAX: int

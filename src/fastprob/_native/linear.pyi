@@ -1,3 +1,4 @@
+# The types of linear.pyx, for mypy.
 from typing import Any
 
 from numpy import ndarray

@@ -1,3 +1,4 @@
+# The types of mlp.pyx, for mypy.
 from typing import Any
 
 import numpy as np

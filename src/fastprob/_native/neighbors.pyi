@@ -1,3 +1,4 @@
+# The types of neighbors.pyx, for mypy.
 from numpy import ndarray
 
 from fastprob._index.structs import KdTree, LeafClasses, Rows, Search, Sketch, Transform

@@ -1,3 +1,4 @@
+# The types of runtime.pyx, for mypy.
 import numpy as np
 
 MAX_THREADS: int

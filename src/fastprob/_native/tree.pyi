@@ -1,3 +1,4 @@
+# The types of tree.pyx, for mypy.
 import numpy as np
 
 from fastprob._models.tree.structure import Tree

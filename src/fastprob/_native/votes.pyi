@@ -1,3 +1,4 @@
+# The types of votes.pyx, for mypy.
 import numpy as np
 
 def vote(

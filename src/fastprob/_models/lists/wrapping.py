@@ -5,7 +5,7 @@ from typing import Any
 from sklearn import get_config
 from sklearn.multioutput import MultiOutputRegressor
 from sklearn.pipeline import Pipeline
-from sklearn.utils import _safe_indexing, get_tags  # Both are documented.
+from sklearn.utils import _safe_indexing, get_tags  # _safe_indexing is public despite its underscore.
 from sklearn.utils.metadata_routing import (
     MetadataRequest,
     MetadataRouter,
@@ -25,7 +25,8 @@ def routing(wrapper: Any, own: Any, inner: Any) -> Any:
     theirs = get_routing_for_object(inner)
     silent = [request for request in (own, theirs) if _weight_request(request) is None]
     if len(silent) == 1:
-        silent[0].fit.add_request(param="sample_weight", alias=False)  # Silence would be an error.
+        # scikit-learn raises if weights reach a request left at None, so it is marked as declined.
+        silent[0].fit.add_request(param="sample_weight", alias=False)
     router = MetadataRouter(owner=type(wrapper).__name__).add_self_request(own)
     return router.add(inner=theirs, method_mapping=MethodMapping().add(caller="fit", callee="fit"))
 
@@ -33,7 +34,8 @@ def routing(wrapper: Any, own: Any, inner: Any) -> Any:
 def inner_params(wrapper: Any, inner: Any, data: TrainingSet, n_given: int, params: dict[str, Any]) -> Any:
     """Return the keyword arguments that fit `inner` to the rows `data`, which come from `label_rows`.
 
-    `params` are the wrapper's further arguments. Those with an entry for each given row are cut to these.
+    `data.X` holds row numbers. Each of the wrapper's further arguments `params` that has the length
+    `n_given`, the number of rows passed to its `fit`, is indexed by them.
     """
     params = {
         name: _safe_indexing(value, data.X) if _length(value) == n_given else value
@@ -49,7 +51,10 @@ def inner_params(wrapper: Any, inner: Any, data: TrainingSet, n_given: int, para
 
 
 def _weight_request(requests: Any) -> bool | str | None:
-    """A router, such as a Pipeline, takes the weights and applies its own parts' requests."""
+    """Return the request for `sample_weight` in `fit`: True, False, an alias, or None if unset.
+
+    A router, such as a Pipeline, counts as True, since it applies its own parts' requests.
+    """
     return requests.fit.requests.get("sample_weight") if isinstance(requests, MetadataRequest) else True
 
 
@@ -59,7 +64,7 @@ def _length(value: Any) -> int | None:
 
 
 def _weight_argument(model: Any) -> str:
-    """Without routing, a Pipeline's weights go to its last step."""
+    """Return the keyword for weights when routing is off: `step__sample_weight` for a Pipeline."""
     if isinstance(model, Pipeline):
         name, last = model.steps[-1]
         return f"{name}__{_weight_argument(last)}"
