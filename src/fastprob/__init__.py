@@ -39,6 +39,7 @@ __all__ = [
     "Report",
     "Scores",
     "SoftKNNClassifier",
+    "TableEncoder",
     "TreeClassifier",
     "Votes",
     "binary_cross_entropy_grad",
@@ -70,6 +71,7 @@ _LAZY_NAMES = {
     "LogisticRegression": "_models.linear",
     "MLPClassifier": "_models.mlp.classifier",
     "SoftKNNClassifier": "_models.knn",
+    "TableEncoder": "_models.encoder.transformer",
     "TreeClassifier": "_models.tree.classifier",
     "Votes": "_models.knn",
 }
@@ -87,6 +89,7 @@ if TYPE_CHECKING:
     from fastprob import plot as plot
     from fastprob import torch as torch
     from fastprob._models.constant import ConstantClassifier
+    from fastprob._models.encoder.transformer import TableEncoder
     from fastprob._models.knn import KNNClassifier, SoftKNNClassifier, Votes
     from fastprob._models.linear import LogisticRegression
     from fastprob._models.lists.conformal import ConformalClassifier

@@ -84,7 +84,7 @@ class TestTables:
         assert_array_equal(matrix, [[1, 0.5, 1], [2, 1.5, 0]])
 
     def test_text_columns_are_named(self, table):
-        with pytest.raises(ValueError, match=r"Text columns: 'town', 'wind'.*OneHotEncoder"):
+        with pytest.raises(ValueError, match=r"Text columns: 'town', 'wind'.*TableEncoder"):
             checks.as_matrix(table({"a": [1, 2], "town": [None, "Perth"], "wind": ["N", "S"]}), "X")
 
     def test_numbers_read_as_text_are_told_apart(self, table):

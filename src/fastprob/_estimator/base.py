@@ -1,4 +1,4 @@
-"""What the classifiers share: checked input, fits that are all or nothing, and the predict methods."""
+"""What the estimators share: checked input, fits that are all or nothing, and the predict methods."""
 
 import inspect
 import os
@@ -45,8 +45,8 @@ def _parameter_names(kind: type) -> frozenset[str]:
     return frozenset(name for init in constructors for name in inspect.signature(init).parameters)
 
 
-class Classifier(Stored, ClassifierMixin, BaseEstimator):
-    """A scikit-learn classifier that checks its features, and is fitted whole or not at all.
+class Estimator(Stored, BaseEstimator):
+    """A scikit-learn estimator that checks its features, and is fitted whole or not at all.
 
     Its state is its `__dict__`. A fit builds another on a `_draft` and swaps it in, and never writes into
     what the old one holds. A public method that reads the state more than once works on a `_snapshot`.
@@ -57,11 +57,8 @@ class Classifier(Stored, ClassifierMixin, BaseEstimator):
     _takes_tables: ClassVar[bool] = False  # Raw ones: `_columns` describes the matrix that `_fit` gets.
     _max_categories: ClassVar[int] = 255  # With the code for rare values. A byte holds them and a gap.
     _derived: ClassVar[tuple[str, ...]] = ("_schema_",)
-    _stored_as_is = fields(
-        "classes_", "n_features_in_", "feature_names_in_", "tuning_curve_", column_names="_column_names_"
-    )
+    _stored_as_is = fields("n_features_in_", "feature_names_in_", column_names="_column_names_")
 
-    classes_: Labels
     n_features_in_: int
     feature_names_in_: Labels
 
@@ -85,14 +82,13 @@ class Classifier(Stored, ClassifierMixin, BaseEstimator):
 
     def _restore(self, stored: Fields) -> None:
         if any(map(self._is_fitted_attribute, vars(self))):
-            as_classes(self.classes_, "classes_")
             check_integer(getattr(self, "n_features_in_", 1), "n_features_in_", low=1)
             if "schema" in stored:
                 self._schema_ = Schema.from_fields(stored["schema"], self.n_features_in_)
             self._restore_fitted(stored)
 
     def __getstate__(self) -> dict[str, Any]:
-        return super(Classifier, self._snapshot()).__getstate__()
+        return super(Estimator, self._snapshot()).__getstate__()
 
     def _is_fitted_attribute(self, name: str) -> bool:
         """A parameter may end in an underscore too, as `lambda_` does."""
@@ -166,17 +162,33 @@ class Classifier(Stored, ClassifierMixin, BaseEstimator):
         check_width(rows.shape[1], self.n_features_in_, model)
         return rows
 
+    def __sklearn_is_fitted__(self) -> bool:
+        return "n_features_in_" in self.__dict__
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse, tags.input_tags.allow_nan = self._takes_sparse, self._takes_nan
+        return tags
+
+
+class Classifier(ClassifierMixin, Estimator):
+    """An estimator that predicts one of `classes_`."""
+
+    _stored_as_is = fields("classes_", "tuning_curve_")
+
+    classes_: Labels
+
+    def _restore(self, stored: Fields) -> None:
+        if any(map(self._is_fitted_attribute, vars(self))):
+            as_classes(self.classes_, "classes_")
+        super()._restore(stored)
+
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the accuracy: the weighted share of rows for which `predict(X)` is `y`."""
         return accuracy(y, self.predict(X), sample_weight)
 
     def __sklearn_is_fitted__(self) -> bool:
         return "classes_" in self.__dict__
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse, tags.input_tags.allow_nan = self._takes_sparse, self._takes_nan
-        return tags
 
 
 class ProbabilisticClassifier(Classifier):

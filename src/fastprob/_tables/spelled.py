@@ -55,7 +55,7 @@ def _first_odd(text: Text, values: list[Any]) -> str | None:
 
 def first_word(text: Text, chosen: list[bool]) -> str | None:
     """Return the chosen word that comes first in the column, if any."""
-    rows = np.flatnonzero(text.per_row(chosen, False)) if any(chosen) else ()
+    rows = np.flatnonzero(text.per_row(chosen, False)) if any(chosen) else []
     return text.words[text.codes[rows[0]]] if len(rows) else None
 
 

@@ -22,10 +22,8 @@ Indices = NDArray[np.int64]
 FLOAT_TYPES = _FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 _COLUMNS_IN_A_MESSAGE = 30
 _NUMERAL = re.compile(r"\s*[-+]?[\d.]+([eE][-+]?\d+)?\s*")
-_ENCODE_TEXT = (
-    "Drop the text, or turn it into numbers first, for example with "
-    "sklearn.preprocessing.OneHotEncoder in a ColumnTransformer."
-)
+_ENCODER = "make_pipeline(fastprob.TableEncoder(), model)"
+_ENCODE_TEXT = f"Drop the text, or keep it in a data frame and use {_ENCODER}."
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
@@ -99,7 +97,7 @@ def as_floats(value: Any, name: str) -> Floats:
     if dtype.kind in "OUST":
         return _objects_as_floats(array, name, value)
     if not np.can_cast(dtype, _FLOAT64, "same_kind"):
-        raise TypeError(f"{name} must hold numbers, not {dtype}. Drop it, or turn it into numbers first.")
+        raise TypeError(f"{name} must hold numbers, not {dtype}. Drop it, or use {_ENCODER}.")
     narrow = dtype.kind in "fV" and dtype.itemsize <= 4 and not isinstance(value, list | tuple)
     array = array.astype(_FLOAT32 if narrow else _FLOAT64, copy=False)
     return array if array.flags.aligned else array.copy()
@@ -223,7 +221,8 @@ def _refuse_non_finite(matrix: Floats, name: str, source: Any, allow_nan: bool) 
         raise ValueError(f"{name} has infinity{_place(index, source)}. Clip it, or drop the row.")
     raise ValueError(
         f"{name} has a gap (NaN){_place(index, source)}. Fill the gaps, for example with "
-        "sklearn.impute.SimpleImputer, or drop their rows. Only TreeClassifier takes them as they are."
+        f"sklearn.impute.SimpleImputer or {_ENCODER}, or drop their rows. "
+        "Trees and boosted trees take them as they are."
     )
 
 

@@ -1,0 +1,1 @@
+"""Raw tables as numbers, for the models that take nothing else."""
