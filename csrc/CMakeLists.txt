@@ -65,7 +65,7 @@ foreach(tier IN LISTS tiers)
   add_variant(${tier} 64 ${simd_sources})
 endforeach()
 
-# Compiles one *.tier.c file again, with the flags of a tier and of a CPU feature (runtime/features.h). If the
+# Compiles one file again, with real = float and with the flags of a tier and of a CPU feature (runtime/features.h). If the
 # compiler lacks the feature's flag there is no such copy, and the tier's own does the work.
 include(CheckCCompilerFlag)
 function(add_feature_copy source tier feature flag)
@@ -88,3 +88,4 @@ endfunction()
 add_feature_copy(blas/gemm_int8.tier.c avx2 avx_vnni -mavxvnni)
 add_feature_copy(blas/gemm_int8.tier.c avx512 avx512_vnni -mavx512vnni)
 add_feature_copy(blas/gemm_int8.tier.c neon dotprod -march=armv8.2-a+dotprod)
+add_feature_copy(blas/macrokernel.simd.c avx512 avx512_bf16 -mavx512bf16)

@@ -10,7 +10,7 @@
 enum { FP_PADDING = 16 };
 
 // A dense matrix stored as `dtype`. Entry (i, j) is values[i * row_stride + j * column_stride], so swapping
-// the strides transposes it.
+// the strides transposes it. Only a kernel that computes in float32 reads half precision.
 typedef struct {
     const void *values;
     fp_dtype dtype;

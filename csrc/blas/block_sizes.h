@@ -15,12 +15,6 @@ enum {
     KC = 256,
     // A packed KC x NC block of B takes half of the L2 cache: 1 MB with AVX-512, and often 512 KB without.
     NC = (VECTOR_BYTES == 64 ? 512 << 10 : 256 << 10) / (KC * sizeof(real)),
-    // A packed MC x KC block of A lies in the L3 cache. B is packed anew for each, so MC is large.
-    MC = 2064,
-    // A is packed this many rows at a time, just before their first use. A multiple of MR on every tier.
-    PACKING_ROWS = 48,
-    // Row stride of packed A: an odd number of cache lines, as `odd_line_stride` gives, but a constant.
-    PACKED_A_STRIDE = KC + CACHE_LINE / sizeof(real),
 };
 
 // A long sum in `real` is made of partial sums of at most this many terms, which bounds its rounding error.

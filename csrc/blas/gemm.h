@@ -29,26 +29,12 @@ fp_status gemm(const fp_gemm_job *job, void *scratch);
 #define gemm_scratch_bytes FP_VARIANT(fp_gemm_scratch_bytes)
 size_t gemm_scratch_bytes(const fp_gemm_job *job);
 
-// The steps of `gemm`, for a caller that uses a packed block more than once. In all of them k <= KC.
-
 // The part of a matrix from entry (row, column) on.
 INLINE fp_operand operand_from(fp_operand x, int64_t row, int64_t column) {
     x.values =
         (const char *)x.values + (row * x.row_stride + column * x.column_stride) * dtype_bytes(x.dtype);
     return x;
 }
-
-// Converts m x k values to `real`, in rows PACKED_A_STRIDE apart.
-#define pack_a FP_VARIANT(fp_pack_a)
-void pack_a(fp_operand a, int64_t m, int64_t k, real *packed);
-
-// Converts k x n values to `real`, in ceil(n / NR) *panels* of k x NR, one after the other.
-#define pack_b FP_VARIANT(fp_pack_b)
-void pack_b(fp_operand b, int64_t k, int64_t n, real *packed);
-
-// The product with B from `pack_b`, so b_row_stride = NR. It is quickest with A from `pack_a`, and n <= NC.
-#define macrokernel FP_VARIANT(fp_macrokernel)
-void macrokernel(const gemm_args *args);
 
 // The part of a product that takes at most `count` values of k from `first`. It adds to the parts before it.
 INLINE gemm_args k_block(gemm_args p, int64_t first, int64_t count) {

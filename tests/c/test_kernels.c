@@ -36,6 +36,8 @@ int main(int argc, char **argv) {
             RUN(test_cross_entropy);
             RUN(test_top_k);
             RUN(test_gemm);
+            RUN(test_macrokernel);
+            RUN(test_head);
             RUN(test_gemm_int8);
             RUN(test_neighbors);
             RUN(test_neighbors_building);

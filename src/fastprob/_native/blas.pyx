@@ -3,16 +3,14 @@
 cimport numpy as cnp
 from libc.stdint cimport int64_t
 
-from fastprob._native.common cimport FP_FLOAT32, check, data, dtype_of, fp_dtype, fp_status
+from fastprob._native.common cimport (
+    FP_FLOAT64, check, data, dtype_of, fp_dtype, fp_operand, fp_status, operand_of,
+)
 
 cnp.import_array()
 
 
 cdef extern from "blas/blas.h" nogil:
-    ctypedef struct fp_operand:
-        const void *values
-        fp_dtype dtype
-        int64_t row_stride, column_stride
     ctypedef struct fp_gemm_job:
         int64_t m, n, k
         fp_operand a, b
@@ -22,17 +20,12 @@ cdef extern from "blas/blas.h" nogil:
     fp_status fp_gemm(fp_dtype dtype, const fp_gemm_job *job)
 
 
-cdef fp_operand operand_of(cnp.ndarray x) noexcept:
-    cdef int64_t size = cnp.PyArray_ITEMSIZE(x)
-    return fp_operand(data(x), dtype_of(x), x.strides[0] // size, x.strides[1] // size)
-
-
 def gemm(cnp.ndarray a, cnp.ndarray b):
-    """Return `a @ b` in the type of `a`, for aligned float32 or float64 matrices with any strides."""
+    """Return `a @ b` in the type of `a`, or float32 for half precision. They may have any strides."""
     assert a.ndim == b.ndim == 2 and a.shape[1] == b.shape[0]
     cdef fp_dtype dtype = dtype_of(a)
     cdef cnp.npy_intp[2] shape = [a.shape[0], b.shape[1]]
-    c = cnp.PyArray_EMPTY(2, shape, cnp.NPY_FLOAT32 if dtype == FP_FLOAT32 else cnp.NPY_FLOAT64, False)
+    c = cnp.PyArray_EMPTY(2, shape, cnp.NPY_FLOAT64 if dtype == FP_FLOAT64 else cnp.NPY_FLOAT32, False)
     cdef fp_gemm_job job = fp_gemm_job(
         shape[0], shape[1], a.shape[1], operand_of(a), operand_of(b), data(c), shape[1], False
     )

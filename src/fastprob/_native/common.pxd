@@ -27,6 +27,12 @@ cdef extern from "data/matrix.h":
         const void *indptr
         bint int64_indices
 
+cdef extern from "blas/blas.h":
+    ctypedef struct fp_operand:
+        const void *values
+        fp_dtype dtype
+        int64_t row_stride, column_stride
+
 
 cdef inline void *data(cnp.ndarray array) noexcept:
     return NULL if array is None else cnp.PyArray_DATA(array)
@@ -37,6 +43,11 @@ cdef inline fp_dtype dtype_of(cnp.ndarray array) noexcept:
     if number == cnp.NPY_VOID:  # BFLOAT16 in _validation/halves.py
         return FP_BFLOAT16
     return FP_FLOAT32 if number == cnp.NPY_FLOAT32 else FP_FLOAT16 if number == cnp.NPY_FLOAT16 else FP_FLOAT64
+
+
+cdef inline fp_operand operand_of(cnp.ndarray x) noexcept:
+    cdef int64_t size = cnp.PyArray_ITEMSIZE(x)
+    return fp_operand(data(x), dtype_of(x), x.strides[0] // size, x.strides[1] // size)
 
 
 cdef inline fp_matrix matrix_of(X, cnp.ndarray selected=None) except *:

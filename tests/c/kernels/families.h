@@ -15,6 +15,8 @@ void test_softmax(void);
 void test_cross_entropy(void);
 void test_top_k(void);
 void test_gemm(void);
+void test_macrokernel(void);
+void test_head(void);
 void test_gemm_int8(void);
 void test_neighbors(void);
 void test_neighbors_building(void);
