@@ -1,8 +1,9 @@
 """Hostile data for the neighbour tests, and the plain float64 scan that they are held to."""
 
 import numpy as np
+from numpy.testing import assert_array_equal
 
-from fastprob._index import transform
+from fastprob._index import planner, transform
 
 
 def _low_rank(rng, n, d):
@@ -97,3 +98,19 @@ TRANSFORMS = {
     "boxes": lambda rows: transform.with_coords(transform.plain_transform(rows), rows, 1, 1),
     "principal components": _principal_components,
 }
+
+
+def plans_for(d):
+    """Return the arguments of planner.force for each strategy that can search d columns."""
+    plans = [{"strategy": "batched scan", "transform": make} for make in TRANSFORMS.values()]
+    return [*plans, {"strategy": "brute force"}] + [{"strategy": "kd-tree"}] * (d <= planner.FEW_DIMENSIONS)
+
+
+def assert_same(found, wanted):
+    for got, want in zip(found[::-1], wanted[::-1], strict=True):
+        assert_array_equal(got, want, strict=True)
+
+
+def scan_among(X, numbers, Q, k, metric="euclidean"):
+    distances, places = plain_scan(X[numbers], Q, k, metric)
+    return distances, numbers[places]

@@ -74,7 +74,13 @@ typedef struct {
     fp_sketch query_sketch;
     const int32_t *query_order;
     int64_t batch, n_parts;
+    const uint8_t
+        *allowed; // or none. A row whose byte is 0 is passed over. A kd-tree reads it through `order`
 } fp_search;
+
+INLINE bool is_allowed(const fp_search *search, int64_t row) {
+    return !search->allowed || search->allowed[row];
+}
 
 // A kd-tree's groups are numbered from the leaves up to the root. Group `n_leaves + i` has the children
 // first_child[i] to first_child[i + 1] - 1. Points and boxes are packed by fp_pack_groups. The search's rows
@@ -93,7 +99,8 @@ typedef struct {
     int64_t k;
     double *rdists;
     int64_t *ids;
-    const double *limits; // or none; a batched scan finds only the rows within their query's limit
+    const double
+        *limits; // or none. Only rows whose reduced distance is at most their query's limit are found
     _Atomic int64_t *groups_visited;
 } fp_nearest_job;
 FP_KERNEL(fp_brute_force_nearest, fp_nearest_job)  // every pair, in the dtype of the queries

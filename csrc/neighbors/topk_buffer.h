@@ -42,6 +42,12 @@ INLINE topk_buffer empty_topk(neighbor *entries, int64_t k) {
     return (topk_buffer){make_neighbor(INFINITY, INT64_MAX), entries, k, 0};
 }
 
+INLINE topk_buffer start_topk(neighbor *entries, const fp_nearest_job *job, int64_t query) {
+    topk_buffer list = empty_topk(entries, job->k);
+    if (job->limits) list.worst = make_neighbor(job->limits[query], INT64_MAX);
+    return list;
+}
+
 // Returns whether `worst` changed.
 INLINE bool topk_offer(topk_buffer *list, double rdist, int64_t row) {
     neighbor entry = make_neighbor(rdist, row), *entries = list->entries;

@@ -88,7 +88,7 @@ def test_the_index_searches_only_the_distinct_rows(threads):
     X = np.random.default_rng(0).integers(2, size=(20_000, 3)) * np.resize([1.0, -1.0], (20_000, 1))
     index = fp.NeighborIndex(X)
     distances, ids = index.search(None, 5)
-    distinct = index._segments.parts[0].repeats.distinct
+    distinct = index._segments.parts[0].block.repeats.distinct
     assert distinct.seen
     assert len(distinct.rows.values) == 15  # -0 equals 0.
     assert not distances.any()

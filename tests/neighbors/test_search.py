@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from neighbor_cases import KINDS, TRANSFORMS, all_rdists, hostile, plain_scan
+from neighbor_cases import KINDS, TRANSFORMS, all_rdists, assert_same, hostile, plain_scan, plans_for
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.linalg import hadamard
 
@@ -15,21 +15,12 @@ from fastprob._index.nearest import empty_nearest, find_nearest
 from fastprob._index.structs import EUCLIDEAN, Rows, Transform
 from fastprob._native import neighbors as native
 
-PLANS = [{"strategy": "batched scan", "transform": make} for make in TRANSFORMS.values()]
-PLANS += [{"strategy": "brute force"}, {"strategy": "kd-tree"}]
-
-
-def assert_same(found, wanted):
-    assert_array_equal(found[1], wanted[1], strict=True)
-    assert_array_equal(found[0], wanted[0], strict=True)
-
 
 def assert_every_strategy_agrees(X, Q, k, metric):
     wanted = plain_scan(X, Q, k, metric)
-    for plan in PLANS:
-        if plan["strategy"] != "kd-tree" or X.shape[1] <= planner.FEW_DIMENSIONS:
-            with planner.force(**plan, group_repeats=False):
-                assert_same(fp.NeighborIndex(X, metric=metric).search(Q, k), wanted)
+    for plan in plans_for(X.shape[1]):
+        with planner.force(**plan, group_repeats=False):
+            assert_same(fp.NeighborIndex(X, metric=metric).search(Q, k), wanted)
 
 
 @pytest.mark.parametrize("metric", METRICS)

@@ -30,7 +30,7 @@ size_t bounds_bytes(const fp_transform *transform);
 #define prepare_bounds PER_TIER(fp_prepare_bounds)
 void prepare_bounds(block_bounds *bounds, const batch *b, int64_t first);
 
-// Lists at least those rows of the leaf that lie within radii[lane] of a query, after the transform.
+// Lists at least those allowed rows of the leaf that lie within radii[lane] of a query, after the transform.
 #define filter_leaf PER_TIER(fp_filter_leaf)
 void filter_leaf(block_bounds *bounds, int64_t leaf, const float *radii, survivors *out);
 

@@ -80,6 +80,16 @@ INLINE lane_set test_box(const block_bounds *bounds, int64_t leaf, const vreal *
     return lanes;
 }
 
+static void keep_allowed(const fp_search *search, int64_t leaf, survivors *rows) {
+    const int32_t *order = search->leaves.order + search->leaves.starts[leaf];
+    int count = 0;
+    for (int member = 0; member < rows->count; member++) {
+        rows->members[count] = (uint8_t)member;
+        count += search->allowed[order[member]] != 0;
+    }
+    rows->count = count;
+}
+
 void filter_leaf(block_bounds *bounds, int64_t leaf, const float *radii, survivors *out) {
     const fp_search *search = bounds->search;
     lane_set wanted = bounds->lanes;
@@ -93,10 +103,12 @@ void filter_leaf(block_bounds *bounds, int64_t leaf, const float *radii, survivo
         wanted &= is_l1(search->rows.metric) ? test_box(bounds, leaf, image_radius, true)
                                              : test_box(bounds, leaf, image_radius, false);
     out->count = wanted ? search->leaves.starts[leaf + 1] - search->leaves.starts[leaf] : 0;
-    out->pairs = out->count * __builtin_popcount(wanted);
+    out->pairs = 0;
     if (!wanted) return;
     for (int member = 0; member < FP_SCAN_LEAF; member++)
         out->members[member] = (uint8_t)member, out->lanes[member] = wanted;
+    if (search->allowed) keep_allowed(search, leaf, out);
+    out->pairs = out->count * __builtin_popcount(wanted);
     for (int level = 0; level < FP_QUANTIZED_LEVELS && out->count; level++)
         if (bounds->quantized[level])
             filter_by_quantized(bounds->quantized[level], search->leaves.starts[leaf], image_radius, wanted,

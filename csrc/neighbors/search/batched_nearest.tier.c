@@ -99,8 +99,7 @@ static fp_status scan_batch(const void *context, int64_t task, void *scratch) {
     const batch *b = &s.scan.batch;
     for (int64_t slot = 0; slot < count_slots(&job->search); slot++) s.radii[slot] = INFINITY;
     for (int64_t slot = 0; slot < b->size; slot++) {
-        s.lists[slot] = empty_topk(s.entries + slot * topk_capacity(job->k), job->k);
-        if (job->limits) s.lists[slot].worst = make_neighbor(job->limits[query_in(b, slot)], INT64_MAX);
+        s.lists[slot] = start_topk(s.entries + slot * topk_capacity(job->k), job, query_in(b, slot));
         update_radius(&s, slot);
     }
     TRY(run_scan(&s.scan, visit, &s));

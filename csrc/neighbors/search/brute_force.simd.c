@@ -18,7 +18,15 @@ typedef struct {
 
 typedef struct {
     int64_t first, count;
-    const real *rows[GROUP]; // those past `count` repeat the last
+    bool is_listed; // otherwise the members are consecutive
+    int64_t listed[GROUP];
+} members;
+
+INLINE int64_t member_at(const members *m, int64_t i) { return m->is_listed ? m->listed[i] : m->first + i; }
+
+typedef struct {
+    members members, next;   // `next` only with a mask
+    const real *rows[GROUP]; // those past the count repeat the last
     vreal tails[GROUP];      // the columns after the last whole vector
     vreal factors[GROUP_VECTORS];
 } row_group;
@@ -32,38 +40,53 @@ static void allocate_scratch(scan *s, arena *from, const fp_nearest_job *job) {
         arena_take(from, search->rows.dtype == REAL_DTYPE ? 0 : GROUP * search->rows.d, sizeof(real));
 }
 
+// Lists the next allowed rows from `start` on, and returns where to go on.
+static int64_t list_allowed(const uint8_t *allowed, int64_t start, int64_t end, members *out) {
+    int64_t count = 0;
+    while (start < end && count < GROUP) {
+        uint64_t eight = 1;
+        if (start + 8 <= end) memcpy(&eight, allowed + start, sizeof eight);
+        start += eight ? __builtin_ctzll(eight) / 8 : 7;
+        out->listed[count] = start;
+        count += allowed[start++] != 0;
+    }
+    out->count = count, out->is_listed = true;
+    return start;
+}
+
 INLINE void open_group(const scan *s, row_group *group, fp_metric metric) {
     const fp_rows *rows = &s->batch.search->rows;
-    const real *values = row_at(rows, group->first);
-    int64_t left = rows->d % LANES;
-    if (rows->dtype != REAL_DTYPE) {
-        const float *stored = row_at(rows, group->first);
-        for (int64_t j = 0; j < group->count * rows->d; j++) s->widened[j] = stored[j];
-        values = s->widened;
+    const members *m = &group->members;
+    int64_t d = rows->d, left = d % LANES;
+    bool is_widened = rows->dtype != REAL_DTYPE;
+    for (int64_t i = 0; i < m->count && is_widened; i++) {
+        const float *stored = row_at(rows, member_at(m, i));
+        for (int64_t j = 0; j < d; j++) s->widened[i * d + j] = stored[j];
     }
     UNROLL
     for (int i = 0; i < GROUP; i++) {
-        int64_t member = min_i64(i, group->count - 1);
-        group->rows[i] = values + member * rows->d;
-        if (left) group->tails[i] = v_load_first(group->rows[i] + rows->d - left, left, 0);
-        if (has_unit_rows(metric))
-            group->factors[i / LANES][i % LANES] = approx_norm(rows, group->first + member);
+        int64_t member = min_i64(i, m->count - 1), row = member_at(m, member);
+        group->rows[i] = is_widened ? s->widened + member * d : (const real *)rows->values + row * d;
+        if (left) group->tails[i] = v_load_first(group->rows[i] + d - left, left, 0);
+        if (has_unit_rows(metric)) group->factors[i / LANES][i % LANES] = approx_norm(rows, row);
     }
     for (int v = 0; v < GROUP_VECTORS && has_unit_rows(metric); v++)
         group->factors[v] = -1 / group->factors[v];
 }
 
 // Nearest first, so that the threshold drops before the others are looked at.
-static void offer_nearest(scan *s, int64_t slot, int64_t first_row, vreal approx, vint left) {
+static void offer_nearest(scan *s, int64_t slot, const members *m, int first, vreal approx) {
     const fp_search *search = s->batch.search;
     int64_t query = s->batch.first + slot;
     topk_buffer *list = &s->lists[slot];
+    vint left = v_first_lanes(m->count - first);
     approx = v_max(v_min(v_splat(REAL_MAX), approx), v_splat(-INFINITY)); // a NaN goes first
     while (v_any(left &= ~(approx > s->thresholds[slot]))) {
         int lane = __builtin_ctz(
             v_mask_bits(left & (approx == v_smallest(v_select(left, approx, v_splat(INFINITY))))));
         left &= v_lane_numbers() != lane;
-        if (topk_offer(list, s->rdist(search, query, first_row + lane), first_row + lane))
+        int64_t row = member_at(m, first + lane);
+        if (topk_offer(list, s->rdist(search, query, row), row))
             s->thresholds[slot] = approx_threshold(search, query, rdist_of(list->worst));
     }
 }
@@ -74,11 +97,14 @@ INLINE void scan_group(scan *s, row_group *group, fp_metric metric) {
     open_group(s, group, metric);
     // Each query fetches its share of the rows to come.
     int64_t group_bytes = GROUP * row_bytes(&search->rows), share = ceil_div(group_bytes, CACHE_LINE * size);
-    uintptr_t ahead = (uintptr_t)row_at(&search->rows, group->first) + (uintptr_t)max_i64(group_bytes, 2048);
+    uintptr_t ahead =
+        (uintptr_t)row_at(&search->rows, group->members.first) + (uintptr_t)max_i64(group_bytes, 2048);
+    if (size == 1 || search->allowed) share = 0;
+    for (int64_t i = 0; i < group->next.count; i++) prefetch_row(&search->rows, group->next.listed[i]);
     for (int64_t slot = 0; slot < size; slot++) {
         const real *q = (const real *)search->queries.values + (s->batch.first + slot) * d;
         vreal sums[GROUP] = {0};
-        for (int64_t line = 0; line < share && size > 1; line++, ahead += CACHE_LINE)
+        for (int64_t line = 0; line < share; line++, ahead += CACHE_LINE)
             __builtin_prefetch((const void *)ahead, 0, 2);
         int64_t j = 0;
         for (; j + LANES <= d; j += LANES) {
@@ -97,8 +123,7 @@ INLINE void scan_group(scan *s, row_group *group, fp_metric metric) {
             vreal approx = v_sum_each(sums + v * LANES);
             if (has_unit_rows(metric)) approx *= group->factors[v];
             if (UNLIKELY(v_any(~(approx > s->thresholds[slot]))))
-                offer_nearest(s, slot, group->first + v * LANES, approx,
-                              v_first_lanes(group->count - v * LANES));
+                offer_nearest(s, slot, &group->members, v * LANES, approx);
         }
     }
 }
@@ -110,14 +135,21 @@ static fp_status scan_batch(const void *context, int64_t task, void *scratch) {
     const batch *b = &s.batch;
     allocate_scratch(&s, &(arena){.block = scratch}, job);
     for (int64_t slot = 0; slot < b->size; slot++) {
-        s.lists[slot] = empty_topk(s.entries + slot * topk_capacity(job->k), job->k);
-        s.thresholds[slot] = INFINITY;
+        s.lists[slot] = start_topk(s.entries + slot * topk_capacity(job->k), job, b->first + slot);
+        s.thresholds[slot] = approx_threshold(search, b->first + slot, rdist_of(s.lists[slot].worst));
     }
     int64_t start = search->rows.n * b->part / search->n_parts,
             end = search->rows.n * (b->part + 1) / search->n_parts;
     row_group group = {0};
-    for (int64_t work = 0; start < end; start += GROUP) {
-        group.first = start, group.count = min_i64(GROUP, end - start);
+    if (search->allowed) start = list_allowed(search->allowed, start, end, &group.next);
+    for (int64_t work = 0; search->allowed ? group.next.count : start < end;) {
+        if (search->allowed) {
+            group.members = group.next;
+            start = list_allowed(search->allowed, start, end, &group.next);
+        } else {
+            group.members.first = start, group.members.count = min_i64(GROUP, end - start);
+            start += GROUP;
+        }
         WITH_CONSTANT_METRIC(search->rows.metric, scan_group, &s, &group);
         if ((work += b->size * (search->rows.d + 64)) < CHECKPOINT_WORK) continue;
         work = 0;

@@ -47,6 +47,12 @@ INLINE int take_nearest(vreal *bounds, int vectors, float threshold) {
     return ((vint)least)[0] & MEMBER_BITS;
 }
 
+INLINE void update_threshold(walk *w, bool l1) {
+    float radius = rdist_to_radius(&w->job->search, rdist_of(w->list.worst)),
+          image_radius = radius * w->terms.growth + w->terms.slack;
+    if (radius <= w->terms.largest_radius) w->threshold = TO_REDUCED(image_radius, l1);
+}
+
 INLINE void search_leaf(walk *w, int64_t leaf, bool l1) {
     const fp_search *search = &w->job->search;
     int32_t start = search->leaves.starts[leaf], count = search->leaves.starts[leaf + 1] - start;
@@ -61,11 +67,9 @@ INLINE void search_leaf(walk *w, int64_t leaf, bool l1) {
     }
     number_members(bounds, LEAF_VECTORS, count);
     for (int member; (member = take_nearest(bounds, LEAF_VECTORS, w->threshold)) >= 0;) {
-        double rdist = w->rdist(search, w->query, start + member);
-        if (!topk_offer(&w->list, rdist, search->leaves.order[start + member])) continue;
-        float radius = rdist_to_radius(search, rdist_of(w->list.worst)),
-              image_radius = radius * w->terms.growth + w->terms.slack;
-        if (radius <= w->terms.largest_radius) w->threshold = TO_REDUCED(image_radius, l1);
+        int32_t row = search->leaves.order[start + member];
+        if (!is_allowed(search, row)) continue;
+        if (topk_offer(&w->list, w->rdist(search, w->query, start + member), row)) update_threshold(w, l1);
     }
 }
 
@@ -110,7 +114,8 @@ static fp_status search_batch(const void *context, int64_t task, void *scratch) 
         w.coords = search->query_sketch.coords + w.query * search->transform.n_coords;
         w.terms = margin_of(search, w.query);
         w.threshold = FLT_MAX;
-        w.list = empty_topk(scratch, job->k);
+        w.list = start_topk(scratch, job, w.query);
+        if (job->limits) update_threshold(&w, is_l1(search->rows.metric));
         (is_l1(search->rows.metric) ? descend_l1 : descend_l2)(&w, job->tree.root);
         topk_report(&w.list, job, 0, w.query);
         if (w.visits - visits_before > CHECKPOINT_VISITS) TRY(fp_checkpoint());

@@ -1,7 +1,7 @@
 """Exact neighbour search. The rest of fastprob uses only the names exported here."""
 
 from fastprob._index.distances import distances_of, squares_of
-from fastprob._index.index import NeighborIndex, check_bandwidth, segments_of
+from fastprob._index.index import NeighborIndex, as_row_numbers, check_bandwidth, segments_of, without_rows
 from fastprob._index.nearest import NO_ROW
 from fastprob._index.segments import Segments
 from fastprob._index.soft import LogSums, merge_log_sums
@@ -13,9 +13,11 @@ __all__ = [
     "LogSums",
     "NeighborIndex",
     "Segments",
+    "as_row_numbers",
     "check_bandwidth",
     "distances_of",
     "merge_log_sums",
     "segments_of",
     "squares_of",
+    "without_rows",
 ]

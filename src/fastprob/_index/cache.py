@@ -1,10 +1,13 @@
 """The structures built so far on one block of rows, and the count of queries that justifies them."""
 
+import numpy as np
+
 from fastprob._index import planner
 from fastprob._index.layout import NO_LAYOUT, Layout, build_leaves, build_tree
 from fastprob._index.structs import KdTree, Rows, Transform
 from fastprob._index.transform import plain_transform, with_bounds
 from fastprob._utils.lazy import lazy
+from fastprob._utils.sampling import even_fractions
 
 
 class SearchCache:
@@ -37,8 +40,14 @@ class SearchCache:
         return build_tree(self.rows, self._transform)
 
     @lazy
+    def sampled(self) -> np.ndarray:
+        """The positions of the rows of `sample`."""
+        n = len(self.rows.values)
+        return (even_fractions(n // planner.SAMPLE_STEP) * n).astype(np.intp)
+
+    @lazy
     def sample(self) -> "SearchCache":
-        return SearchCache(self.rows.sample(len(self.rows.values) // planner.SAMPLE_STEP))
+        return SearchCache(self.rows.take(self.sampled))
 
     @lazy
     def _transform(self) -> Transform:

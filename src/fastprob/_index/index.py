@@ -1,23 +1,27 @@
 """NeighborIndex: the public edge of a search."""
 
+import copy
 import os
 import reprlib
 import threading
 import warnings
+from collections.abc import Set
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastprob._index.distances import distances_of, rdists_to_weights
-from fastprob._index.segments import Segment, Segments
-from fastprob._index.structs import METRICS
+from fastprob._index.segment import Segment, stored_numbers
+from fastprob._index.segments import Segments
+from fastprob._index.structs import ANY_ROW, METRICS, Request
 from fastprob._native.runtime import all_finite
 from fastprob._storage.stored import Fields, Stored, fields, require, stored_array
 from fastprob._validation.checks import (
     Doubles,
     Floats,
     Indices,
+    as_array,
     as_floats,
     as_matrix,
     check_choice,
@@ -41,7 +45,8 @@ class NeighborIndex(Stored):
     """Exact nearest-neighbour search.
 
     The neighbours are those of a plain float64 scan, with ties going to the lower row. The index chooses its
-    own strategy, and builds what that needs once enough queries have come to repay it.
+    own strategy, and builds what that needs once enough queries have come to repay it. Rows are numbered from
+    0 as they come. A row keeps its number for life, and no number is used again.
 
     Parameters
     ----------
@@ -60,7 +65,7 @@ class NeighborIndex(Stored):
 
     __module__ = "fastprob"
     _stored_as_is = fields(metric="_metric", column_names="_column_names")
-    _derived = ("_segments", "_add_locks")
+    _derived = ("_segments", "_locks")
     _column_names: list[Any] | None = None  # Set, and stored, only if X was a table.
 
     def __init__(self, X: ArrayLike, *, metric: str = "euclidean", copy: bool = True) -> None:
@@ -70,12 +75,12 @@ class NeighborIndex(Stored):
         self._segments = Segments(METRICS.index(metric)).appended(values, borrowed=borrowed)
         if names := column_names(X):
             self._column_names = storable_names(names)
-        self._add_locks: dict[int, threading.Lock] = {}
+        self._locks: dict[int, threading.Lock] = {}
 
     def __copy__(self) -> Self:
-        """Share the rows and all that is built on them. Adding to either index leaves the other as it is."""
+        """Share the rows and all that is built on them. Changing either index leaves the other as it is."""
         twin = object.__new__(type(self))
-        vars(twin).update(vars(self), _add_locks={})
+        vars(twin).update(vars(self), _locks={})
         return twin
 
     @property
@@ -88,20 +93,34 @@ class NeighborIndex(Stored):
         """The number of columns."""
         return self._segments.n_features
 
+    @property
+    def numbers(self) -> Indices:
+        """The numbers of the rows that the index holds, rising. `len(index)` counts them."""
+        return self._segments.numbers()
+
+    @property
+    def next_number(self) -> int:
+        """The number that the next row will get, and so the length of a mask for `allowed`."""
+        return self._segments.next_number
+
     def __len__(self) -> int:
         return len(self._segments)
 
     def __repr__(self) -> str:
         return f"NeighborIndex({len(self)} rows, {self.n_features} features, metric={self._metric!r})"
 
-    def search(self, Q: ArrayLike | None, k: int) -> tuple[Doubles, Indices]:
+    def search(
+        self, Q: ArrayLike | None, k: int, *, allowed: ArrayLike | None = None
+    ) -> tuple[Doubles, Indices]:
         """Find the k nearest rows to each query.
 
         Parameters
         ----------
         Q : array of shape (n_queries, n_features), or None
-            None stands for the stored rows, each leaving itself out.
+            None stands for the stored rows, in the order of `numbers`, each leaving itself out.
         k : int
+        allowed : Boolean array of shape (next_number,), optional
+            Only the rows whose number is true here can be found.
 
         Returns
         -------
@@ -109,10 +128,11 @@ class NeighborIndex(Stored):
             Nearest first. The distances are not squared.
         """
         segments = self._segments
+        request = _request(segments, allowed)
         if Q is None:
-            rdists, ids = segments.nearest_others(_check_k(k, segments, n_left_out=1))
+            rdists, ids = segments.nearest_others(_check_k(k, segments, request, n_left_out=1), request)
         else:
-            rdists, ids = segments.nearest(self._queries(Q), _check_k(k, segments))
+            rdists, ids = segments.nearest(self._queries(Q), _check_k(k, segments, request), request)
         if not all_finite(rdists):
             message = "Some distances overflow float64, and tie at infinity. Scale X and Q down."
             warnings.warn(message, RuntimeWarning, stacklevel=2)
@@ -124,7 +144,7 @@ class NeighborIndex(Stored):
         Parameters
         ----------
         Q : array of shape (n_queries, n_features), or None
-            None stands for the stored rows, each leaving itself out.
+            None stands for the stored rows, in the order of `numbers`, each leaving itself out.
         k : int
         bandwidth : float
             In the units of the distance. For cosine, ``d**2`` stands for ``2 * (1 - cos)``.
@@ -135,36 +155,60 @@ class NeighborIndex(Stored):
             Heaviest first. What a row of weights lacks of 1 lies on the other stored rows.
         """
         bandwidth, segments = check_bandwidth(bandwidth), self._segments
-        blocks: list[tuple[int, Floats, Segment | None]]
+        blocks: list[tuple[Floats, Segment | None]]
         if Q is None:
             rdists, ids = segments.nearest_others(_check_k(k, segments, n_left_out=1))
-            blocks = [(part.first, part.values, part) for part in segments.parts]
+            blocks = [(part.values, part) for part in segments.parts]
         else:
             queries = self._queries(Q)
             rdists, ids = segments.nearest(queries, _check_k(k, segments))
             starts = range(0, len(queries), _TOTALS_AT_ONCE)
-            blocks = [(start, queries[start : start + _TOTALS_AT_ONCE], None) for start in starts]
-        for start, values, own in blocks:
-            totals = segments.class_log_sums(values, bandwidth, own=own)
-            rdists_to_weights(self._metric, rdists[start : start + len(values)], bandwidth, *totals)
+            blocks = [(queries[start : start + _TOTALS_AT_ONCE], None) for start in starts]
+        rest = rdists
+        for values, own in blocks:
+            log_totals, shift = segments.class_log_sums(values, bandwidth, own=own)
+            rdists_to_weights(self._metric, rest[: len(shift)], bandwidth, log_totals, shift)
+            rest = rest[len(shift) :]
         return rdists, ids
 
-    def add(self, X: ArrayLike) -> None:
-        """Append a copy of more rows. They take the next indices.
-
-        A search on another thread sees all of them or none.
+    def add(self, X: ArrayLike) -> Indices:
+        """Append a copy of more rows. A search on another thread sees all of them or none.
 
         Parameters
         ----------
         X : array of shape (n_rows, n_features)
+
+        Returns
+        -------
+        numbers : array of shape (n_rows,)
+            Those of the new rows. They are consecutive.
         """
         values = _checked_copy(X)
         self._check_columns(X, values, "X")
-        if not len(values):
-            return
-        # A lock for each process: a forked child must not wait for a thread that only its parent has.
-        with self._add_locks.setdefault(os.getpid(), threading.Lock()):
-            self._segments = self._segments.merged_in(values)
+        with self._lock():
+            numbers = np.arange(self.next_number, self.next_number + len(values), dtype=np.int64)
+            if len(values):
+                self._segments = self._segments.merged_in(values)
+        return numbers
+
+    def remove(self, numbers: ArrayLike) -> None:
+        """Remove rows. A search on another thread sees all of them or none.
+
+        The other rows keep their numbers. The values of removed rows are in no later file or pickle, and
+        their memory is freed once they make up a quarter of a block.
+
+        Parameters
+        ----------
+        numbers : int, or array of int
+            Of rows that the index holds. If one is not, no row is removed.
+        """
+        numbers = as_row_numbers(numbers)
+        with self._lock():
+            self._segments = self._segments.without(numbers)
+
+    def _lock(self) -> threading.Lock:
+        """Return one for each process: a forked child must not wait for a thread that only its parent has."""
+        return self._locks.setdefault(os.getpid(), threading.Lock())
 
     def _check_columns(self, table: ArrayLike, values: Floats, name: str) -> None:
         if self._column_names and (mismatch := name_mismatch(column_names(table), self._column_names)):
@@ -181,7 +225,11 @@ class NeighborIndex(Stored):
         return queries
 
     def _converted_fields(self) -> Fields:
-        return {"segments": [part.values for part in self._segments.parts]}
+        segments = self._segments
+        stored: Fields = {"segments": [part.only_live(part.values) for part in segments.parts]}
+        if len(segments) < segments.next_number:  # Those of the live rows, and then the next.
+            stored["numbers"] = np.append(segments.numbers(), segments.next_number)
+        return stored
 
     def _restore(self, stored: Fields) -> None:
         segments = Segments(METRICS.index(check_choice(self._metric, "metric", METRICS)))
@@ -190,12 +238,16 @@ class NeighborIndex(Stored):
             values = stored_array(rows, "X", (np.float32, np.float64), (None, width))
             require(values.shape[1] and all_finite(values), "X is not a finite matrix.")
             segments = segments.appended(values, borrowed=isinstance(rows, np.memmap))
-        sizes = [len(part.values) for part in segments.parts]
+        sizes = [len(rows) for rows in stored["segments"]]
         require(len(sizes) == 1 or min(sizes, default=0), "rows are missing.")
+        if "numbers" in stored:
+            numbers = stored_numbers(stored["numbers"], len(segments) + 1)
+            parts = (Segment.numbered(part.block, part.by_position(numbers)) for part in segments.parts)
+            segments = segments.with_parts(parts, int(numbers[-1]))
         names = self._column_names
         fits = names is None or (isinstance(names, list) and len(names) == segments.n_features)
         require(fits, "column_names does not fit X.")
-        self._segments, self._add_locks = segments, {}
+        self._segments, self._locks = segments, {}
 
 
 def segments_of(index: NeighborIndex) -> Segments:
@@ -203,11 +255,46 @@ def segments_of(index: NeighborIndex) -> Segments:
     return index._segments
 
 
-def _check_k(k: int, segments: Segments, n_left_out: int = 0) -> int:
-    k = check_integer(k, "k", low=1)
-    if k > len(segments) - n_left_out:
+def without_rows(index: NeighborIndex, numbers: Indices) -> NeighborIndex:
+    """Return a new index of the other rows, numbered from 0 without gaps."""
+    twin = copy.copy(index)
+    twin._segments = twin._segments.without(numbers).renumbered()
+    return twin
+
+
+def as_row_numbers(numbers: ArrayLike) -> Indices:
+    array = as_array(list(numbers) if isinstance(numbers, Set) else numbers, "numbers")
+    if array.size and array.dtype.kind not in "iu":
+        advice = " For a mask, pass np.flatnonzero(mask)." if array.dtype == bool else ""
+        raise TypeError(f"numbers must hold integers, not {array.dtype}.{advice}")
+    if array.size and array.max() > np.iinfo(np.int64).max:
+        raise ValueError(f"numbers has {array.max()}, a row that was never added.")
+    return array.astype(np.int64).ravel()
+
+
+def _request(segments: Segments, allowed: ArrayLike | None) -> Request:
+    if allowed is None:
+        return ANY_ROW
+    mask = as_array(allowed, "allowed")
+    if mask.dtype != bool:
+        raise TypeError(
+            f"allowed must be a Boolean mask by row number, not {mask.dtype}. To allow some numbers, pass "
+            "np.isin(np.arange(index.next_number), numbers)."
+        )
+    if mask.shape != (segments.next_number,):
+        raise ValueError(
+            f"allowed must have shape ({segments.next_number},), an entry for each row ever added, removed "
+            f"or not, but has shape {mask.shape}."
+        )
+    return Request(np.ascontiguousarray(mask))
+
+
+def _check_k(k: int, segments: Segments, request: Request = ANY_ROW, n_left_out: int = 0) -> int:
+    k, count = check_integer(k, "k", low=1), segments.count_allowed(request)
+    if k > count - n_left_out:
+        which = "rows" if request.allowed is None else "allowed rows"
         beside = ", of which each leaves itself out" if n_left_out else ""
-        raise ValueError(f"k is {k}, but the index has only {len(segments)} rows{beside}.")
+        raise ValueError(f"k is {k}, but the index has only {count} {which}{beside}.")
     return k
 
 
@@ -216,9 +303,9 @@ def _checked_copy(X: ArrayLike) -> Floats:
     values = as_floats(X, "X")
     check_matrix_shape(values.shape, "X")
     if not values.flags.c_contiguous:
-        values = copy = np.ascontiguousarray(values)
-        finite = all_finite(copy)
+        values = own = np.ascontiguousarray(values)
+        finite = all_finite(own)
     else:
-        copy = np.empty_like(values, order="C")
-        finite = all_finite(values, copy)
-    return copy if finite else as_matrix(X, "X")  # Which raises, and says where.
+        own = np.empty_like(values, order="C")
+        finite = all_finite(values, own)
+    return own if finite else as_matrix(X, "X")  # Which raises, and says where.

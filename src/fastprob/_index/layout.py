@@ -19,14 +19,16 @@ class Layout(NamedTuple):
     transform: Transform
     leaves: Leaves
 
-    def prepare(self, rows: Rows, queries: Rows, batch: int, n_parts: int = 1) -> Search:
+    def prepare(
+        self, rows: Rows, queries: Rows, batch: int, n_parts: int = 1, allowed: np.ndarray | None = None
+    ) -> Search:
         """Sketch the queries, and put them in kd order so that those of a batch want the same leaves."""
         sketch = sketch_rows(queries, self.transform, for_queries=True)
         worth_ordering = (
             self.transform.n_coords and len(queries.values) > 2 * _QUERY_LEAF and len(self.leaves.starts) > 3
         )
         order = kd_order(sketch.coords, _QUERY_LEAF)[0] if worth_ordering else None
-        return Search(rows, queries, self.transform, self.leaves, sketch, order, batch, n_parts)
+        return Search(rows, queries, self.transform, self.leaves, sketch, order, batch, n_parts, allowed)
 
 
 NO_LAYOUT = Layout(Transform(), Leaves(np.empty(0, np.int32), np.zeros(1, np.int32)))

@@ -1,14 +1,13 @@
 """Runs the planner's strategy for the k nearest among one block of rows."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 
 import numpy as np
 
 from fastprob._index import planner
 from fastprob._index.cache import SearchCache
 from fastprob._index.layout import NO_LAYOUT, NO_SKETCH, Layout
-from fastprob._index.structs import Rows, Search
+from fastprob._index.structs import ANY_ROW, Request, Rows, Search
 from fastprob._index.tasks import is_one_task, nearest_tasks, tree_batch
 from fastprob._native import neighbors as native
 
@@ -34,33 +33,41 @@ def merge_nearest(parts: Sequence[Nearest], k: int) -> Nearest:
     return rdists, ids
 
 
-def find_nearest(cache: SearchCache, values: np.ndarray, k: int) -> Nearest:
+def find_nearest(cache: SearchCache, values: np.ndarray, k: int, request: Request = ANY_ROW) -> Nearest:
     """Return the k nearest, and add the queries to `cache.seen`, which decides what is worth building."""
     found = empty_nearest(len(values), k)
     cache.expect(len(values))
-    fill_nearest(cache, values, found)
+    fill_nearest(cache, values, found, request)
     return found
 
 
-def fill_nearest(cache: SearchCache, values: np.ndarray, out: Nearest) -> None:
+def fill_nearest(cache: SearchCache, values: np.ndarray, out: Nearest, request: Request = ANY_ROW) -> None:
     """Write the k nearest into `out`. The caller has already called `cache.expect` for these queries."""
     queries, (n, d), (m, k) = cache.rows.as_queries(values), cache.rows.values.shape, out[0].shape
     strategy = planner.forced.strategy or planner.choose_strategy(n, d, m, k, cache.seen)
-    if strategy == "brute force" and is_one_task(n, d, m, k):
-        # No structures or query order, one batch of m queries, and the rows in one part.
-        native.brute_force_nearest(Search(cache.rows, queries, *NO_LAYOUT, NO_SKETCH, None, m, 1), *out)
-    elif strategy == "brute force":
-        _run(native.brute_force_nearest, cache.rows, NO_LAYOUT, queries, out)
+    if strategy == "brute force":
+        brute_force(cache.rows, queries, out, request)
     elif strategy == "kd-tree" or (strategy is None and _tree_wins_trial(cache, queries, k)):
-        search_tree(cache, queries, out)
+        search_tree(cache, queries, out, request)
     else:
-        _batched_scan(cache, queries, out)
+        _batched_scan(cache, queries, out, request)
 
 
-def search_tree(cache: SearchCache, queries: Rows, out: Nearest) -> int:
+def brute_force(rows: Rows, queries: Rows, out: Nearest, request: Request) -> None:
+    (n, d), (m, k) = rows.values.shape, out[0].shape
+    if is_one_task(n, d, m, k):
+        # No structures or query order, one batch of m queries, and the rows in one part.
+        search = Search(rows, queries, *NO_LAYOUT, NO_SKETCH, None, m, 1, request.allowed)
+        native.brute_force_nearest(search, *out, request.limits(m))
+    else:
+        _run(native.brute_force_nearest, rows, NO_LAYOUT, queries, out, request.allowed, request.limits(m))
+
+
+def search_tree(cache: SearchCache, queries: Rows, out: Nearest, request: Request = ANY_ROW) -> int:
     """Return the number of nodes visited."""
-    rows, layout, tree = cache.tree
-    return native.tree_nearest(layout.prepare(rows, queries, tree_batch(len(queries.values))), tree, *out)
+    (rows, layout, tree), m = cache.tree, len(queries.values)
+    search = layout.prepare(rows, queries, tree_batch(m), 1, request.allowed)
+    return native.tree_nearest(search, tree, *out, request.limits(m))
 
 
 def _tree_wins_trial(cache: SearchCache, queries: Rows, k: int) -> bool:
@@ -72,25 +79,36 @@ def _tree_wins_trial(cache: SearchCache, queries: Rows, k: int) -> bool:
     return cache.tree_wins[k.bit_length()]
 
 
-def _batched_scan(cache: SearchCache, queries: Rows, out: Nearest) -> None:
+def _batched_scan(cache: SearchCache, queries: Rows, out: Nearest, request: Request) -> None:
     """Scan within a radius guessed from a sample of the rows, and rescan queries that find fewer than k.
 
     From an infinite radius a scan computes about k log(n / k) distances, and from a good guess about k.
     """
-    (rdists, ids), (m, k) = out, out[0].shape
-    layout, rank = cache.layout(k), planner.guess_rank(len(cache.rows.values), m, k)
-    limits = find_nearest(cache.sample, queries.values, rank)[0][:, -1].copy() if rank else None
-    _run(partial(native.batched_nearest, limits=limits), cache.rows, layout, queries, out)
+    (rdists, ids), (m, k), allowed = out, out[0].shape, request.allowed
+    layout, limits = cache.layout(k), request.limits(m)
+    rank = planner.guess_rank(len(cache.rows.values), m, k) if limits is None else None
+    if rank:
+        among = Request(None if allowed is None else allowed[cache.sampled])
+        limits = find_nearest(cache.sample, queries.values, rank, among)[0][:, -1].copy()
+    _run(native.batched_nearest, cache.rows, layout, queries, out, allowed, limits)
     if rank and len(short := np.flatnonzero(ids[:, -1] == NO_ROW)):  # The guess was too low for these.
         found = empty_nearest(len(short), k)
-        _run(native.batched_nearest, cache.rows, layout, queries.take(short), found)
+        _run(native.batched_nearest, cache.rows, layout, queries.take(short), found, allowed, None)
         rdists[short], ids[short] = found
 
 
-def _run(kernel: Callable[..., None], rows: Rows, layout: Layout, queries: Rows, out: Nearest) -> None:
+def _run(
+    kernel: Callable[..., None],
+    rows: Rows,
+    layout: Layout,
+    queries: Rows,
+    out: Nearest,
+    allowed: np.ndarray | None,
+    limits: np.ndarray | None,
+) -> None:
     (n, d), (m, k) = rows.values.shape, out[0].shape
     batch, n_parts = nearest_tasks(n, d, m, k, any(layout.transform.quantized_widths))
     parts = out if n_parts == 1 else empty_nearest(n_parts, m, k)
-    kernel(layout.prepare(rows, queries, batch, n_parts), *parts)
+    kernel(layout.prepare(rows, queries, batch, n_parts, allowed), *parts, limits)
     if n_parts > 1:
         out[0][:], out[1][:] = merge_nearest(list(zip(*parts, strict=True)), k)

@@ -66,6 +66,7 @@ class Costs(NamedTuple):
     low_rank_share: float = 0.5  # Of the variance, on the first axes. With less, more axes are not tried.
     review_growth: int = 8  # The axes are chosen again each time the queries grow by this factor,
     settled_queries: int = 4096  # until there are this many.
+    gather_share: float = 1 / 8  # Of the rows. If a filter allows fewer, they are searched by themselves.
     soft_project_queries: int = 256  # The least m for which soft sums use bounds.
     soft_neighbors: int = 8  # The k for which those are chosen.
 

@@ -1,157 +1,169 @@
 """An index's rows in a few blocks, so that adding some leaves the large blocks' structures alone."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from fastprob._index import planner, ties
-from fastprob._index.cache import SearchCache
+from fastprob._index import ties
+from fastprob._index.block import Block
 from fastprob._index.layout import queries_per_chunk
-from fastprob._index.nearest import Nearest, empty_nearest, fill_nearest, merge_nearest
-from fastprob._index.repeats import Groups, RepeatSearcher, has_many_repeats
-from fastprob._index.soft import LogSums, RepeatSummer, SoftSummer, merge_log_sums
-from fastprob._index.structs import Rows
-from fastprob._utils.lazy import lazy
+from fastprob._index.nearest import Nearest, empty_nearest, merge_nearest
+from fastprob._index.repeats import Groups
+from fastprob._index.segment import Segment
+from fastprob._index.soft import LogSums, merge_log_sums
+from fastprob._index.structs import ANY_ROW, Request, Rows
 from fastprob._validation.checks import Doubles, Floats, Indices
 
-_MAX_ROWS = 1 << 30  # C numbers a segment's rows in 32 bits.
+_MAX_ROWS = 1 << 30  # C counts a block's rows in 32 bits.
 _SMALL_SIZE = 1 << 15  # Values. Copying these costs about as much as searching one more segment.
-
-
-class Segment:
-    """The rows `first` to `end - 1`. Borrowed ones are never copied."""
-
-    def __init__(self, values: Floats, first: int, metric: int, borrowed: bool) -> None:
-        self.values, self.first, self.end, self.borrowed = values, first, first + len(values), borrowed
-        self.cache = SearchCache(Rows.of(values, metric))
-        self._summer: SoftSummer | RepeatSummer | None = None
-
-    @lazy
-    def repeats(self) -> RepeatSearcher | None:
-        """None unless enough rows are equal to slow a search. That depends on the rows alone."""
-        return RepeatSearcher(self.cache.rows) if has_many_repeats(self.cache.rows) else None
-
-    def fill(self, queries: Floats, out: Nearest) -> None:
-        """Search, with ids that count from this segment's first row."""
-        n, d = self.values.shape
-        if (planner.forced.group_repeats or planner.repays_set_up(n, d, self.cache.seen)) and self.repeats:
-            self.repeats.fill(queries, out)
-        else:
-            fill_nearest(self.cache, queries, out)
-
-    def search(self, queries: Floats, k: int) -> Nearest:
-        rdists, ids = found = empty_nearest(len(queries), min(k, len(self.values)))
-        self.fill(queries, found)
-        return rdists, ids + self.first
-
-    def add_tied(
-        self,
-        tied: ties.Tied,
-        queries: Floats,
-        rdists: Doubles,
-        k: int,
-        labels: np.ndarray,
-        weights: Doubles | None,
-    ) -> None:
-        """Add the rows at each query's `rdists` to `tied`. Labels and weights are the whole index's."""
-        own, repeats = slice(self.first, self.end), self.repeats
-        labels, weights = labels[own], None if weights is None else weights[own]
-        for pairs in ties.pairs_at(repeats.distinct if repeats else self.cache, queries, rdists, k):
-            if repeats:
-                ties.add_groups(tied, *pairs, repeats.groups, labels, weights)
-            else:
-                ties.add_rows(tied, *pairs, labels, weights)
-
-    def summer(self, labels: np.ndarray | None, n_classes: int) -> SoftSummer | RepeatSummer:
-        """Return a summer for the index's labels: the last one, if they are unchanged."""
-        own = np.zeros(len(self.values), np.int32) if labels is None else labels[self.first : self.end]
-        summer = self._summer
-        if summer is None or summer.n_classes != n_classes or not np.array_equal(summer.labels, own):
-            rows, own, repeats = self.cache.rows, own.astype(np.int32), self.repeats
-            summer = (
-                RepeatSummer(rows, repeats.groups, own, n_classes)
-                if repeats
-                else SoftSummer(rows, own, n_classes)
-            )
-            self._summer = summer
-        return summer
 
 
 @dataclass(frozen=True)
 class Segments:
     """All the rows of an index at one moment, and the searches over them. Arguments are checked already.
 
-    A change makes a new one, which shares the segments that it leaves alone.
+    A change makes a new one, which shares the blocks that it leaves alone. Every segment has a live row,
+    except the only one of an empty index.
     """
 
     metric: int
     parts: tuple[Segment, ...] = ()
+    next_number: int = 0
+    n_live: int = 0
 
     def __len__(self) -> int:
-        return self.parts[-1].end if self.parts else 0
+        return self.n_live
 
     @property
     def n_features(self) -> int:
         return self.parts[0].values.shape[1]
 
+    def with_parts(self, parts: Iterable[Segment], next_number: int) -> "Segments":
+        parts = tuple(parts)
+        parts = tuple(part for part in parts if part.n_live) or parts[-1:]
+        return Segments(self.metric, parts, next_number, sum(part.n_live for part in parts))
+
     def appended(self, values: Floats, *, borrowed: bool = False) -> "Segments":
-        starts = range(0, max(len(values), 1), _MAX_ROWS)
-        added = (Segment(values[i : i + _MAX_ROWS], len(self) + i, self.metric, borrowed) for i in starts)
-        return Segments(self.metric, (*self.parts, *added))
+        added = self._segments_of(values, self.next_number, None, borrowed)
+        return self.with_parts((*self.parts, *added), self.next_number + len(values))
 
     def merged_in(self, values: Floats) -> "Segments":
         """Append rows so that sizes fall geometrically: O(log n) segments, and as many copies of any row."""
-        kept = [part for part in self.parts if len(part.values)]
-        merged, size = [values], values.size
-        while kept and not kept[-1].borrowed and kept[-1].values.size <= max(2 * size, _SMALL_SIZE):
-            merged.insert(0, kept.pop().values)
-            size += merged[0].size
-        return Segments(self.metric, tuple(kept)).appended(
-            np.concatenate(merged) if len(merged) > 1 else values
-        )
+        kept, d = [part for part in self.parts if part.n_live], values.shape[1]
+        merged: list[Segment] = []
+        n, end = len(values), self.next_number + len(values)
+        while kept and not kept[-1].block.borrowed and kept[-1].n_live <= max(2 * n, _SMALL_SIZE // d):
+            merged.insert(0, kept.pop())
+            n += merged[0].n_live
+        first, numbers = merged[0].first if merged else self.next_number, None
+        if end - first != n:
+            old = (part.live_numbers() for part in merged)
+            numbers = np.concatenate([*old, np.arange(self.next_number, end)])
+        if merged:
+            values = np.concatenate([*(part.only_live(part.values) for part in merged), values])
+        return self.with_parts((*kept, *self._segments_of(values, first, numbers, False)), end)
 
-    def take(self, ids: Indices) -> Floats:
-        if len(self.parts) == 1:
-            return self.parts[0].values[ids]
-        rows = np.empty((len(ids), self.n_features), np.result_type(*(part.values for part in self.parts)))
+    def without(self, numbers: Indices) -> "Segments":
+        """Remove rows. Raises a ValueError unless all are live."""
+        is_found = np.zeros(len(numbers), bool)
+        located = [part.locate(numbers) for part in self.parts]
+        for places, _ in located:
+            is_found[places] = True
+        if not is_found.all():
+            number = numbers[is_found.argmin()]
+            why = "has been removed already" if 0 <= number < self.next_number else "was never added"
+            raise ValueError(f"numbers has {number}, a row that {why}. Nothing was removed.")
+        parts = [part.without(positions) for part, (_, positions) in zip(self.parts, located, strict=True)]
+        return self.with_parts(parts, self.next_number)
+
+    def compacted(self) -> "Segments":
+        return self.with_parts((part.compacted() for part in self.parts), self.next_number)
+
+    def renumbered(self) -> "Segments":
+        """Return the live rows alone, numbered from 0 without gaps."""
+        parts, first = [], 0
+        for part in self.compacted().parts:
+            is_unmoved = part.first == first and part.numbers is None
+            parts.append(part if is_unmoved else Segment(part.block, first))
+            first += part.n_live
+        return self.with_parts(parts, first)
+
+    def _segments_of(
+        self, values: Floats, first: int, numbers: Indices | None, borrowed: bool
+    ) -> Iterator[Segment]:
+        for start in range(0, max(len(values), 1), _MAX_ROWS):
+            some = slice(start, start + _MAX_ROWS)
+            block = Block(Rows.of(values[some], self.metric), borrowed)
+            yield Segment(block, first + start) if numbers is None else Segment.numbered(block, numbers[some])
+
+    def numbers(self) -> Indices:
+        return np.concatenate([part.live_numbers() for part in self.parts])
+
+    def count_allowed(self, request: Request) -> int:
+        if request.allowed is None:
+            return self.n_live
+        if self.n_live == self.next_number:
+            return int(np.count_nonzero(request.allowed))
+        return sum(part.narrowed(request)[1] for part in self.parts)
+
+    def take(self, numbers: Indices) -> Floats:
+        """Return a copy of some live rows."""
+        if len(self.parts) == 1 and self.n_live == self.next_number:
+            return self.parts[0].values[numbers]
+        dtype = np.result_type(*(part.values for part in self.parts))
+        rows = np.empty((len(numbers), self.n_features), dtype)
         for part in self.parts:
-            inside = (ids >= part.first) & (ids < part.end)
-            rows[inside] = part.values[ids[inside] - part.first]
+            places, positions = part.locate(numbers)
+            rows[places] = part.values[positions]
         return rows
 
-    def nearest(self, queries: Floats, k: int) -> Nearest:
-        """Return the reduced distances and ids of the k nearest."""
-        parts, (m, d) = self.parts, queries.shape
+    def live_rows(self, chunk: int) -> Iterator[tuple[Floats, Indices]]:
+        """Yield the values and numbers of all live rows, in order, at most `chunk` at a time."""
+        for part in self.parts:
+            numbers = part.live_numbers()
+            positions = None if part.live is None else np.flatnonzero(part.live)
+            for start in range(0, part.n_live, chunk):
+                some = slice(start, start + chunk)
+                yield part.values[some if positions is None else positions[some]], numbers[some]
+
+    def nearest(self, queries: Floats, k: int, request: Request = ANY_ROW) -> Nearest:
+        """Return the reduced distances and numbers of the k nearest. At least k rows are allowed."""
+        m, d = queries.shape
         rdists, ids = empty_nearest(m, k)
-        for part in parts:
-            part.cache.expect(m)
-        chunk = queries_per_chunk(d, 2 * k if len(parts) == 1 else 32 * k * (len(parts) + 1))
-        if len(parts) == 1 and 0 < m <= chunk:  # Spares a small search the slicing.
-            parts[0].fill(queries, (rdists, ids))
+        asked = []
+        for part in self.parts:
+            narrowed, count = part.narrowed(request)
+            if count:
+                part.cache.expect(m)
+                asked.append((part, narrowed, count))
+        chunk = queries_per_chunk(d, 2 * k if len(asked) == 1 else 32 * k * (len(asked) + 1))
+        if len(asked) == 1 and 0 < m <= chunk:  # Spares a small search the slicing.
+            part, narrowed, count = asked[0]
+            part.fill(queries, (rdists, ids), narrowed, count)
             return rdists, ids
         for start in range(0, m, chunk):
             some = slice(start, start + chunk)
-            if len(parts) == 1:
-                parts[0].fill(queries[some], (rdists[some], ids[some]))
-            else:
-                rdists[some], ids[some] = merge_nearest([part.search(queries[some], k) for part in parts], k)
+            found = []
+            for part, narrowed, count in asked:
+                is_alone = len(asked) == 1
+                found.append(
+                    (rdists[some], ids[some]) if is_alone else empty_nearest(len(ids[some]), min(k, count))
+                )
+                part.fill(queries[some], found[-1], narrowed, count)
+            if len(found) > 1:
+                rdists[some], ids[some] = merge_nearest(found, k)
         return rdists, ids
 
-    def nearest_others(self, k: int) -> Nearest:
-        """Search for each stored row's k + 1 nearest, and drop the row itself, or else the last."""
-        rdists, ids = empty_nearest(len(self), k)
-        chunk = 1 + queries_per_chunk(self.n_features, 64 * k)
-        for part in self.parts:
-            for start in range(part.first, part.end, chunk):
-                own = np.arange(start, min(start + chunk, part.end))
-                some = slice(start, start + len(own))
-                found_rdists, found_ids = self.nearest(part.values[start - part.first :][: len(own)], k + 1)
-                others = found_ids != own[:, None]
-                others[others.all(axis=1), k] = False
-                rdists[some], ids[some] = (
-                    found_rdists[others].reshape(-1, k),
-                    found_ids[others].reshape(-1, k),
-                )
+    def nearest_others(self, k: int, request: Request = ANY_ROW) -> Nearest:
+        """Search for each live row's k + 1 nearest, and drop the row itself, or else the last."""
+        (rdists, ids), start = empty_nearest(len(self), k), 0
+        for values, own in self.live_rows(1 + queries_per_chunk(self.n_features, 64 * k)):
+            found_rdists, found_ids = self.nearest(values, k + 1, request)
+            others = found_ids != own[:, None]
+            others[others.all(axis=1), k] = False
+            some, start = slice(start, start + len(own)), start + len(own)
+            rdists[some], ids[some] = found_rdists[others].reshape(-1, k), found_ids[others].reshape(-1, k)
         return rdists, ids
 
     def tied(
@@ -196,7 +208,8 @@ class Segments:
             log_sums - shift / bandwidth**2 = log sum(weight * exp(-d**2 / bandwidth**2)).
 
         `floor` is the share of the total that the caller will add to every class. With `own`, the queries are
-        the rows of that segment, and each leaves itself out; there are then no labels or weights.
+        all the rows of that segment's block, and each leaves itself out; there are then no labels or weights.
+        The result is for its live rows.
         """
         if not len(queries):
             return np.empty((0, n_classes)), np.empty(0)
@@ -204,10 +217,12 @@ class Segments:
         heaviest = 0.0 if log_weights is None else log_weights.max()
         found = []
         for part in self.parts:
-            costs = None if log_weights is None else heaviest - log_weights[part.first : part.end]
+            costs = None if log_weights is None else heaviest - part.by_position(log_weights)
             summer = part.summer(labels, n_classes)
             found.append(summer.log_sums(queries, bandwidth, costs, floor, double_precision, part is own))
         log_sums, shift = merge_log_sums(found, bandwidth)
+        if own:
+            log_sums, shift = own.only_live(log_sums), own.only_live(shift)
         if heaviest:
             log_sums += heaviest
         if (log_sums[log_sums[:, 0] == -np.inf] == -np.inf).all(axis=1).any():

@@ -35,10 +35,12 @@ def merge_log_sums(parts: Sequence[LogSums], bandwidth: float) -> LogSums:
 
 
 class SoftSummer:
-    """Sums over fixed rows with fixed labels."""
+    """Sums over fixed rows with fixed labels: all of them, or those where `live` is true."""
 
-    def __init__(self, rows: Rows, labels: np.ndarray, n_classes: int) -> None:
-        self.rows, self.labels, self.n_classes = rows, labels, n_classes
+    def __init__(
+        self, rows: Rows, labels: np.ndarray, n_classes: int, live: np.ndarray | None = None
+    ) -> None:
+        self.rows, self.labels, self.n_classes, self.live = rows, labels, n_classes, live
         self._layouts: dict[planner.Bounds, tuple[Layout, LeafClasses]] = {}
 
     def log_sums(
@@ -58,7 +60,7 @@ class SoftSummer:
         chunk = m if n_parts > 1 else queries_per_chunk(d, 0)
         for start in range(0, m, chunk):
             part = slice(start, start + chunk)
-            search = layout.prepare(self.rows, self.rows.as_queries(values[part]), batch, n_parts)
+            search = layout.prepare(self.rows, self.rows.as_queries(values[part]), batch, n_parts, self.live)
             own = start if leave_out else len(self.labels)
             native.soft_sums(
                 search,

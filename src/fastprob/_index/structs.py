@@ -1,5 +1,6 @@
 """The structs of csrc/neighbors/neighbors.h, field for field."""
 
+import math
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -83,3 +84,17 @@ class Search(NamedTuple):
     query_order: np.ndarray | None
     batch: int
     n_parts: int
+    allowed: np.ndarray | None = None
+
+
+class Request(NamedTuple):
+    """What narrows a search, beside its queries and k. This one is no struct."""
+
+    allowed: np.ndarray | None = None  # Boolean: by number for an index, and by position for a block.
+    limit: float = math.inf  # Rows at a larger reduced distance are not wanted, but may be listed.
+
+    def limits(self, n_queries: int) -> np.ndarray | None:
+        return None if self.limit == math.inf else np.full(n_queries, self.limit)
+
+
+ANY_ROW = Request()

@@ -9,6 +9,7 @@ from fastprob._index.cache import SearchCache
 from fastprob._index.layout import queries_per_chunk
 from fastprob._index.nearest import find_nearest
 from fastprob._index.repeats import Groups
+from fastprob._index.structs import Request
 from fastprob._validation.checks import Doubles, Floats, Indices
 
 # A search that ends inside a tie has computed the reduced distances of all of it, so few and long steps waste
@@ -22,17 +23,18 @@ class Tied(NamedTuple):
 
 
 def pairs_at(
-    cache: SearchCache, queries: Floats, rdists: Doubles, k: int
+    cache: SearchCache, queries: Floats, rdists: Doubles, k: int, live: np.ndarray | None = None
 ) -> Iterator[tuple[Indices, Indices]]:
     """Yield (queries, rows) of all pairs at their query's `rdists`, widening a search until it passes."""
     n, d = cache.rows.values.shape
+    n = n if live is None else int(np.count_nonzero(live))
     pending, width = np.arange(len(queries)), 2 * k + 2
     while n and len(pending):
         width, unfinished = min(width, n), []
         chunk = queries_per_chunk(d, 96 * width)
         for start in range(0, len(pending), chunk):
             some = pending[start : start + chunk]
-            found_rdists, rows = find_nearest(cache, queries[some], width)
+            found_rdists, rows = find_nearest(cache, queries[some], width, Request(live))
             is_done = (found_rdists[:, -1] > rdists[some]) | (width == n)
             is_tied = (found_rdists == rdists[some, None]) & is_done[:, None]
             unfinished.append(some[~is_done])

@@ -51,7 +51,7 @@ cdef c.fp_leaves to_leaves(leaves):
 
 
 cdef c.fp_search to_search(search):
-    rows, queries, transform, leaves, query_sketch, query_order, batch, n_parts = search
+    rows, queries, transform, leaves, query_sketch, query_order, batch, n_parts, allowed = search
     return c.fp_search(
         to_rows(rows),
         to_rows(queries),
@@ -61,32 +61,32 @@ cdef c.fp_search to_search(search):
         data(query_order),
         batch,
         n_parts,
+        data(allowed),
     )
 
 
-cdef c.fp_nearest_job to_nearest_job(search, cnp.ndarray rdists, cnp.ndarray ids):
+cdef c.fp_nearest_job to_nearest_job(search, cnp.ndarray rdists, cnp.ndarray ids, limits=None):
     cdef c.fp_kdtree no_tree = c.fp_kdtree(NULL, NULL, NULL, 0)
     cdef int64_t k = extent(rdists, cnp.PyArray_NDIM(rdists) - 1)
-    return c.fp_nearest_job(to_search(search), no_tree, k, data(rdists), data(ids), NULL, NULL)
+    return c.fp_nearest_job(to_search(search), no_tree, k, data(rdists), data(ids), data(limits), NULL)
 
 
-def brute_force_nearest(search, rdists, ids):
-    cdef c.fp_nearest_job job = to_nearest_job(search, rdists, ids)
+def brute_force_nearest(search, rdists, ids, limits=None):
+    cdef c.fp_nearest_job job = to_nearest_job(search, rdists, ids, limits)
     with nogil:
         status = c.fp_brute_force_nearest(job.search.queries.dtype, &job)
     check(status)
 
 
 def batched_nearest(search, rdists, ids, limits=None):
-    cdef c.fp_nearest_job job = to_nearest_job(search, rdists, ids)
-    job.limits = data(limits)
+    cdef c.fp_nearest_job job = to_nearest_job(search, rdists, ids, limits)
     with nogil:
         status = c.fp_batched_nearest(&job)
     check(status)
 
 
-def tree_nearest(search, tree, rdists, ids):
-    cdef c.fp_nearest_job job = to_nearest_job(search, rdists, ids)
+def tree_nearest(search, tree, rdists, ids, limits=None):
+    cdef c.fp_nearest_job job = to_nearest_job(search, rdists, ids, limits)
     cdef int64_t groups_visited = 0
     points, boxes, first_child, root = tree
     job.tree = c.fp_kdtree(data(points), data(boxes), data(first_child), root)

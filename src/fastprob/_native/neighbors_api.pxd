@@ -47,6 +47,7 @@ cdef extern from "neighbors/neighbors.h" nogil:
         fp_sketch query_sketch
         void *query_order
         int64_t batch, n_parts
+        void *allowed
 
     ctypedef struct fp_kdtree:
         void *points
