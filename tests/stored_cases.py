@@ -47,6 +47,8 @@ CASES = {
     "report": lambda: fp.evaluate(
         {"tree": fitted("tree", X, y), "knn": fitted("knn", X, y)}, *blobs(30, seed=2)
     ),
+    "knn-forgetful": lambda: fitted("knn", X, y).forget([0, 7, 59]),
+    "neighbors-transformer": lambda: fp.NeighborsTransformer(3).fit(X),
     "votes": lambda: fitted("knn", X, y).explain(QUERIES),
 }
 
@@ -59,6 +61,8 @@ def stored_answers(thing, queries):
         return [np.array(list(thing)), np.array([[s.average_nll, s.accuracy] for s in thing.values()])]
     if isinstance(thing, tuple):
         return [thing.indices, thing.labels, thing.distances, thing.shares]
+    if hasattr(thing, "kneighbors_graph"):
+        return [thing.transform(queries).toarray()]
     if hasattr(thing, "steps"):
         return [thing.predict_proba(queries)]
     if not hasattr(thing, "classes_") and not isinstance(thing, fp.NeighborIndex):

@@ -38,6 +38,7 @@ __all__ = [
     "LogisticRegression",
     "MLPClassifier",
     "NeighborIndex",
+    "NeighborsTransformer",
     "Report",
     "Scores",
     "SoftKNNClassifier",
@@ -74,6 +75,7 @@ _LAZY_NAMES = {
     "KNNClassifier": "_models.knn",
     "LogisticRegression": "_models.linear",
     "MLPClassifier": "_models.mlp.classifier",
+    "NeighborsTransformer": "_models.knn",
     "SoftKNNClassifier": "_models.knn",
     "TableEncoder": "_models.encoder.transformer",
     "TreeClassifier": "_models.tree.classifier",
@@ -94,7 +96,7 @@ if TYPE_CHECKING:
     from fastprob import torch as torch
     from fastprob._models.constant import ConstantClassifier
     from fastprob._models.encoder.transformer import TableEncoder
-    from fastprob._models.knn import KNNClassifier, SoftKNNClassifier, Votes
+    from fastprob._models.knn import KNNClassifier, NeighborsTransformer, SoftKNNClassifier, Votes
     from fastprob._models.linear import LogisticRegression
     from fastprob._models.lists.conformal import ConformalClassifier
     from fastprob._models.lists.embedding import EmbeddingClassifier

@@ -273,3 +273,12 @@ def test_a_setting_made_while_tasks_run_stays(wanted):
         together.wait()
         running.join()
     assert (before, fp.get_num_threads(), fetch([task(fp.get_num_threads)()])) == (4, wanted, [wanted])
+
+
+def test_familiarity_is_one_machines_and_forgetting_is_refused():
+    rows = np.random.default_rng(0).normal(size=(200, 3))
+    lazy = fp.dask.KNNClassifier(3, smoothing=0.1).fit(da.from_array(rows, (70, 3)), rows[:, 0] > 0)
+    got = lazy.familiarity(da.from_array(rows + 0.3, (90, 3))).compute()
+    np.testing.assert_allclose(got, lazy.to_local().familiarity(rows + 0.3))
+    with pytest.raises(TypeError, match="to_local"):
+        lazy.forget([0])

@@ -11,6 +11,7 @@ from fastprob._index import METRICS
 from fastprob._models import knn as local
 from fastprob._models.knn.base import BATCH_VALUES, RecordClassifier, Votes, row_numbers, votes
 from fastprob._models.knn.evidence import Neighbors
+from fastprob._models.knn.familiarity import nearest_distances
 from fastprob._storage.stored import Fields
 from fastprob._validation.checks import Indices, check_choice, check_flag, check_integer
 from fastprob.dask._base import Answer, LazyClassifier
@@ -25,6 +26,16 @@ class _ShardedClassifier(LazyClassifier, RecordClassifier):
         model = self._snapshot()
         model._check_fitted()
         return model._as_local(_records=model._records.gathered())
+
+    def familiarity(self, X: Any) -> Any:
+        """Return the local model's `familiarity` as a lazy array."""
+        model = self._snapshot()
+        model._check_fitted()
+        judge = task(nearest_distances(model._records).familiarity)
+        return model._answers(X, lambda Q: judge(model._records.nearest(Q, 1)), [((), np.float64)])[0]
+
+    def _forget_rows(self, numbers: Indices) -> None:
+        raise TypeError("On Dask, a model cannot forget rows. Fit again, or call to_local().forget(numbers).")
 
     def _fit_rows(self, X: Any, y: Any, sample_weight: Any, expected: Any) -> None:
         self._metric = check_choice(self.metric, "metric", METRICS)

@@ -2,5 +2,6 @@
 
 from fastprob._models.knn.base import Votes
 from fastprob._models.knn.classifiers import KNNClassifier, SoftKNNClassifier
+from fastprob._models.knn.transformer import NeighborsTransformer
 
-__all__ = ["KNNClassifier", "SoftKNNClassifier", "Votes"]
+__all__ = ["KNNClassifier", "NeighborsTransformer", "SoftKNNClassifier", "Votes"]

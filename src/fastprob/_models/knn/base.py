@@ -14,7 +14,8 @@ from fastprob._estimator.base import ProbabilisticClassifier
 from fastprob._estimator.batches import Batch, LabelEncoding, LabelTotals, add_totals, splits_of
 from fastprob._estimator.progress import progress
 from fastprob._estimator.tuning import tuning_curve
-from fastprob._index import NeighborIndex, segments_of
+from fastprob._index import NeighborIndex, as_row_numbers, segments_of
+from fastprob._models.knn.familiarity import nearest_distances
 from fastprob._models.knn.held_out import Splits
 from fastprob._models.knn.records import Records
 from fastprob._models.knn.tuning import Trial, Tuner
@@ -77,7 +78,7 @@ class RecordClassifier(ProbabilisticClassifier):
 
     smoothing_: float
     _records: Any  # `Records`, or their like on a cluster.
-    _removed: Indices  # For each row that was removed for having no weight, how many records come before it.
+    _removed: Indices  # For each row that was forgotten or had no weight, how many records come before it.
     _seen: LabelTotals
     _class_totals: Doubles
     _is_stream: bool  # Whether "auto" settings follow the rows as they grow.
@@ -143,6 +144,34 @@ class RecordClassifier(ProbabilisticClassifier):
                 draft._fit_rows(X, y, sample_weight, expected)
                 draft._is_stream = True
         return self
+
+    def forget(self, numbers: ArrayLike) -> Self:
+        """Remove training rows. The other rows keep their numbers, and the model its classes and settings.
+
+        Parameters
+        ----------
+        numbers : array of int
+            As in `kneighbors`: they count all rows given to `fit` and `partial_fit`. A row that is gone
+            already, or had no weight, is passed over.
+
+        Returns
+        -------
+        self
+        """
+        with self._update_lock(), self._draft(keep_fitted=True) as draft:
+            draft._check_fitted()
+            draft._forget_rows(np.unique(as_row_numbers(numbers)))
+        return self
+
+    def familiarity(self, X: Any) -> Doubles:
+        """Return the share of training rows that lie at least as far from their nearest row as each query.
+
+        It is in (0, 1]. Rejecting the queries under 0.05 loses about 5% of those that are like the training
+        rows. The first call after a change to the rows also searches for a sample of 2,048 of them.
+        """
+        model = self._snapshot()
+        rows, usual = model._queries(X), nearest_distances(model._records)
+        return model._in_batches(rows, lambda records, Q: records.nearest(Q, 1), usual.familiarity, 8)
 
     def predict_list(self, X: Any, k: int) -> Labels:
         """Return each row's `k` most probable labels, best first: (n, k). Column 0 is `predict(X)`.
@@ -221,6 +250,25 @@ class RecordClassifier(ProbabilisticClassifier):
         index.add(X if rows.kept is None else X[rows.kept])
         self._records = replace(old, index=index, labels=labels, sample_weights=weights)
         self._removed = np.concatenate([self._removed, len(old) + rows.removed_rows()])
+
+    def _forget_rows(self, numbers: Indices) -> None:
+        old, gone = self._records, self._removed + np.arange(len(self._removed))
+        if len(unknown := numbers[(numbers < 0) | (numbers >= len(old) + len(gone))]):
+            raise ValueError(
+                f"numbers has {unknown[0]}, but the rows are numbered 0 to {len(old) + len(gone) - 1}."
+            )
+        numbers = np.setdiff1d(numbers, gone)
+        if len(numbers) == len(old):
+            raise ValueError("numbers names every training row, and a model needs at least one.")
+        records = old.without(numbers - np.searchsorted(gone, numbers))
+        totals = np.bincount(records.labels, records.sample_weights, len(self.classes_))
+        columns = columns_of(self._seen.labels, self.classes_)
+        has_records = (columns >= 0) & (self._class_totals[columns] > 0)
+        seen = LabelTotals(self._seen.labels, np.where(has_records, totals[columns], self._seen.totals))
+        self._records = replace(records, class_factors=self._learn_classes(seen, self.classes_).class_factors)
+        gone = np.union1d(gone, numbers)
+        self._removed = gone - np.arange(len(gone))
+        self._settings(len(records))  # Too few rows may be left for a given k.
 
     def _make_room(self, seen: LabelTotals, expected: Labels | None) -> tuple[LabelEncoding, Any]:
         """Learn the classes of more rows. Return their encoding, and the records so far under it."""

@@ -10,6 +10,7 @@ from fastprob._models.knn.rules import NearestVote, SoftVote
 from fastprob._models.knn.tuning import Trial, Tuner
 from fastprob._storage.stored import Fields, fields
 from fastprob._validation.checks import (
+    Indices,
     check_auto_or_integer,
     check_auto_or_number,
     check_choice,
@@ -134,6 +135,10 @@ class KNNClassifier(RecordClassifier):
         bandwidth = _auto_or_bandwidth(self.bandwidth)
         soft = {"bandwidth": bandwidth} if self._weighting == "soft" else {}
         return {"n_neighbors": k, **soft, **super()._settings(n_records)}
+
+    def _forget_rows(self, numbers: Indices) -> None:
+        super()._forget_rows(numbers)
+        self.n_neighbors_ = min(self.n_neighbors_, len(self._records))
 
     def _trials(self, tuner: Tuner, settings: dict[str, Any]) -> list[Trial]:
         return tuner.nearest_vote(settings["n_neighbors"], self._weighting, settings.get("bandwidth", 1.0))

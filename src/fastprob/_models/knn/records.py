@@ -16,7 +16,7 @@ from fastprob._estimator.repeats import (
     row_hashes,
     sample_repeats,
 )
-from fastprob._index import LogSums, NeighborIndex, Segments, segments_of
+from fastprob._index import LogSums, NeighborIndex, Segments, segments_of, without_rows
 from fastprob._models.knn.cells import Merged, cell_ids, summarize
 from fastprob._models.knn.evidence import EncodedLabels, Neighbors, Ties, Voters
 from fastprob._storage.stored import Fields, require, stored_array
@@ -136,6 +136,12 @@ class Records:
     def where(self, choose: Choice) -> "Records":
         """Return the chosen records, in an index of their own."""
         return self._subset(self._chosen(choose))
+
+    def without(self, rows: Indices) -> "Records":
+        """Return the other records, numbered from 0. The index's untouched segments are shared."""
+        weights = None if self.sample_weights is None else np.delete(self.sample_weights, rows)
+        index, labels = without_rows(self.index, rows), np.delete(self.labels, rows)
+        return Records(self.metric, index, labels, self.class_factors, weights)
 
     def repeat_samples(self) -> list[RepeatSample]:
         """Return what the rule for repeated rows needs to know."""

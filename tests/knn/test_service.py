@@ -1,0 +1,119 @@
+"""Forgetting rows, familiarity, and the graph transformer."""
+
+import pickle
+
+import numpy as np
+import pytest
+from catalog import blobs
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.spatial.distance import cdist
+from sklearn.manifold import Isomap
+from sklearn.neighbors import KNeighborsTransformer
+from sklearn.pipeline import make_pipeline
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import fastprob as fp
+
+X, y = blobs(300)
+QUERIES = blobs(40, seed=1)[0]
+MODELS = pytest.mark.parametrize(
+    "make",
+    [
+        lambda **more: fp.KNNClassifier(5, smoothing=0.01, **more),
+        lambda **more: fp.SoftKNNClassifier(1.0, smoothing=0, **more),
+    ],
+    ids=["knn", "soft"],
+)
+
+
+@MODELS
+@pytest.mark.parametrize("class_weight", [None, "balanced", {0: 0, 1: 2}])
+def test_a_life_of_changes_equals_one_fit_without_the_forgotten_rows(make, class_weight):
+    rng = np.random.default_rng(0)
+    weights = rng.integers(4, size=300).astype(float)
+    model = make(class_weight=class_weight).fit(X[:100], y[:100], weights[:100])
+    for end in range(150, 301, 50):
+        model.partial_fit(X[end - 50 : end], y[end - 50 : end], sample_weight=weights[end - 50 : end])
+        numbers = rng.integers(end, size=20)
+        model = pickle.loads(pickle.dumps(model.forget(numbers)))
+        weights[numbers] = 0
+        fresh = make(class_weight=class_weight).fit(X[:end], y[:end], weights[:end])
+        assert_allclose(model.predict_log_proba(QUERIES), fresh.predict_log_proba(QUERIES), atol=1e-8)
+        assert_array_equal(model.kneighbors(QUERIES)[1], fresh.kneighbors(QUERIES)[1])
+
+
+@MODELS
+def test_a_forgotten_class_keeps_its_column_and_its_rows_leave_the_pickle(make):
+    model = make().fit(X, y).forget(np.flatnonzero(y == 1))
+    assert model.classes_.tolist() == [0, 1, 2]
+    assert 1 not in model.predict(X)
+    assert X[1].tobytes() not in pickle.dumps(model)
+    assert X[0].tobytes() in pickle.dumps(model)
+
+
+@pytest.mark.parametrize(
+    ("numbers", "cause"),
+    [
+        ([300], "0 to 299"),
+        ([-1], "0 to 299"),
+        ([0.5], "integers"),
+        (range(300), "every"),
+        (range(297), "n_neighbors"),
+    ],
+)
+def test_a_refused_forget_changes_nothing(numbers, cause):
+    model = fp.KNNClassifier(5).fit(X, y)
+    before = model.predict_proba(QUERIES)
+    with pytest.raises((TypeError, ValueError), match=cause):
+        model.forget(numbers)
+    assert_array_equal(model.predict_proba(QUERIES), before)
+
+
+def test_a_tuned_k_shrinks_to_the_rows_left():
+    assert fp.KNNClassifier().fit(X, y).forget(range(298)).n_neighbors_ == 2
+
+
+@MODELS
+def test_familiarity_is_the_share_of_rows_at_least_as_far(make):
+    own = np.sort(cdist(X, X))[:, 1]
+    expected = (1 + (own >= cdist(QUERIES, X).min(axis=1)[:, None]).sum(axis=1)) / 301
+    model = make().fit(X, y)
+    assert_allclose(model.familiarity(QUERIES), expected)
+    assert_allclose(model.familiarity([X[0], X[0] + 100]), [1, 1 / 301])
+    assert model.familiarity(X[:0]).shape == (0,)
+    assert model.partial_fit([X[0] + 100], [0]).familiarity([X[0] + 100]) == 1
+
+
+@pytest.mark.parametrize("times", [1, 3])
+def test_familiarity_rejects_the_stated_share_also_among_copies(times):
+    rows, labels = blobs(3000)
+    model = fp.KNNClassifier(5, smoothing=0.1).fit(rows.repeat(times, 0), labels.repeat(times))
+    assert_allclose((model.familiarity(blobs(4000, seed=1)[0]) < 0.05).mean(), 0.05, atol=0.02)
+
+
+def test_familiarity_with_one_row_or_one_value():
+    assert fp.KNNClassifier().fit([[0.0]], [0]).familiarity([[5.0]]) == 1
+    model = fp.KNNClassifier().fit(np.zeros((50, 1)), np.arange(50) % 2)
+    assert_allclose(model.familiarity([[0.0], [5.0]]), [1, 1 / 51])
+
+
+@parametrize_with_checks([fp.NeighborsTransformer(2)])
+def test_scikit_learn_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "manhattan"])
+@pytest.mark.parametrize("mode", ["distance", "connectivity"])
+def test_the_graph_is_scikit_learns(metric, mode):
+    ours, theirs = (
+        kind(n_neighbors=4, mode=mode, metric=metric).fit(X)
+        for kind in (fp.NeighborsTransformer, KNeighborsTransformer)
+    )
+    for graph in lambda model: model.transform(X), lambda model: model.kneighbors_graph(mode=mode):
+        assert_array_equal(graph(ours).indices, graph(theirs).indices)
+        assert_allclose(graph(ours).data, graph(theirs).data, atol=1e-7)
+
+
+def test_isomap_runs_on_the_graph():
+    chained = make_pipeline(fp.NeighborsTransformer(8), Isomap(n_neighbors=8, metric="precomputed"))
+    assert_allclose(abs(chained.fit_transform(X)), abs(Isomap(n_neighbors=8).fit_transform(X)), atol=1e-6)
