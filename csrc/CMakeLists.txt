@@ -9,7 +9,7 @@ list(FILTER plain_sources EXCLUDE REGEX "\\.(tier|simd)\\.c$")
 
 option(FASTPROB_WERROR "Treat C warnings as errors" OFF)
 set(FASTPROB_ONLY_TIER "" CACHE STRING "For development: build just this tier, which the CPU must have")
-option(FASTPROB_EMULATE_AVX512 "For tests: compile the AVX-512 tier and VNNI to AVX2 code, with Clang and SIMDe" OFF)
+option(FASTPROB_EMULATE_AVX512 "For tests: compile the AVX-512 tier and features to AVX2 code, with Clang and SIMDe" OFF)
 
 # A build for the other kind of Mac names its target here, and CMAKE_SYSTEM_PROCESSOR stays the builder's.
 set(architecture "${CMAKE_SYSTEM_PROCESSOR}")
@@ -77,7 +77,7 @@ function(add_feature_copy source tier feature flag)
     return()
   endif()
   if(FASTPROB_EMULATE_AVX512)
-    set(flag "SHELL:-include \"${CMAKE_CURRENT_LIST_DIR}/../tests/c/emulate_vnni.h\"")
+    set(flag "SHELL:-include \"${CMAKE_CURRENT_LIST_DIR}/../tests/c/emulate_features.h\"")
   endif()
   set(flags_${feature} ${flags_${tier}} ${flag} -DFP_FEATURE_COPY)
   add_variant(${feature} 32 ${source})

@@ -19,6 +19,8 @@ enum { PREFETCH_INTERVAL = 16, ROUNDS = KC / PREFETCH_INTERVAL, ROUND_WORDS = PR
 // B streams from the L2 cache, and the hardware alone fetches it too late: asking for it this many rows
 // ahead made large products a fifth faster on a Skylake server.
 enum { B_ROWS_AHEAD = 8 };
+// With 4, GCC shuffles the sums between registers, and the loop is a twentieth slower.
+enum { UNROLLED_WORDS = 2 };
 
 INLINE int64_t words_in(int64_t k) { return ceil_div(k, PER_WORD); }
 
@@ -117,11 +119,16 @@ INLINE void multiply_whole_tile(const tile *t, bool by_rows) {
         }
         prefetch_round(&next_a);
         prefetch_round(&next_b);
-#pragma GCC unroll 4
-        for (int64_t q = 0; q < ROUND_WORDS; q++) {
+        for (int64_t q = p; q < p + ROUND_WORDS; q += UNROLLED_WORDS) {
             UNROLL
-            for (int j = 0; j < NR; j += PER_LINE) __builtin_prefetch(b + (p + q + B_ROWS_AHEAD) * NR + j);
-            multiply_words(sums, MR, NR_VECTORS, a, b, p + q, 1, by_rows);
+            for (int step = 0; step < UNROLLED_WORDS; step++) {
+                UNROLL
+                for (int j = 0; j < NR; j += PER_LINE)
+                    __builtin_prefetch(b + (q + step + B_ROWS_AHEAD) * NR + j);
+                if (!by_rows && VECTOR_BYTES == CACHE_LINE)
+                    __builtin_prefetch(a + (q + step + B_ROWS_AHEAD) * STRIP_COLUMN);
+                multiply_words(sums, MR, NR_VECTORS, a, b, q + step, 1, by_rows);
+            }
         }
     }
     multiply_words(sums, MR, NR_VECTORS, a, b, p, words - p, by_rows);

@@ -57,7 +57,8 @@ unsigned fp_cpu_features(void) {
     if (tier == BASELINE) return 0;
     cpuid_result leaf7 = read_cpuid(7, 0);
     unsigned leaf7_1 = leaf7.eax >= 1 ? read_cpuid(7, 1).eax : 0; // leaf7.eax is the last subleaf
-    if (FP_EMULATE_AVX512) return 1 << FP_FEATURE_avx_vnni | 1 << FP_FEATURE_avx512_vnni;
+    if (FP_EMULATE_AVX512)
+        return 1 << FP_FEATURE_avx_vnni | 1 << FP_FEATURE_avx512_vnni | 1 << FP_FEATURE_avx512_bf16;
     unsigned features = (leaf7_1 >> LEAF7_1_EAX_AVX_VNNI & 1) << FP_FEATURE_avx_vnni;
     if (tier == AVX2) return features;
     return features | (leaf7.ecx >> LEAF7_ECX_AVX512_VNNI & 1) << FP_FEATURE_avx512_vnni |
