@@ -66,6 +66,7 @@ def all_rdists(X, Q, metric):
     rdists = {
         "euclidean": lambda X, q: np.square(X - q).sum(axis=1),
         "manhattan": lambda X, q: np.abs(X - q).sum(axis=1),
+        "inner_product": lambda X, q: 0 - (X * q).sum(axis=1),
         "cosine": _cosine_rdists,
     }[metric]
     X, Q = np.ascontiguousarray(X, float), np.asarray(Q, float)
@@ -80,7 +81,7 @@ def plain_scan(X, Q, k, metric="euclidean"):
         np.fill_diagonal(rdists, np.nan)
     ids = np.argsort(rdists, axis=1, kind="stable")[:, :k]
     rdists = np.take_along_axis(rdists, ids, axis=1)
-    return {"euclidean": np.sqrt(rdists), "cosine": rdists / 2, "manhattan": rdists}[metric], ids
+    return np.sqrt(rdists) if metric == "euclidean" else rdists / 2 if metric == "cosine" else rdists, ids
 
 
 def _principal_components(rows):
@@ -114,3 +115,9 @@ def assert_same(found, wanted):
 def scan_among(X, numbers, Q, k, metric="euclidean"):
     distances, places = plain_scan(X[numbers], Q, k, metric)
     return distances, numbers[places]
+
+
+def scan_within(X, numbers, Q, radius, metric="euclidean"):
+    distances, found = scan_among(X, numbers, Q, len(numbers), metric)
+    inside = distances <= radius
+    return distances[inside], found[inside], np.append(0, inside.sum(axis=1).cumsum())

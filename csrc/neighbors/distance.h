@@ -4,6 +4,7 @@
 //     euclidean   sum (q - x)^2
 //     manhattan   sum |q - x|
 //     cosine      2 (1 - cos), which is sum (q - x)^2 of the normalised rows; 2 if either is zero
+//     product     -sum q x; infinity if that overflows both ways
 //
 // Cosine uses primitive rows (fp_length). Those of positive multiples of one vector differ by a power of two,
 // which changes no rounding, so multiples tie exactly. Multiples that were themselves rounded to float64 come
@@ -12,26 +13,11 @@
 // Sums are pairwise, in the order that docs/neighbors.md gives, without FMA: the same bits on every tier.
 #pragma once
 
-#include "neighbors/neighbors.h"
+#include "neighbors/rows.h"
 #include "simd/wide.h"
 
 // Adds one coordinate's difference to a reduced distance.
 INLINE vreal add_gap(vreal sum, vreal gap, bool l1) { return l1 ? sum + v_abs(gap) : v_fma(gap, gap, sum); }
-
-// For a function that is compiled per tier, and called from kernels of either float type.
-#define PER_TIER(name) FP_EXPAND_(name, FP_TIER, 32)
-
-INLINE int64_t row_bytes(const fp_rows *rows) { return rows->d * dtype_bytes(rows->dtype); }
-INLINE const void *row_at(const fp_rows *rows, int64_t i) {
-    return (const char *)rows->values + i * row_bytes(rows);
-}
-
-// The hardware takes over once it sees the first lines of a long row being read.
-INLINE void prefetch_row(const fp_rows *rows, int64_t i) {
-    const char *row = row_at(rows, i);
-    for (int64_t at = 0; at < min_i64(row_bytes(rows), 8 * CACHE_LINE); at += CACHE_LINE)
-        __builtin_prefetch(row + at);
-}
 
 typedef double rdist_function(const fp_search *search, int64_t query, int64_t row);
 #define choose_rdist PER_TIER(fp_choose_rdist)
@@ -45,4 +31,11 @@ INLINE float rdist_to_radius(const fp_search *search, double rdist) {
     fp_metric metric = search->rows.metric;
     double distance = is_l1(metric) ? rdist : sqrt(rdist) + (has_unit_rows(metric) ? 0x1p-44 : 0x1p-520);
     return (float)(distance * search->transform.scale * (1 + 0x1p-22) + 0x1p-60);
+}
+
+// The same for inner products, where `squares` is at least |q|^2 + |x|^2: |q - x|^2 = |q|^2 + |x|^2 - 2 q.x.
+// The computed product and squares are within 2^-44 of that sum, apart from terms that underflow.
+INLINE float product_to_radius(const fp_search *search, double rdist, double squares) {
+    double square = squares * (1 + 0x1p-42) + 2 * rdist + 0x1p-1000;
+    return squares < 0x1p1000 ? rdist_to_radius(search, square > 0 ? square : 0) : INFINITY;
 }

@@ -6,11 +6,12 @@
 
 #include "runtime/pool.h"
 
-// What a column adds to a sum. A CHORD is the squared difference of normalised rows. Most rows have a divisor
-// of 1, and the kinds that are not DIVIDED spare them the division.
+// What a column adds to a sum. A PRODUCT is that of primitive rows, and a CHORD is the squared difference of
+// normalised rows. Most rows have a divisor of 1, and the kinds that are not DIVIDED spare them the division.
 typedef enum {
     SQUARED_DIFFERENCE,
     ABSOLUTE_DIFFERENCE,
+    PLAIN_PRODUCT,
     PRODUCT,
     CHORD,
     DIVIDED_PRODUCT,
@@ -21,12 +22,14 @@ enum { PARTIAL_SUMS = 8, PAIRWISE_BLOCK = 128 };
 typedef struct {
     const void *q, *x;
     fp_length q_length, x_length;
+    fp_dtype x_dtype;
 } pair;
 
 // One definition for scalars and vectors, so that a sum's body and its tail cannot differ.
 #define DEFINE_TERM(name, type, absolute)                                                                    \
     INLINE type name(term_kind kind, const pair *p, type q, type x) {                                        \
         if (kind == ABSOLUTE_DIFFERENCE) return absolute(q - x);                                             \
+        if (kind == PLAIN_PRODUCT) return q * x;                                                             \
         if (kind != SQUARED_DIFFERENCE) q *= p->q_length.shrink, x *= p->x_length.shrink;                    \
         if (kind >= DIVIDED_PRODUCT) q /= p->q_length.divisor, x /= p->x_length.divisor;                     \
         if (kind == PRODUCT || kind == DIVIDED_PRODUCT) return q * x;                                        \
@@ -38,6 +41,12 @@ DEFINE_TERM(terms, vwide, wide_abs)
 
 INLINE double block_sum(term_kind kind, fp_dtype q_type, fp_dtype x_type, const pair *p, int64_t j,
                         int64_t end) {
+    float widened[PAIRWISE_BLOCK];
+    const void *q = p->q, *x = p->x;
+    if (is_narrow(x_type)) {
+        widen_columns(widened, x, p->x_dtype, j, end - j);
+        q = address_at(q, q_type, j), x = widened, x_type = FP_FLOAT32, end -= j, j = 0;
+    }
     double sum = 0;
     if (end - j >= PARTIAL_SUMS) {
         vwide sums[PARTIAL_SUMS / WIDE_LANES] = {0};
@@ -45,14 +54,14 @@ INLINE double block_sum(term_kind kind, fp_dtype q_type, fp_dtype x_type, const 
             UNROLL
             for (int at = 0; at < PARTIAL_SUMS; at += WIDE_LANES)
                 sums[at / WIDE_LANES] +=
-                    terms(kind, p, wide_load(p->q, q_type, j + at), wide_load(p->x, x_type, j + at));
+                    terms(kind, p, wide_load(q, q_type, j + at), wide_load(x, x_type, j + at));
         }
 #define S(i) sums[(i) / WIDE_LANES][(i) % WIDE_LANES]
         sum = ((S(0) + S(1)) + (S(2) + S(3))) + ((S(4) + S(5)) + (S(6) + S(7)));
     }
     // The bound on `left` tells the compiler that this loop is too short to vectorise.
     for (int left = PARTIAL_SUMS - 1; left > 0 && j < end; left--, j++)
-        sum += term(kind, p, number_at(p->q, q_type, j), number_at(p->x, x_type, j));
+        sum += term(kind, p, number_at(q, q_type, j), number_at(x, x_type, j));
     return sum;
 }
 
@@ -69,8 +78,10 @@ INLINE double block_sum(term_kind kind, fp_dtype q_type, fp_dtype x_type, const 
     }
 
 INLINE pair pair_of(const fp_search *s, int64_t query, int64_t row, fp_dtype q_type, fp_dtype x_type) {
-    return (pair){.q = (const char *)s->queries.values + query * s->rows.d * dtype_bytes(q_type),
-                  .x = (const char *)s->rows.values + row * s->rows.d * dtype_bytes(x_type)};
+    return (pair){.q = address_at(s->queries.values, q_type, query * s->rows.d),
+                  .x = is_narrow(x_type) ? row_at(&s->rows, row)
+                                         : address_at(s->rows.values, x_type, row * s->rows.d),
+                  .x_dtype = s->rows.dtype};
 }
 
 // The dot product leaves orthogonal rows exactly tied, but cancels for nearly parallel ones.
@@ -78,6 +89,7 @@ INLINE pair pair_of(const fp_search *s, int64_t query, int64_t row, fp_dtype q_t
 #define DEFINE_RDISTS(types, q_type, x_type)                                                                 \
     DEFINE_SUM(squares_##types, SQUARED_DIFFERENCE, q_type, x_type)                                          \
     DEFINE_SUM(absolutes_##types, ABSOLUTE_DIFFERENCE, q_type, x_type)                                       \
+    DEFINE_SUM(plain_products_##types, PLAIN_PRODUCT, q_type, x_type)                                        \
     DEFINE_SUM(products_##types, PRODUCT, q_type, x_type)                                                    \
     DEFINE_SUM(chords_##types, CHORD, q_type, x_type)                                                        \
     DEFINE_SUM(divided_products_##types, DIVIDED_PRODUCT, q_type, x_type)                                    \
@@ -89,6 +101,11 @@ INLINE pair pair_of(const fp_search *s, int64_t query, int64_t row, fp_dtype q_t
     static double manhattan_##types(const fp_search *s, int64_t query, int64_t row) {                        \
         pair p = pair_of(s, query, row, q_type, x_type);                                                     \
         return absolutes_##types(&p, 0, s->rows.d);                                                          \
+    }                                                                                                        \
+    static double inner_product_##types(const fp_search *s, int64_t query, int64_t row) {                    \
+        pair p = pair_of(s, query, row, q_type, x_type);                                                     \
+        double rdist = 0 - plain_products_##types(&p, 0, s->rows.d); /* never -0 */                          \
+        return rdist == rdist ? rdist : INFINITY;                                                            \
     }                                                                                                        \
     static double cosine_##types(const fp_search *s, int64_t query, int64_t row) {                           \
         pair p = pair_of(s, query, row, q_type, x_type);                                                     \
@@ -105,15 +122,21 @@ INLINE pair pair_of(const fp_search *s, int64_t query, int64_t row, fp_dtype q_t
 DEFINE_RDISTS(f32, FP_FLOAT32, FP_FLOAT32)
 DEFINE_RDISTS(mixed, FP_FLOAT64, FP_FLOAT32)
 DEFINE_RDISTS(f64, FP_FLOAT64, FP_FLOAT64)
+DEFINE_RDISTS(narrow_f32, FP_FLOAT32, ANY_NARROW)
+DEFINE_RDISTS(narrow_f64, FP_FLOAT64, ANY_NARROW)
+
+#define FOR_EACH_TYPES(name) {name##_f32, name##_mixed, name##_f64, name##_narrow_f32, name##_narrow_f64}
 
 rdist_function *choose_rdist(const fp_search *search) {
-    static rdist_function *const rdists[][3] = {
-        [FP_EUCLIDEAN] = {euclidean_f32, euclidean_mixed, euclidean_f64},
-        [FP_COSINE] = {cosine_f32, cosine_mixed, cosine_f64},
-        [FP_MANHATTAN] = {manhattan_f32, manhattan_mixed, manhattan_f64},
+    static rdist_function *const rdists[][5] = {
+        [FP_EUCLIDEAN] = FOR_EACH_TYPES(euclidean),
+        [FP_COSINE] = FOR_EACH_TYPES(cosine),
+        [FP_MANHATTAN] = FOR_EACH_TYPES(manhattan),
+        [FP_INNER_PRODUCT] = FOR_EACH_TYPES(inner_product),
     };
-    return rdists[search->rows.metric]
-                 [(search->queries.dtype == FP_FLOAT64) + (search->rows.dtype == FP_FLOAT64)];
+    fp_dtype dtype = search->rows.dtype;
+    int first = is_narrow(dtype) ? 3 : dtype == FP_FLOAT64;
+    return rdists[search->rows.metric][first + (search->queries.dtype == FP_FLOAT64)];
 }
 
 // Stein's algorithm, for odd numbers.
@@ -145,14 +168,14 @@ static double common_factor(const fp_rows *rows, int64_t i) {
 }
 
 static double primitive_square(const fp_rows *rows, int64_t i, fp_length length) {
-    pair p = {row_at(rows, i), row_at(rows, i), length, length};
+    pair p = {row_at(rows, i), row_at(rows, i), length, length, rows->dtype};
     if (rows->dtype == FP_FLOAT32)
         return length.divisor == 1 ? products_f32(&p, 0, rows->d) : divided_products_f32(&p, 0, rows->d);
     return length.divisor == 1 ? products_f64(&p, 0, rows->d) : divided_products_f64(&p, 0, rows->d);
 }
 
 static fp_length length_of(const fp_rows *rows, int64_t i) {
-    fp_length length = {.shrink = 1, .divisor = common_factor(rows, i)};
+    fp_length length = {.shrink = 1, .divisor = has_unit_rows(rows->metric) ? common_factor(rows, i) : 1};
     double square = primitive_square(rows, i, length);
     if (rows->dtype == FP_FLOAT64 && (square < 0x1p-800 || square > 0x1p800)) {
         length.shrink = square < 1 ? 0x1p700 : 0x1p-700;
@@ -165,13 +188,17 @@ static fp_length length_of(const fp_rows *rows, int64_t i) {
 static int64_t rows_per_task(const fp_rows *rows) { return ceil_div(1 << 16, rows->d); }
 
 static fp_status measure_some(const void *context, int64_t task, void *scratch) {
-    (void)scratch;
     const fp_rows *rows = context;
     int64_t start = task * rows_per_task(rows), end = min_i64(rows->n, start + rows_per_task(rows));
-    for (int64_t i = start; i < end; i++) rows->lengths[i] = length_of(rows, i);
+    fp_rows widened = {.values = scratch, .dtype = FP_FLOAT32, .n = 1, .d = rows->d, .metric = rows->metric};
+    for (int64_t i = start; i < end; i++) {
+        if (is_narrow(rows->dtype)) widen_columns(scratch, row_at(rows, i), rows->dtype, 0, rows->d);
+        rows->lengths[i] = is_narrow(rows->dtype) ? length_of(&widened, 0) : length_of(rows, i);
+    }
     return FP_OK;
 }
 
 fp_status FP_VARIANT(fp_measure_lengths)(const fp_rows *rows) {
-    return fp_parallel_for(ceil_div(rows->n, rows_per_task(rows)), 0, measure_some, rows);
+    size_t scratch = is_narrow(rows->dtype) ? (size_t)rows->d * sizeof(float) : 0;
+    return fp_parallel_for(ceil_div(rows->n, rows_per_task(rows)), scratch, measure_some, rows);
 }

@@ -13,15 +13,21 @@
 
 #include "neighbors/metric.h"
 
-// For cosine. The primitive row is x * shrink / divisor, which is exact, and `norm` is its norm. `shrink` is
-// a power of two that keeps the squares in range, and `divisor` the common factor of the values, in [1, 2).
+// For cosine and inner products. The primitive row is x * shrink / divisor, which is exact, and `norm` is its
+// norm. `shrink` is a power of two that keeps the squares in range, and `divisor` the common factor of the
+// values, in [1, 2).
 typedef struct {
     double shrink, divisor, norm;
 } fp_length;
 
 INLINE double shrunk_norm(fp_length length) { return length.norm * length.divisor; }
+INLINE double squared_norm(fp_length length) {
+    double norm = shrunk_norm(length) / length.shrink;
+    return norm * norm;
+}
 
-// Finite, C-contiguous, fewer than 2^31 rows. Queries are never of a narrower type than the rows they search.
+// Finite, C-contiguous, fewer than 2^31 rows. Rows have any fp_dtype. Queries are float32 or float64, and
+// never of a narrower type than the rows they search.
 typedef struct {
     const void *values;
     fp_dtype dtype;
@@ -63,6 +69,7 @@ typedef struct {
     int64_t count;
     const float *boxes; // (count, 2, n_coords): the lowest and highest projected coordinates
     const uint8_t *quantized[FP_QUANTIZED_LEVELS]; // in the order of `order`
+    const double *largest_squares; // for inner products: the largest squared norm in each leaf
 } fp_leaves;
 
 // What every search reads. Queries are taken in batches, in `query_order` if there is one. When there are too
@@ -142,7 +149,7 @@ typedef struct {
     fp_rows rows;
     int32_t *slots, *numbers, *members;
 } fp_equal_rows_job;
-fp_status fp_group_equal_rows(const fp_equal_rows_job *job);
+FP_TIER_KERNEL(fp_group_equal_rows, fp_equal_rows_job)
 
 FP_TIER_KERNEL(fp_measure_lengths, fp_rows)
 

@@ -6,18 +6,20 @@
 
 #include "neighbors/neighbors.h"
 
-// A reduced distance's bits above a row number. The bits of non-negative floats order as the floats do, so
-// one integer comparison orders by distance and then by row.
+// A reduced distance's bits above a row number. With the sign bit flipped, and the others too if it was
+// set, they order as the floats do. So one integer comparison orders by distance and then by row.
 __extension__ typedef unsigned __int128 neighbor;
 
 INLINE neighbor make_neighbor(double rdist, int64_t row) {
     uint64_t bits;
     memcpy(&bits, &rdist, sizeof bits);
+    bits ^= (uint64_t)((int64_t)bits >> 63) | UINT64_C(1) << 63;
     return (neighbor)bits << 64 | (uint64_t)row;
 }
 
 INLINE double rdist_of(neighbor entry) {
     uint64_t bits = (uint64_t)(entry >> 64);
+    bits ^= ~(uint64_t)((int64_t)bits >> 63) | UINT64_C(1) << 63;
     double rdist;
     memcpy(&rdist, &bits, sizeof rdist);
     return rdist;

@@ -7,7 +7,7 @@
 
 typedef enum { FP_OK, FP_NO_MEMORY, FP_INTERRUPTED, FP_FORKED } fp_status;
 // Kernels compute in the first two. The others are for storage, where a job says that it takes them.
-typedef enum { FP_FLOAT32, FP_FLOAT64, FP_FLOAT16, FP_BFLOAT16 } fp_dtype;
+typedef enum { FP_FLOAT32, FP_FLOAT64, FP_FLOAT16, FP_BFLOAT16, FP_INT8, FP_UINT8 } fp_dtype;
 
 #define INLINE static inline __attribute__((always_inline))
 #define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
@@ -29,7 +29,9 @@ INLINE int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 INLINE int64_t round_up(int64_t a, int64_t multiple) { return ceil_div(a, multiple) * multiple; }
 
 // For arrays whose type is known only at run time.
-INLINE int64_t dtype_bytes(fp_dtype dtype) { return dtype == FP_FLOAT32 ? 4 : dtype == FP_FLOAT64 ? 8 : 2; }
+INLINE int64_t dtype_bytes(fp_dtype dtype) {
+    return dtype == FP_FLOAT32 ? 4 : dtype == FP_FLOAT64 ? 8 : dtype < FP_INT8 ? 2 : 1;
+}
 INLINE void *address_at(const void *values, fp_dtype dtype, int64_t i) {
     return (char *)values + i * dtype_bytes(dtype);
 }

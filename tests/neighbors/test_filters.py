@@ -10,10 +10,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import softmax
 
 import fastprob as fp
-from fastprob._index import METRICS, planner, segments_of, without_rows
+from fastprob._index import planner, segments_of, without_rows
+from fastprob._index.structs import INDEX_METRICS
 
 
-@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("metric", INDEX_METRICS)
 @pytest.mark.parametrize(("kind", "d", "k"), [("low rank", 45, 3), ("ties", 5, 25), ("duplicates", 9, 4)])
 def test_a_filter_is_exact_on_every_strategy(tier, metric, kind, d, k):
     X, Q = hostile(kind, 0, 2100, 33, d, "f4")

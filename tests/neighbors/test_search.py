@@ -12,7 +12,7 @@ import fastprob as fp
 from fastprob._index import METRICS, layout, planner, transform
 from fastprob._index.cache import SearchCache
 from fastprob._index.nearest import empty_nearest, find_nearest
-from fastprob._index.structs import EUCLIDEAN, Rows, Transform
+from fastprob._index.structs import EUCLIDEAN, INDEX_METRICS, Rows, Transform
 from fastprob._native import neighbors as native
 
 
@@ -23,7 +23,7 @@ def assert_every_strategy_agrees(X, Q, k, metric):
             assert_same(fp.NeighborIndex(X, metric=metric).search(Q, k), wanted)
 
 
-@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("metric", INDEX_METRICS)
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_strategy_on_hostile_data(tier, kind, metric):
     for d, dtype, k in (3, "f4", 5), (17, "f8", 40), (45, "f8", 1), (150, "f4", 6):
@@ -33,7 +33,7 @@ def test_every_strategy_on_hostile_data(tier, kind, metric):
 @settings(max_examples=120)
 @given(
     st.sampled_from(list(KINDS)),
-    st.sampled_from(METRICS),
+    st.sampled_from(INDEX_METRICS),
     st.integers(1, 400),
     st.integers(1, 70),
     st.integers(1, 70),

@@ -1,11 +1,13 @@
 // The approximate distance of a pair: its reduced distance summed in `real` and in any order, at a fraction
-// of the exact one's cost. For cosine it is -q.x / |x|, which puts one query's rows in the same order.
+// of the exact one's cost. For cosine it is -q.x / |x|, which puts one query's rows in the same order. For
+// inner products it is -q.x less its error bound, approx_error * |q| |x|.
 #pragma once
 
 #include "neighbors/distance.h"
 
 INLINE vreal add_approx_terms(vreal sum, vreal q, vreal x, fp_metric metric) {
-    return has_unit_rows(metric) ? v_fma(q, x, sum) : add_gap(sum, q - x, is_l1(metric));
+    return has_unit_rows(metric) || is_product(metric) ? v_fma(q, x, sum)
+                                                       : add_gap(sum, q - x, is_l1(metric));
 }
 
 // Where a dot product might leave the range of `real` this is NaN, which no test rejects.
@@ -16,12 +18,15 @@ INLINE real approx_norm(const fp_rows *rows, int64_t i) {
     return length.shrink == 1 && norm > 1 / limit && norm < limit ? (real)norm : NAN;
 }
 
+INLINE double approx_error(int64_t d) { return 2 * UNIT_ROUNDOFF * (double)(d / LANES + 16) + 0x1p-34; }
+
 // A row whose approximate distance is above this threshold has a reduced distance above `rdist`. No term
 // passes through more than d / LANES + 16 roundings, each counted twice here, and 2^-34 covers the error of
 // `rdist` (distance.h). For cosine, the terms' magnitudes add up to at most the product of the norms. A sum
 // that overflows is rightly above any finite threshold.
 INLINE real approx_threshold(const fp_search *search, int64_t query, double rdist) {
-    double error = 2 * UNIT_ROUNDOFF * (double)(search->rows.d / LANES + 16) + 0x1p-34;
+    double error = approx_error(search->rows.d);
+    if (is_product(search->rows.metric)) return (real)rdist;
     if (has_unit_rows(search->rows.metric))
         return (real)(rdist / 2 - 1 + error) * approx_norm(&search->queries, query);
     return (real)(rdist * (1 + error) + BY_TYPE(0x1p-110, 0x1p-1000)); // for terms that underflow

@@ -187,12 +187,25 @@ static void list_members(const survivors *rows, lane_set lanes, estimates *out) 
     for (int i = 0, count = out->count; i < count; i++) out->members[i] = rows->members[out->members[i]];
 }
 
-// Compares rough counts of cycles: for each row, a term for its columns plus an overhead. Tiles also pay for
-// centring it, which up to 8 vectors of a batch share.
+// Rough costs, in cycles on the CPU that the planner was tuned on: a part for each column, in sixteenths,
+// and one for the row. Pair by pair, a row is paid for once to load it and once for each query.
+enum {
+    TILE_COLUMN_SIXTEENTHS = 9,
+    TILE_ROW_CYCLES = 8,
+    CENTRING_ROW_CYCLES = 40, // beside one for each column
+    CENTRING_SHARERS = 8,     // at most this many vectors of a batch share the centring of a row
+    PAIR_VECTOR_SIXTEENTHS = 12,
+    PAIR_CYCLES = 20
+};
+
 static bool pairs_beat_tiles(const estimator *e, int64_t pairs, int64_t n_rows) {
-    int64_t d = e->batch->search->rows.d, sharers = min_i64(8, ceil_div(e->batch->size, LANES));
-    int64_t by_tiles = (n_rows + MOST_TILE_ROWS / 2) * (d * 9 / 16 + 8 + (d + 40) / sharers);
-    return e->has_approx_rdists && (n_rows + pairs) * (d * 3 / (4 * LANES) + 20) < by_tiles;
+    int64_t d = e->batch->search->rows.d,
+            sharers = min_i64(CENTRING_SHARERS, ceil_div(e->batch->size, LANES));
+    int64_t tile_row =
+        d * TILE_COLUMN_SIXTEENTHS / 16 + TILE_ROW_CYCLES + (d + CENTRING_ROW_CYCLES) / sharers;
+    int64_t pair = d * PAIR_VECTOR_SIXTEENTHS / (16 * LANES) + PAIR_CYCLES;
+    // On average, half of the last tile is empty.
+    return e->has_approx_rdists && (n_rows + pairs) * pair < (n_rows + MOST_TILE_ROWS / 2) * tile_row;
 }
 
 void estimate_survivors(estimator *e, int64_t slot, const survivors *rows, void (*use)(void *, estimates *),

@@ -118,6 +118,7 @@ void filter_leaf(block_bounds *bounds, int64_t leaf, const float *radii, survivo
 int64_t order_leaves(const batch *b, neighbor *leaves) {
     const fp_search *search = b->search;
     int64_t n_coords = search->transform.n_coords, n_leaves = search->leaves.count, count = 0;
+    bool by_product = is_product(search->rows.metric);
     float twice_mean[FP_MAX_COORDS] = {0};
     for (int64_t slot = 0; slot < b->size; slot++)
         for (int64_t j = 0; j < n_coords; j++)
@@ -132,8 +133,11 @@ int64_t order_leaves(const batch *b, neighbor *leaves) {
                 v_load_first(low, lanes, 0) + v_load_first(low + n_coords, lanes, 0) - v_load(twice_mean + j);
             squares = v_fma(gap, gap, squares);
         }
-        leaves[count++] = make_neighbor(v_sum(squares), leaf);
+        // For inner products, -2 q.x = |q - x|^2 - |x|^2 - |q|^2.
+        double square = v_sum(squares) / 4, scale = search->transform.scale;
+        if (by_product) square -= search->leaves.largest_squares[leaf] * scale * scale;
+        leaves[count++] = make_neighbor(square, leaf);
     }
-    if (n_coords) fp_select_neighbors(leaves, count, count, true);
+    if (n_coords || by_product) fp_select_neighbors(leaves, count, count, true);
     return count;
 }

@@ -9,6 +9,7 @@ typedef struct {
     topk_buffer *lists;
     neighbor *entries;
     float *radii;
+    double *query_squares, leaf_square; // for inner products, whose radii differ from leaf to leaf
     const fp_nearest_job *job;
 } nearest_scan;
 
@@ -17,11 +18,16 @@ static void allocate_scratch(nearest_scan *s, arena *from, const fp_nearest_job 
     s->lists = arena_take(from, job->search.batch, sizeof(topk_buffer));
     s->entries = arena_take(from, job->search.batch * topk_capacity(job->k), sizeof(neighbor));
     s->radii = arena_take(from, count_slots(&job->search), sizeof(float));
-    s->job = job;
+    s->query_squares = arena_take(from, job->search.batch, sizeof(double));
+    s->job = job, s->leaf_square = INFINITY;
 }
 
 INLINE void update_radius(nearest_scan *s, int64_t slot) {
-    s->radii[slot] = rdist_to_radius(&s->job->search, rdist_of(s->lists[slot].worst));
+    const fp_search *search = &s->job->search;
+    double worst = rdist_of(s->lists[slot].worst);
+    s->radii[slot] = is_product(search->rows.metric)
+                         ? product_to_radius(search, worst, s->query_squares[slot] + s->leaf_square)
+                         : rdist_to_radius(search, worst);
 }
 
 INLINE void offer_pair(nearest_scan *s, int64_t slot, int64_t row) {
@@ -36,6 +42,7 @@ static vreal initial_threshold(const nearest_scan *s, const estimates *some, vre
     int64_t k = s->job->k;
     // Reduced distances that overflow or underflow tie, and then a farther row may win by its number.
     if (k > SORTED_LIST_LIMIT || search->transform.scale < 0x1p-400) return threshold;
+    if (is_product(search->rows.metric)) return threshold; // The nearest rows need not be the best.
     float tied = rdist_to_radius(search, 0x1p-1000);
     vreal smallest[SORTED_LIST_LIMIT];
     for (int64_t j = 0; j < k; j++) smallest[j] = threshold;
@@ -74,6 +81,10 @@ static void visit(void *state, int64_t leaf, int64_t slot) {
     nearest_scan *s = state;
     estimator *e = &s->scan.estimator;
     const fp_rows *stored = &s->job->search.rows;
+    if (is_product(stored->metric)) {
+        s->leaf_square = s->job->search.leaves.largest_squares[leaf];
+        for (int64_t i = slot; i < min_i64(slot + QUERY_BLOCK, s->scan.batch.size); i++) update_radius(s, i);
+    }
     survivors rows;
     filter_leaf(bounds_at(&s->scan, slot), leaf, s->radii + slot, &rows);
     if (!rows.count) return;
@@ -100,6 +111,8 @@ static fp_status scan_batch(const void *context, int64_t task, void *scratch) {
     for (int64_t slot = 0; slot < count_slots(&job->search); slot++) s.radii[slot] = INFINITY;
     for (int64_t slot = 0; slot < b->size; slot++) {
         s.lists[slot] = start_topk(s.entries + slot * topk_capacity(job->k), job, query_in(b, slot));
+        if (is_product(job->search.rows.metric))
+            s.query_squares[slot] = squared_norm(job->search.queries.lengths[query_in(b, slot)]);
         update_radius(&s, slot);
     }
     TRY(run_scan(&s.scan, visit, &s));

@@ -14,6 +14,7 @@ typedef struct {
     topk_buffer *lists;
     neighbor *entries;
     real *thresholds, *widened;
+    float *narrow_row; // on its way to float64
 } scan;
 
 typedef struct {
@@ -36,6 +37,7 @@ static void allocate_scratch(scan *s, arena *from, const fp_nearest_job *job) {
     s->lists = arena_take(from, search->batch, sizeof(topk_buffer));
     s->entries = arena_take(from, search->batch * topk_capacity(job->k), sizeof(neighbor));
     s->thresholds = arena_take(from, search->batch, sizeof(real));
+    s->narrow_row = arena_take(from, is_narrow(search->rows.dtype) ? search->rows.d : 0, sizeof(float));
     s->widened =
         arena_take(from, search->rows.dtype == REAL_DTYPE ? 0 : GROUP * search->rows.d, sizeof(real));
 }
@@ -54,21 +56,30 @@ static int64_t list_allowed(const uint8_t *allowed, int64_t start, int64_t end, 
     return start;
 }
 
+static void widen_row(const scan *s, int64_t row, real *to) {
+    const fp_rows *rows = &s->batch.search->rows;
+    const float *floats = row_at(rows, row);
+    if (is_narrow(rows->dtype)) {
+        float *narrow_to = BY_TYPE(to, s->narrow_row);
+        widen_columns(narrow_to, floats, rows->dtype, 0, rows->d);
+        floats = narrow_to;
+    }
+    for (int64_t j = 0; j < rows->d && REAL_DTYPE == FP_FLOAT64; j++) to[j] = floats[j];
+}
+
 INLINE void open_group(const scan *s, row_group *group, fp_metric metric) {
     const fp_rows *rows = &s->batch.search->rows;
     const members *m = &group->members;
     int64_t d = rows->d, left = d % LANES;
     bool is_widened = rows->dtype != REAL_DTYPE;
-    for (int64_t i = 0; i < m->count && is_widened; i++) {
-        const float *stored = row_at(rows, member_at(m, i));
-        for (int64_t j = 0; j < d; j++) s->widened[i * d + j] = stored[j];
-    }
+    for (int64_t i = 0; i < m->count && is_widened; i++) widen_row(s, member_at(m, i), s->widened + i * d);
     UNROLL
     for (int i = 0; i < GROUP; i++) {
         int64_t member = min_i64(i, m->count - 1), row = member_at(m, member);
         group->rows[i] = is_widened ? s->widened + member * d : (const real *)rows->values + row * d;
         if (left) group->tails[i] = v_load_first(group->rows[i] + d - left, left, 0);
-        if (has_unit_rows(metric)) group->factors[i / LANES][i % LANES] = approx_norm(rows, row);
+        if (has_unit_rows(metric) || is_product(metric))
+            group->factors[i / LANES][i % LANES] = approx_norm(rows, row);
     }
     for (int v = 0; v < GROUP_VECTORS && has_unit_rows(metric); v++)
         group->factors[v] = -1 / group->factors[v];
@@ -122,6 +133,9 @@ INLINE void scan_group(scan *s, row_group *group, fp_metric metric) {
         for (int v = 0; v < GROUP_VECTORS; v++) {
             vreal approx = v_sum_each(sums + v * LANES);
             if (has_unit_rows(metric)) approx *= group->factors[v];
+            if (is_product(metric))
+                approx = -approx - group->factors[v] * (approx_norm(&search->queries, s->batch.first + slot) *
+                                                        (real)approx_error(d));
             if (UNLIKELY(v_any(~(approx > s->thresholds[slot]))))
                 offer_nearest(s, slot, &group->members, v * LANES, approx);
         }
@@ -150,7 +164,10 @@ static fp_status scan_batch(const void *context, int64_t task, void *scratch) {
             group.members.first = start, group.members.count = min_i64(GROUP, end - start);
             start += GROUP;
         }
-        WITH_CONSTANT_METRIC(search->rows.metric, scan_group, &s, &group);
+        if (is_product(search->rows.metric))
+            scan_group(&s, &group, FP_INNER_PRODUCT);
+        else
+            WITH_CONSTANT_METRIC(search->rows.metric, scan_group, &s, &group);
         if ((work += b->size * (search->rows.d + 64)) < CHECKPOINT_WORK) continue;
         work = 0;
         TRY(fp_checkpoint());

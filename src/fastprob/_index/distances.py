@@ -1,5 +1,7 @@
 """From the reduced distances that rank neighbours to distances and soft weights."""
 
+import math
+
 import numpy as np
 
 from fastprob._validation.checks import Doubles
@@ -30,3 +32,16 @@ def rdists_to_weights(
         np.exp(rdists, out=rdists)
     # The totals are good to 1e-4 or 1e-9, and the listed terms exact: those must not add up to over 1.
     rdists /= np.maximum(rdists.sum(axis=1, keepdims=True), 1)
+
+
+def rdist_limit(metric: str, radius: float) -> float:
+    """Return the largest reduced distance that `distances_of` turns into at most `radius`."""
+    radius += 0.0  # C orders -0 before 0.
+    if metric != "euclidean":
+        return 2 * radius if metric == "cosine" else radius
+    limit = radius * radius
+    while math.sqrt(limit) > radius:
+        limit = math.nextafter(limit, 0)
+    while limit < math.inf and math.sqrt(math.nextafter(limit, math.inf)) <= radius:
+        limit = math.nextafter(limit, math.inf)
+    return limit

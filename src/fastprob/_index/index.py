@@ -1,6 +1,7 @@
 """NeighborIndex: the public edge of a search."""
 
 import copy
+import math
 import os
 import reprlib
 import threading
@@ -11,10 +12,12 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastprob._index.distances import distances_of, rdists_to_weights
+from fastprob._index.distances import distances_of, rdist_limit, rdists_to_weights
+from fastprob._index.radius import others_within, within
+from fastprob._index.row_types import ROW_TYPES, checked_rows, is_finite
 from fastprob._index.segment import Segment, stored_numbers
 from fastprob._index.segments import Segments
-from fastprob._index.structs import ANY_ROW, METRICS, Request
+from fastprob._index.structs import ANY_ROW, INDEX_METRICS, METRICS, Request
 from fastprob._native.runtime import all_finite
 from fastprob._storage.stored import Fields, Stored, fields, require, stored_array
 from fastprob._validation.checks import (
@@ -27,7 +30,6 @@ from fastprob._validation.checks import (
     check_choice,
     check_flag,
     check_integer,
-    check_matrix_shape,
     check_number,
     column_names,
 )
@@ -52,10 +54,12 @@ class NeighborIndex(Stored):
     ----------
     X : array of shape (n_rows, n_features)
         The rows to search, finite. If X is a table, later tables must have its columns, in its order.
-    metric : {"euclidean", "cosine", "manhattan"}
-        Cosine distance is ``1 - cos``; a zero vector is at 1 from everything.
+        float32, float16, bfloat16, int8 and uint8 are held as they are, and all else as float64.
+    metric : {"euclidean", "cosine", "manhattan", "inner_product"}
+        Cosine distance is ``1 - cos``; a zero vector is at 1 from everything. With "inner_product", the
+        distance is minus the product.
     copy : bool
-        False borrows a C-contiguous float32 or float64 `X`, which must then stay unchanged.
+        False borrows a C-contiguous `X` of such a type, which must then stay unchanged.
 
     Examples
     --------
@@ -69,10 +73,10 @@ class NeighborIndex(Stored):
     _column_names: list[Any] | None = None  # Set, and stored, only if X was a table.
 
     def __init__(self, X: ArrayLike, *, metric: str = "euclidean", copy: bool = True) -> None:
-        self._metric = check_choice(metric, "metric", METRICS)
+        self._metric = check_choice(metric, "metric", INDEX_METRICS)
         borrowed = not check_flag(copy, "copy")
-        values = as_matrix(X, "X") if borrowed else _checked_copy(X)
-        self._segments = Segments(METRICS.index(metric)).appended(values, borrowed=borrowed)
+        values = checked_rows(X, copy=not borrowed)
+        self._segments = Segments(INDEX_METRICS.index(metric)).appended(values, borrowed=borrowed)
         if names := column_names(X):
             self._column_names = storable_names(names)
         self._locks: dict[int, threading.Lock] = {}
@@ -133,10 +137,48 @@ class NeighborIndex(Stored):
             rdists, ids = segments.nearest_others(_check_k(k, segments, request, n_left_out=1), request)
         else:
             rdists, ids = segments.nearest(self._queries(Q), _check_k(k, segments, request), request)
+        return self._distances(rdists), ids
+
+    def radius_search(
+        self, Q: ArrayLike | None, radius: float, *, allowed: ArrayLike | None = None
+    ) -> tuple[Doubles, Indices, Indices]:
+        """Find all rows within a distance of each query, the edge included.
+
+        Parameters
+        ----------
+        Q : array of shape (n_queries, n_features), or None
+            None stands for the stored rows, in the order of `numbers`, each leaving itself out.
+        radius : float
+            For inner products it may be negative: -0.8 finds the products of at least 0.8.
+        allowed : Boolean array of shape (next_number,), optional
+            Only the rows whose number is true here can be found.
+
+        Returns
+        -------
+        distances, indices : 1-D arrays
+            Query ``i`` has the entries ``starts[i]:starts[i + 1]``, nearest first.
+        starts : array of shape (n_queries + 1,)
+
+        Examples
+        --------
+        >>> NeighborIndex([[0.0], [3.0], [1.0]]).radius_search([[2.0], [9.0]], 1)
+        (array([1., 1.]), array([1, 2]), array([0, 2, 2]))
+        """
+        segments, low = self._segments, -math.inf if self._metric == "inner_product" else 0
+        radius = (
+            math.inf
+            if isinstance(radius, float) and radius == math.inf
+            else check_number(radius, "radius", low=low)
+        )
+        request = _request(segments, allowed)._replace(limit=rdist_limit(self._metric, radius))
+        found = others_within(segments, request) if Q is None else within(segments, self._queries(Q), request)
+        return self._distances(found[0]), found[1], found[2]
+
+    def _distances(self, rdists: Doubles) -> Doubles:
         if not all_finite(rdists):
             message = "Some distances overflow float64, and tie at infinity. Scale X and Q down."
-            warnings.warn(message, RuntimeWarning, stacklevel=2)
-        return distances_of(self._metric, rdists, out=rdists), ids
+            warnings.warn(message, RuntimeWarning, stacklevel=3)
+        return distances_of(self._metric, rdists, out=rdists)
 
     def soft_search(self, Q: ArrayLike | None, k: int, *, bandwidth: float) -> tuple[Doubles, Indices]:
         """Find the k heaviest rows under the weights ``softmax(-d**2 / bandwidth**2)`` over all rows.
@@ -154,6 +196,10 @@ class NeighborIndex(Stored):
         weights, indices : arrays of shape (n_queries, k)
             Heaviest first. What a row of weights lacks of 1 lies on the other stored rows.
         """
+        if self._metric not in METRICS:
+            raise ValueError(
+                "soft_search needs a distance, and an inner product is none. Use metric='cosine'."
+            )
         bandwidth, segments = check_bandwidth(bandwidth), self._segments
         blocks: list[tuple[Floats, Segment | None]]
         if Q is None:
@@ -183,7 +229,7 @@ class NeighborIndex(Stored):
         numbers : array of shape (n_rows,)
             Those of the new rows. They are consecutive.
         """
-        values = _checked_copy(X)
+        values = checked_rows(X, copy=True)
         self._check_columns(X, values, "X")
         with self._lock():
             numbers = np.arange(self.next_number, self.next_number + len(values), dtype=np.int64)
@@ -232,11 +278,11 @@ class NeighborIndex(Stored):
         return stored
 
     def _restore(self, stored: Fields) -> None:
-        segments = Segments(METRICS.index(check_choice(self._metric, "metric", METRICS)))
+        segments = Segments(INDEX_METRICS.index(check_choice(self._metric, "metric", INDEX_METRICS)))
         for rows in stored["segments"]:
             width = segments.n_features if segments.parts else None
-            values = stored_array(rows, "X", (np.float32, np.float64), (None, width))
-            require(values.shape[1] and all_finite(values), "X is not a finite matrix.")
+            values = stored_array(rows, "X", tuple(ROW_TYPES.values()), (None, width))
+            require(values.shape[1] and is_finite(values), "X is not a finite matrix.")
             segments = segments.appended(values, borrowed=isinstance(rows, np.memmap))
         sizes = [len(rows) for rows in stored["segments"]]
         require(len(sizes) == 1 or min(sizes, default=0), "rows are missing.")
@@ -253,6 +299,13 @@ class NeighborIndex(Stored):
 def segments_of(index: NeighborIndex) -> Segments:
     """Return an immutable snapshot of the rows, for the classifiers, which check their own arguments."""
     return index._segments
+
+
+def classifier_index(X: ArrayLike, metric: str) -> NeighborIndex:
+    """Return an index as the classifiers need it: under a distance, and of float32 or float64 rows."""
+    index = NeighborIndex(X, metric=check_choice(metric, "metric", METRICS))
+    is_narrow = index._segments.parts[0].values.itemsize <= 2
+    return NeighborIndex(as_floats(X, "X"), metric=metric) if is_narrow else index
 
 
 def without_rows(index: NeighborIndex, numbers: Indices) -> NeighborIndex:
@@ -296,16 +349,3 @@ def _check_k(k: int, segments: Segments, request: Request = ANY_ROW, n_left_out:
         beside = ", of which each leaves itself out" if n_left_out else ""
         raise ValueError(f"k is {k}, but the index has only {count} {which}{beside}.")
     return k
-
-
-def _checked_copy(X: ArrayLike) -> Floats:
-    """Check and copy in one pass."""
-    values = as_floats(X, "X")
-    check_matrix_shape(values.shape, "X")
-    if not values.flags.c_contiguous:
-        values = own = np.ascontiguousarray(values)
-        finite = all_finite(own)
-    else:
-        own = np.empty_like(values, order="C")
-        finite = all_finite(values, own)
-    return own if finite else as_matrix(X, "X")  # Which raises, and says where.

@@ -3,8 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from fastprob._index.structs import KdTree, Leaves, Rows, Search, Sketch, Transform
+from fastprob._index.inner_product import norm_buckets, with_largest_squares
+from fastprob._index.structs import INNER_PRODUCT, KdTree, Leaves, Rows, Search, Sketch, Transform
 from fastprob._native import neighbors as native
 
 # C reads whole vectors, so this many rows of zeros follow packed points and quantized vectors.
@@ -82,6 +84,8 @@ def _class_ranges(sizes: np.ndarray) -> np.ndarray:
 
 def build_leaves(rows: Rows, transform: Transform, labels: np.ndarray | None = None) -> Layout:
     n = len(rows.values)
+    if rows.metric == INNER_PRODUCT:
+        labels = norm_buckets(rows)
     coords, _, quantized = sketch_rows(rows, transform)
     if not transform.n_coords and labels is None:
         starts = np.append(np.arange(0, n, native.SCAN_LEAF), n).astype(np.int32)
@@ -90,7 +94,8 @@ def build_leaves(rows: Rows, transform: Transform, labels: np.ndarray | None = N
     starts = _group(cuts, native.SCAN_LEAF)
     quantized = tuple(None if level is None else _gathered(level, order) for level in quantized)
     boxes = _pack(coords, order, starts, transform.n_coords, None) if transform.n_coords else None
-    return Layout(transform, Leaves(order, starts, boxes, quantized))
+    leaves = Leaves(order, starts, boxes, quantized)
+    return Layout(transform, with_largest_squares(leaves, rows) if rows.metric == INNER_PRODUCT else leaves)
 
 
 def build_tree(rows: Rows, transform: Transform) -> tuple[Rows, Layout, KdTree]:
@@ -121,14 +126,14 @@ def build_tree(rows: Rows, transform: Transform) -> tuple[Rows, Layout, KdTree]:
     return in_leaf_order, layout, KdTree(points, packed, first_child, n_below)
 
 
-def _padded(n: int, width: int, dtype: type) -> np.ndarray:
+def _padded(n: int, width: int, dtype: DTypeLike) -> np.ndarray:
     array: np.ndarray = np.empty((n + _PADDING, width), dtype)
-    array[n:] = 0
+    array[n:].view(np.uint8).fill(0)
     return array
 
 
 def _gathered(rows: np.ndarray, order: np.ndarray) -> np.ndarray:
-    gathered = _padded(len(order), rows.shape[1], rows.dtype.type)
+    gathered = _padded(len(order), rows.shape[1], rows.dtype)
     native.gather_rows(rows, order, gathered)
     return gathered
 

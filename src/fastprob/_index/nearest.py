@@ -6,8 +6,9 @@ import numpy as np
 
 from fastprob._index import planner
 from fastprob._index.cache import SearchCache
+from fastprob._index.inner_product import scaled_to
 from fastprob._index.layout import NO_LAYOUT, NO_SKETCH, Layout
-from fastprob._index.structs import ANY_ROW, Request, Rows, Search
+from fastprob._index.structs import ANY_ROW, INNER_PRODUCT, Request, Rows, Search
 from fastprob._index.tasks import is_one_task, nearest_tasks, tree_batch
 from fastprob._native import neighbors as native
 
@@ -47,10 +48,12 @@ def fill_nearest(cache: SearchCache, values: np.ndarray, out: Nearest, request: 
     strategy = planner.forced.strategy or planner.choose_strategy(n, d, m, k, cache.seen)
     if strategy == "brute force":
         brute_force(cache.rows, queries, out, request)
+    elif cache.rows.metric == INNER_PRODUCT:
+        _scan_for_products(cache, queries, out, request)
     elif strategy == "kd-tree" or (strategy is None and _tree_wins_trial(cache, queries, k)):
         search_tree(cache, queries, out, request)
     else:
-        _batched_scan(cache, queries, out, request)
+        _batched_scan(cache, queries, out, request.allowed, request.limits(m))
 
 
 def brute_force(rows: Rows, queries: Rows, out: Nearest, request: Request) -> None:
@@ -79,13 +82,24 @@ def _tree_wins_trial(cache: SearchCache, queries: Rows, k: int) -> bool:
     return cache.tree_wins[k.bit_length()]
 
 
-def _batched_scan(cache: SearchCache, queries: Rows, out: Nearest, request: Request) -> None:
+def _scan_for_products(cache: SearchCache, queries: Rows, out: Nearest, request: Request) -> None:
+    rdists, (m, k) = out[0], out[0].shape
+    queries, factors = scaled_to(cache.layout(k).leaves, queries)
+    with np.errstate(over="ignore", under="ignore"):
+        limits = None if (limits := request.limits(m)) is None else limits * factors
+        _batched_scan(cache, queries, out, request.allowed, limits)
+        rdists /= factors[:, None]
+
+
+def _batched_scan(
+    cache: SearchCache, queries: Rows, out: Nearest, allowed: np.ndarray | None, limits: np.ndarray | None
+) -> None:
     """Scan within a radius guessed from a sample of the rows, and rescan queries that find fewer than k.
 
     From an infinite radius a scan computes about k log(n / k) distances, and from a good guess about k.
     """
-    (rdists, ids), (m, k), allowed = out, out[0].shape, request.allowed
-    layout, limits = cache.layout(k), request.limits(m)
+    (rdists, ids), (m, k) = out, out[0].shape
+    layout = cache.layout(k)
     rank = planner.guess_rank(len(cache.rows.values), m, k) if limits is None else None
     if rank:
         among = Request(None if allowed is None else allowed[cache.sampled])

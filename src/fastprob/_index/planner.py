@@ -18,6 +18,8 @@ Bounds = Literal["none", "quantized", "projected"]
 FEW_DIMENSIONS = 24  # Up to here, a row is its own projection, and a kd-tree can be built.
 SAMPLE_STEP = 32  # One row in this many is searched for a guess at the k-th distance.
 NEVER = 1 << 62
+_ROOM_BESIDE_ROWS = 1.5  # Times their bytes.
+_ROW_OVERHEAD = 40  # Bytes a row: a quantized vector's terms, its places in the leaves, its label and number.
 
 
 class Costs(NamedTuple):
@@ -128,6 +130,13 @@ def choose_bounds(n: int, d: int, seen: int, costs: Costs = COSTS) -> tuple[Boun
         return "quantized", costs.project_queries
     is_settled = d <= FEW_DIMENSIONS or seen >= costs.settled_queries
     return "projected", NEVER if is_settled else costs.review_growth * seen
+
+
+def has_room_to_quantize(rows: Rows) -> bool:
+    """Whether rows of one byte a value, with a quantized vector each, stay within 2.5 times their size."""
+    d, lengths = rows.values.shape[1], 0 if rows.lengths is None else rows.lengths[:1].nbytes
+    needed = -(-d // 16) * 16 + _ROW_OVERHEAD + lengths
+    return rows.values.itemsize > 1 or d <= FEW_DIMENSIONS or needed <= _ROOM_BESIDE_ROWS * d
 
 
 def choose_soft_bounds(m: int, costs: Costs = COSTS) -> tuple[Bounds, int, int]:

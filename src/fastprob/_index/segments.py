@@ -10,6 +10,7 @@ from fastprob._index.block import Block
 from fastprob._index.layout import queries_per_chunk
 from fastprob._index.nearest import Nearest, empty_nearest, merge_nearest
 from fastprob._index.repeats import Groups
+from fastprob._index.row_types import concatenated, widened
 from fastprob._index.segment import Segment
 from fastprob._index.soft import LogSums, merge_log_sums
 from fastprob._index.structs import ANY_ROW, Request, Rows
@@ -61,7 +62,7 @@ class Segments:
             old = (part.live_numbers() for part in merged)
             numbers = np.concatenate([*old, np.arange(self.next_number, end)])
         if merged:
-            values = np.concatenate([*(part.only_live(part.values) for part in merged), values])
+            values = concatenated([*(part.only_live(part.values) for part in merged), values])
         return self.with_parts((*kept, *self._segments_of(values, first, numbers, False)), end)
 
     def without(self, numbers: Indices) -> "Segments":
@@ -108,14 +109,14 @@ class Segments:
         return sum(part.narrowed(request)[1] for part in self.parts)
 
     def take(self, numbers: Indices) -> Floats:
-        """Return a copy of some live rows."""
+        """Return a copy of some live rows, as floats."""
         if len(self.parts) == 1 and self.n_live == self.next_number:
-            return self.parts[0].values[numbers]
-        dtype = np.result_type(*(part.values for part in self.parts))
+            return widened(self.parts[0].values[numbers])
+        dtype = np.result_type(*(widened(part.values[:0]) for part in self.parts))
         rows = np.empty((len(numbers), self.n_features), dtype)
         for part in self.parts:
             places, positions = part.locate(numbers)
-            rows[places] = part.values[positions]
+            rows[places] = widened(part.values[positions])
         return rows
 
     def live_rows(self, chunk: int) -> Iterator[tuple[Floats, Indices]]:
@@ -125,7 +126,7 @@ class Segments:
             positions = None if part.live is None else np.flatnonzero(part.live)
             for start in range(0, part.n_live, chunk):
                 some = slice(start, start + chunk)
-                yield part.values[some if positions is None else positions[some]], numbers[some]
+                yield widened(part.values[some if positions is None else positions[some]]), numbers[some]
 
     def nearest(self, queries: Floats, k: int, request: Request = ANY_ROW) -> Nearest:
         """Return the reduced distances and numbers of the k nearest. At least k rows are allowed."""
@@ -213,7 +214,8 @@ class Segments:
         """
         if not len(queries):
             return np.empty((0, n_classes)), np.empty(0)
-        double_precision = queries.itemsize == 8 or any(part.values.itemsize == 8 for part in self.parts)
+        # Integers count as float64, as they do everywhere in fastprob.
+        double_precision = queries.itemsize == 8 or any(part.values.itemsize in (1, 8) for part in self.parts)
         heaviest = 0.0 if log_weights is None else log_weights.max()
         found = []
         for part in self.parts:

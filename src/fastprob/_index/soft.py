@@ -12,6 +12,7 @@ import numpy as np
 from fastprob._index import planner
 from fastprob._index.layout import SMALL_CLASS, Layout, build_leaves, queries_per_chunk
 from fastprob._index.repeats import Groups, distinct_queries
+from fastprob._index.row_types import widened
 from fastprob._index.structs import COSINE, LeafClasses, Rows
 from fastprob._index.tasks import soft_tasks
 from fastprob._index.transform import plain_transform, with_bounds
@@ -79,6 +80,8 @@ class SoftSummer:
         bounds, planned, k = planner.choose_soft_bounds(n_queries)
         if bounds not in self._layouts:
             transform = with_bounds(plain_transform(self.rows), self.rows, bounds, planned, k)
+            if self.rows.values.itemsize == 1:  # There is no room to quantize such rows a second time.
+                transform = transform._replace(quantized_widths=(0, 0))
             layout = build_leaves(self.rows, transform, self.labels)
             order, starts = layout.leaves[:2]
             sizes = np.bincount(self.labels)[self.labels[order[starts[:-1]]]]
@@ -132,7 +135,7 @@ class RepeatSummer:
     def _copies(self) -> LogSums:
         """Return what a row gets from the others of its term. Under cosine, zero vectors have d**2 = 2."""
         rows = self._summer.rows
-        rdists = np.where((rows.metric == COSINE) & ~rows.values.any(axis=1), 2.0, 0.0)
+        rdists = np.where((rows.metric == COSINE) & ~widened(rows.values).any(axis=1), 2.0, 0.0)
         with np.errstate(divide="ignore"):
             return np.log(self._sizes - 1)[:, None], rdists
 

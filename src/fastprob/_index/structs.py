@@ -5,11 +5,13 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from fastprob._index.row_types import widened
 from fastprob._native import neighbors as native
 from fastprob._utils.sampling import even_fractions
 
-METRICS = ("euclidean", "cosine", "manhattan")
-EUCLIDEAN, COSINE, MANHATTAN = range(3)
+METRICS = ("euclidean", "cosine", "manhattan")  # The distances, which classifiers take.
+INDEX_METRICS = (*METRICS, "inner_product")
+EUCLIDEAN, COSINE, MANHATTAN, INNER_PRODUCT = range(4)
 
 
 class Rows(NamedTuple):
@@ -19,7 +21,7 @@ class Rows(NamedTuple):
 
     @classmethod
     def of(cls, values: np.ndarray, metric: int) -> Self:
-        if metric != COSINE:
+        if metric not in (COSINE, INNER_PRODUCT):
             return cls(values, metric, None)
         rows = cls(values, metric, np.empty((len(values), 3)))
         native.measure_lengths(rows)
@@ -27,6 +29,7 @@ class Rows(NamedTuple):
 
     def as_queries(self, values: np.ndarray) -> "Rows":
         """Prepare `values` to be searched for among these rows."""
+        values = widened(values)
         return Rows.of(
             values if values.itemsize >= self.values.itemsize else values.astype(float), self.metric
         )
@@ -61,6 +64,7 @@ class Leaves(NamedTuple):
     starts: np.ndarray
     boxes: np.ndarray | None = None
     quantized: tuple[np.ndarray | None, ...] = (None, None)
+    largest_squares: np.ndarray | None = None
 
 
 class KdTree(NamedTuple):

@@ -65,14 +65,14 @@ def add_groups(
     np.add.at(tied.counts, queries, sizes[places])
 
     # A sparse table of groups by classes, as there may be many of both.
-    rows = groups.members[_ranges(groups.starts[wanted], sizes)]
+    rows = groups.members[ranges(groups.starts[wanted], sizes)]
     cells, of_row = np.unique(
         np.arange(len(wanted)).repeat(sizes) * n_classes + labels[rows], return_inverse=True
     )
     sums = np.bincount(of_row, None if weights is None else weights[rows]).astype(float)
     starts = np.searchsorted(cells, np.arange(len(wanted) + 1) * n_classes)
     lengths = np.diff(starts)[places]
-    entries = _ranges(starts[places], lengths)
+    entries = ranges(starts[places], lengths)
     _add_weights(tied, queries.repeat(lengths), cells[entries] % n_classes, sums[entries])
 
 
@@ -80,6 +80,6 @@ def _add_weights(tied: Tied, queries: Indices, labels: np.ndarray, weights: Doub
     np.add.at(tied.class_weights.ravel(), queries * tied.class_weights.shape[1] + labels, weights)
 
 
-def _ranges(starts: np.ndarray, lengths: np.ndarray) -> Indices:
+def ranges(starts: np.ndarray, lengths: np.ndarray) -> Indices:
     """Return arange(start, start + length) for each pair, end to end."""
     return np.arange(lengths.sum()) + (starts - lengths.cumsum() + lengths).repeat(lengths)

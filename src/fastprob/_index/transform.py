@@ -9,7 +9,8 @@ import numpy as np
 
 from fastprob._index import planner
 from fastprob._index.layout import sketch_rows
-from fastprob._index.structs import MANHATTAN, Rows, Transform
+from fastprob._index.row_types import widened
+from fastprob._index.structs import COSINE, MANHATTAN, Rows, Transform
 from fastprob._native import neighbors as native
 from fastprob._native.blas import gemm
 
@@ -27,8 +28,8 @@ def plain_transform(rows: Rows) -> Transform:
     """Centre on a trimmed mean, and scale the typical row to about 1. Outliers move neither."""
     values, _, lengths = rows.sample(_CENTRE_SAMPLE)
     with np.errstate(all="ignore"):
-        sample = values.astype(float)
-        if lengths is not None:
+        sample = widened(values).astype(float)
+        if lengths is not None and rows.metric == COSINE:
             shrinks, divisors, norms = lengths.T[:, :, None]
             sample = sample * shrinks / np.where(norms, norms * divisors, 1)
         trim = len(sample) // 8
@@ -51,7 +52,7 @@ def with_bounds(plain: Transform, rows: Rows, bounds: planner.Bounds, n_queries:
 def with_quantized(transform: Transform, rows: Rows) -> Transform:
     """Quantize whole rows. That bounds the euclidean distance, which is too weak a bound for manhattan."""
     d = rows.values.shape[1]
-    if rows.metric == MANHATTAN or d > _WIDEST_QUANTIZED:
+    if rows.metric == MANHATTAN or d > _WIDEST_QUANTIZED or not planner.has_room_to_quantize(rows):
         return transform
     return transform._replace(quantized_widths=(0, -(-d // 16) * 16))
 
@@ -68,6 +69,8 @@ def with_coords(transform: Transform, rows: Rows, n_queries: int, k: int) -> Tra
     whole = with_quantized(transform, rows)._replace(axes=_in_strips(axes), n_coords=len(axes))
 
     widths, least_share = planner.candidate_widths(n, d, n_queries), planner.COSTS.low_rank_share
+    if rows.values.itemsize <= 2:  # Narrow rows have no room for a second level.
+        return whole
     if not widths or np.square(_product(sample, axes.T)).sum() < least_share * np.square(sample).sum():
         return whole
     sample = transformed_sample(rows, transform, _TRIAL_SAMPLE + _SAMPLE_PER_AXIS * widths[-1])

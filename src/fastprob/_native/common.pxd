@@ -15,6 +15,8 @@ cdef extern from "runtime/common.h":
         FP_FLOAT64
         FP_FLOAT16
         FP_BFLOAT16
+        FP_INT8
+        FP_UINT8
 
 cdef extern from "data/matrix.h":
     ctypedef struct fp_matrix:
@@ -42,6 +44,8 @@ cdef inline fp_dtype dtype_of(cnp.ndarray array) noexcept:
     cdef int number = cnp.PyArray_TYPE(array)
     if number == cnp.NPY_VOID:  # BFLOAT16 in _validation/halves.py
         return FP_BFLOAT16
+    if number in (cnp.NPY_INT8, cnp.NPY_UINT8):
+        return FP_INT8 if number == cnp.NPY_INT8 else FP_UINT8
     return FP_FLOAT32 if number == cnp.NPY_FLOAT32 else FP_FLOAT16 if number == cnp.NPY_FLOAT16 else FP_FLOAT64
 
 

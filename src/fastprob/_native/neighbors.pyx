@@ -43,7 +43,8 @@ cdef c.fp_sketch to_sketch(sketch):
 
 cdef c.fp_leaves to_leaves(leaves):
     cdef c.fp_leaves out
-    order, starts, boxes, (projected, whole) = leaves
+    order, starts, boxes, (projected, whole), largest_squares = leaves
+    out.largest_squares = data(largest_squares)
     out.order, out.starts, out.boxes = data(order), data(starts), data(boxes)
     out.count = extent(starts, 0) - 1
     out.quantized[0], out.quantized[1] = data(projected), data(whole)

@@ -39,6 +39,7 @@ cdef extern from "neighbors/neighbors.h" nogil:
         int64_t count
         void *boxes
         void *quantized[2]
+        void *largest_squares
 
     ctypedef struct fp_search:
         fp_rows rows, queries

@@ -14,7 +14,7 @@ from fastprob._estimator.base import ProbabilisticClassifier
 from fastprob._estimator.batches import Batch, LabelEncoding, LabelTotals, add_totals, splits_of
 from fastprob._estimator.progress import progress
 from fastprob._estimator.tuning import tuning_curve
-from fastprob._index import NeighborIndex, as_row_numbers, segments_of
+from fastprob._index import NeighborIndex, as_row_numbers, classifier_index, segments_of
 from fastprob._models.knn.familiarity import nearest_distances
 from fastprob._models.knn.held_out import Splits
 from fastprob._models.knn.records import Records
@@ -221,7 +221,7 @@ class RecordClassifier(ProbabilisticClassifier):
         )
 
     def _fit_rows(self, X: Any, y: Any, sample_weight: Any, expected: Any) -> None:
-        index = NeighborIndex(X, metric=self.metric)  # It checks X in the pass that copies it.
+        index = classifier_index(X, self.metric)  # It checks X in the pass that copies it.
         self.n_features_in_ = index.n_features
         self.__dict__.update(name_attributes(X))
         batch = Batch(y, sample_weight, len(index))

@@ -2,7 +2,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "neighbors/neighbors.h"
+#include "neighbors/rows.h"
 #include "runtime/pool.h"
 
 enum { CHECKPOINT_WORK = 1 << 22 };
@@ -24,7 +24,10 @@ INLINE canonical_row canonical(const fp_rows *rows, int64_t i) {
 }
 
 INLINE uint64_t bits_at(canonical_row row, int64_t j) {
-    double value = number_at(row.rows->values, row.rows->dtype, row.first + j);
+    float widened = 0;
+    fp_dtype dtype = row.rows->dtype;
+    if (is_narrow(dtype)) widen_columns(&widened, row.rows->values, dtype, row.first + j, 1);
+    double value = is_narrow(dtype) ? widened : number_at(row.rows->values, dtype, row.first + j);
     if (has_unit_rows(row.rows->metric)) value = value * row.shrink / row.divisor;
     uint64_t bits;
     memcpy(&bits, &value, sizeof bits);
@@ -75,6 +78,6 @@ static fp_status number_rows(const void *context, int64_t task, void *scratch) {
     return FP_OK;
 }
 
-fp_status fp_group_equal_rows(const fp_equal_rows_job *job) {
+fp_status FP_VARIANT(fp_group_equal_rows)(const fp_equal_rows_job *job) {
     return fp_parallel_for(job->rows.n > 0, 0, number_rows, job);
 }
