@@ -30,6 +30,7 @@ FAMILIES = {
     "Top-k and sigmoids": "top_k|(log_)?sigmoid|logit",
     "PyTorch autograd": "torch",
     "Soft-kNN": "soft-kNN",
+    "Index: filter, file and radius": "index (filter|reopen|radius)",
     "Exact kNN": ".*kNN",
     "Logistic regression": "logistic",
     "Neural network": "mlp",

@@ -7,6 +7,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 import fastprob as fp
+from fastprob._index import planner
 
 X, y = blobs(60)
 QUERIES = blobs(6, seed=1)[0]
@@ -21,6 +22,12 @@ def _grown_index():
     return index
 
 
+def _thinned_index():
+    index = fp.NeighborIndex(X.astype(np.float16))
+    index.remove([0, 7, len(X) - 1])
+    return index
+
+
 def _streamed(model):
     return model.fit(X[:40], WORDS[:40], WEIGHTS[:40]).partial_fit(X[40:], ["fox"] * 20)
 
@@ -32,6 +39,7 @@ def _with_gaps():
 CASES = {
     **{name: lambda name=name: fitted(name, X, y) for name in ("index", *MODELS)},
     "index-grown": _grown_index,
+    "index-thinned": _thinned_index,
     "knn-streamed": lambda: _streamed(fp.KNNClassifier(4, weights="soft", class_weight={"cat": 2})),
     "soft-knn-streamed": lambda: _streamed(fp.SoftKNNClassifier(metric="manhattan")),
     "tree-with-gaps": lambda: fp.TreeClassifier(classes=ALL_WORDS).fit(_with_gaps(), WORDS, WEIGHTS),
@@ -68,3 +76,16 @@ def stored_answers(thing, queries):
     if not hasattr(thing, "classes_") and not isinstance(thing, fp.NeighborIndex):
         return [np.array(repr(thing))]
     return answers(thing, queries)
+
+
+INDEX_FILE_ROWS = np.sin(np.arange(600).reshape(200, 3) ** 2).round(3).astype(np.float32)
+
+
+def index_for_a_file():
+    """The index of samples/index-file-1, with every structure built although it is small."""
+    with planner.force(strategy="kd-tree", group_repeats=True):
+        index = fp.NeighborIndex(INDEX_FILE_ROWS, metric="cosine")
+        index.add(INDEX_FILE_ROWS[:20])
+        index.remove(np.arange(0, 220, 3))
+        index.prepare()
+    return index

@@ -9,12 +9,13 @@ typedef struct {
 } batch;
 
 INLINE int64_t count_batches(const fp_search *search) {
-    return ceil_div(search->queries.n, search->batch) * search->n_parts;
+    return ceil_div(search->queries.matrix.n_rows, search->batch) * search->n_parts;
 }
 
 INLINE batch batch_of(const fp_search *search, int64_t task) {
     int64_t first = task / search->n_parts * search->batch;
-    return (batch){search, first, min_i64(search->batch, search->queries.n - first), task % search->n_parts};
+    return (batch){search, first, min_i64(search->batch, search->queries.matrix.n_rows - first),
+                   task % search->n_parts};
 }
 
 // Slots past the end of the batch repeat its last query.

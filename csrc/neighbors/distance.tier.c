@@ -78,10 +78,11 @@ INLINE double block_sum(term_kind kind, fp_dtype q_type, fp_dtype x_type, const 
     }
 
 INLINE pair pair_of(const fp_search *s, int64_t query, int64_t row, fp_dtype q_type, fp_dtype x_type) {
-    return (pair){.q = address_at(s->queries.values, q_type, query * s->rows.d),
-                  .x = is_narrow(x_type) ? row_at(&s->rows, row)
-                                         : address_at(s->rows.values, x_type, row * s->rows.d),
-                  .x_dtype = s->rows.dtype};
+    return (pair){.q = address_at(s->queries.matrix.values, q_type, query * s->rows.matrix.n_columns),
+                  .x = is_narrow(x_type)
+                           ? row_at(&s->rows, row)
+                           : address_at(s->rows.matrix.values, x_type, row * s->rows.matrix.n_columns),
+                  .x_dtype = s->rows.matrix.dtype};
 }
 
 // The dot product leaves orthogonal rows exactly tied, but cancels for nearly parallel ones.
@@ -96,15 +97,15 @@ INLINE pair pair_of(const fp_search *s, int64_t query, int64_t row, fp_dtype q_t
     DEFINE_SUM(divided_chords_##types, DIVIDED_CHORD, q_type, x_type)                                        \
     static double euclidean_##types(const fp_search *s, int64_t query, int64_t row) {                        \
         pair p = pair_of(s, query, row, q_type, x_type);                                                     \
-        return squares_##types(&p, 0, s->rows.d);                                                            \
+        return squares_##types(&p, 0, s->rows.matrix.n_columns);                                             \
     }                                                                                                        \
     static double manhattan_##types(const fp_search *s, int64_t query, int64_t row) {                        \
         pair p = pair_of(s, query, row, q_type, x_type);                                                     \
-        return absolutes_##types(&p, 0, s->rows.d);                                                          \
+        return absolutes_##types(&p, 0, s->rows.matrix.n_columns);                                           \
     }                                                                                                        \
     static double inner_product_##types(const fp_search *s, int64_t query, int64_t row) {                    \
         pair p = pair_of(s, query, row, q_type, x_type);                                                     \
-        double rdist = 0 - plain_products_##types(&p, 0, s->rows.d); /* never -0 */                          \
+        double rdist = 0 - plain_products_##types(&p, 0, s->rows.matrix.n_columns); /* never -0 */           \
         return rdist == rdist ? rdist : INFINITY;                                                            \
     }                                                                                                        \
     static double cosine_##types(const fp_search *s, int64_t query, int64_t row) {                           \
@@ -112,7 +113,7 @@ INLINE pair pair_of(const fp_search *s, int64_t query, int64_t row, fp_dtype q_t
         p.q_length = s->queries.lengths[query], p.x_length = s->rows.lengths[row];                           \
         double norms = p.q_length.norm * p.x_length.norm;                                                    \
         if (norms == 0) return 2;                                                                            \
-        int64_t d = s->rows.d;                                                                               \
+        int64_t d = s->rows.matrix.n_columns;                                                                \
         bool divided = p.q_length.divisor != 1 || p.x_length.divisor != 1;                                   \
         double cosine = (divided ? divided_products_##types(&p, 0, d) : products_##types(&p, 0, d)) / norms; \
         if (cosine <= 0.999) return 2 - 2 * (cosine < -1 ? -1 : cosine);                                     \
@@ -134,9 +135,9 @@ rdist_function *choose_rdist(const fp_search *search) {
         [FP_MANHATTAN] = FOR_EACH_TYPES(manhattan),
         [FP_INNER_PRODUCT] = FOR_EACH_TYPES(inner_product),
     };
-    fp_dtype dtype = search->rows.dtype;
+    fp_dtype dtype = search->rows.matrix.dtype;
     int first = is_narrow(dtype) ? 3 : dtype == FP_FLOAT64;
-    return rdists[search->rows.metric][first + (search->queries.dtype == FP_FLOAT64)];
+    return rdists[search->rows.metric][first + (search->queries.matrix.dtype == FP_FLOAT64)];
 }
 
 // Stein's algorithm, for odd numbers.
@@ -154,8 +155,8 @@ static uint64_t odd_gcd(uint64_t a, uint64_t b) {
 static double common_factor(const fp_rows *rows, int64_t i) {
     const uint64_t implicit_bit = (uint64_t)1 << 52;
     uint64_t common = 0;
-    for (int64_t j = 0; j < rows->d && common != 1; j++) {
-        double value = fabs(number_at(row_at(rows, i), rows->dtype, j));
+    for (int64_t j = 0; j < rows->matrix.n_columns && common != 1; j++) {
+        double value = fabs(number_at(row_at(rows, i), rows->matrix.dtype, j));
         if (value == 0) continue;
         uint64_t odd;
         memcpy(&odd, &value, sizeof odd);
@@ -168,16 +169,18 @@ static double common_factor(const fp_rows *rows, int64_t i) {
 }
 
 static double primitive_square(const fp_rows *rows, int64_t i, fp_length length) {
-    pair p = {row_at(rows, i), row_at(rows, i), length, length, rows->dtype};
-    if (rows->dtype == FP_FLOAT32)
-        return length.divisor == 1 ? products_f32(&p, 0, rows->d) : divided_products_f32(&p, 0, rows->d);
-    return length.divisor == 1 ? products_f64(&p, 0, rows->d) : divided_products_f64(&p, 0, rows->d);
+    pair p = {row_at(rows, i), row_at(rows, i), length, length, rows->matrix.dtype};
+    if (rows->matrix.dtype == FP_FLOAT32)
+        return length.divisor == 1 ? products_f32(&p, 0, rows->matrix.n_columns)
+                                   : divided_products_f32(&p, 0, rows->matrix.n_columns);
+    return length.divisor == 1 ? products_f64(&p, 0, rows->matrix.n_columns)
+                               : divided_products_f64(&p, 0, rows->matrix.n_columns);
 }
 
 static fp_length length_of(const fp_rows *rows, int64_t i) {
     fp_length length = {.shrink = 1, .divisor = has_unit_rows(rows->metric) ? common_factor(rows, i) : 1};
     double square = primitive_square(rows, i, length);
-    if (rows->dtype == FP_FLOAT64 && (square < 0x1p-800 || square > 0x1p800)) {
+    if (rows->matrix.dtype == FP_FLOAT64 && (square < 0x1p-800 || square > 0x1p800)) {
         length.shrink = square < 1 ? 0x1p700 : 0x1p-700;
         square = primitive_square(rows, i, length);
     }
@@ -185,20 +188,24 @@ static fp_length length_of(const fp_rows *rows, int64_t i) {
     return length;
 }
 
-static int64_t rows_per_task(const fp_rows *rows) { return ceil_div(1 << 16, rows->d); }
+static int64_t rows_per_task(const fp_rows *rows) { return ceil_div(1 << 16, rows->matrix.n_columns); }
 
 static fp_status measure_some(const void *context, int64_t task, void *scratch) {
     const fp_rows *rows = context;
-    int64_t start = task * rows_per_task(rows), end = min_i64(rows->n, start + rows_per_task(rows));
-    fp_rows widened = {.values = scratch, .dtype = FP_FLOAT32, .n = 1, .d = rows->d, .metric = rows->metric};
+    int64_t start = task * rows_per_task(rows),
+            end = min_i64(rows->matrix.n_rows, start + rows_per_task(rows));
+    fp_rows widened = {
+        {.values = scratch, .dtype = FP_FLOAT32, .n_rows = 1, .n_columns = rows->matrix.n_columns},
+        .metric = rows->metric};
     for (int64_t i = start; i < end; i++) {
-        if (is_narrow(rows->dtype)) widen_columns(scratch, row_at(rows, i), rows->dtype, 0, rows->d);
-        rows->lengths[i] = is_narrow(rows->dtype) ? length_of(&widened, 0) : length_of(rows, i);
+        if (is_narrow(rows->matrix.dtype))
+            widen_columns(scratch, row_at(rows, i), rows->matrix.dtype, 0, rows->matrix.n_columns);
+        rows->lengths[i] = is_narrow(rows->matrix.dtype) ? length_of(&widened, 0) : length_of(rows, i);
     }
     return FP_OK;
 }
 
 fp_status FP_VARIANT(fp_measure_lengths)(const fp_rows *rows) {
-    size_t scratch = is_narrow(rows->dtype) ? (size_t)rows->d * sizeof(float) : 0;
-    return fp_parallel_for(ceil_div(rows->n, rows_per_task(rows)), scratch, measure_some, rows);
+    size_t scratch = is_narrow(rows->matrix.dtype) ? (size_t)rows->matrix.n_columns * sizeof(float) : 0;
+    return fp_parallel_for(ceil_div(rows->matrix.n_rows, rows_per_task(rows)), scratch, measure_some, rows);
 }

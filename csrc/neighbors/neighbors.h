@@ -11,6 +11,7 @@
 
 #include <stdatomic.h>
 
+#include "data/matrix.h"
 #include "neighbors/metric.h"
 
 // For cosine and inner products. The primitive row is x * shrink / divisor, which is exact, and `norm` is its
@@ -26,12 +27,10 @@ INLINE double squared_norm(fp_length length) {
     return norm * norm;
 }
 
-// Finite, C-contiguous, fewer than 2^31 rows. Rows have any fp_dtype. Queries are float32 or float64, and
-// never of a narrower type than the rows they search.
+// Finite, dense and whole, with fewer than 2^31 rows. Rows have any fp_dtype. Queries are float32 or float64,
+// and never of a narrower type than the rows they search.
 typedef struct {
-    const void *values;
-    fp_dtype dtype;
-    int64_t n, d;
+    fp_matrix matrix;
     fp_metric metric;
     fp_length *lengths;
 } fp_rows;

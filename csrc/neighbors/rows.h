@@ -16,14 +16,17 @@ INLINE bool is_narrow(fp_dtype dtype) { return dtype != FP_FLOAT32 && dtype != F
 // Calls an inline `function(..., dtype, metric)` with those two of `rows` as constants,
 // so that it is compiled for each.
 #define WITH_CONSTANT_KIND(rows, function, ...)                                                              \
-    ((rows)->dtype == FP_FLOAT32 ? WITH_CONSTANT_METRIC((rows)->metric, function, __VA_ARGS__, FP_FLOAT32)   \
-     : (rows)->dtype == FP_FLOAT64                                                                           \
+    ((rows)->matrix.dtype == FP_FLOAT32                                                                      \
+         ? WITH_CONSTANT_METRIC((rows)->metric, function, __VA_ARGS__, FP_FLOAT32)                           \
+     : (rows)->matrix.dtype == FP_FLOAT64                                                                    \
          ? WITH_CONSTANT_METRIC((rows)->metric, function, __VA_ARGS__, FP_FLOAT64)                           \
          : WITH_CONSTANT_METRIC((rows)->metric, function, __VA_ARGS__, ANY_NARROW))
 
-INLINE int64_t row_bytes(const fp_rows *rows) { return rows->d * dtype_bytes(rows->dtype); }
+INLINE int64_t row_bytes(const fp_rows *rows) {
+    return rows->matrix.n_columns * dtype_bytes(rows->matrix.dtype);
+}
 INLINE const void *row_at(const fp_rows *rows, int64_t i) {
-    return (const char *)rows->values + i * row_bytes(rows);
+    return (const char *)rows->matrix.values + i * row_bytes(rows);
 }
 
 // The hardware takes over once it sees the first lines of a long row being read.

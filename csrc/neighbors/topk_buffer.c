@@ -65,6 +65,7 @@ static int64_t queries_per_task(const fp_merge_job *job) {
 
 // A group's rows rise, so the first one that is refused ends it.
 static void offer_group(topk_buffer *list, const fp_merge_job *job, double rdist, int64_t group) {
+    if (group == INT64_MAX) return; // The end of a short list.
     int64_t first = job->starts[group], last = min_i64(job->starts[group + 1], first + job->k);
     for (int64_t at = first; at < last && make_neighbor(rdist, job->members[at]) < list->worst; at++)
         topk_offer(list, rdist, job->members[at]);

@@ -79,6 +79,6 @@ INLINE void topk_write(topk_buffer *list, double *rdists, int64_t *ids) {
 }
 
 INLINE void topk_report(topk_buffer *list, const fp_nearest_job *job, int64_t part, int64_t query) {
-    int64_t at = (part * job->search.queries.n + query) * job->k;
+    int64_t at = (part * job->search.queries.matrix.n_rows + query) * job->k;
     topk_write(list, job->rdists + at, job->ids + at);
 }

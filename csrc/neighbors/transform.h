@@ -22,7 +22,8 @@ typedef struct {
 // Returns where column j of the row is, as float32 if the row is narrow. Columns are asked for in order.
 INLINE const void *column_at(const fp_rows *rows, const void *x, int64_t j, float *run, fp_dtype dtype) {
     if (!is_narrow(dtype)) return address_at(x, dtype, j);
-    if (j % WIDENED_RUN == 0) widen_columns(run, x, rows->dtype, j, min_i64(WIDENED_RUN, rows->d - j));
+    if (j % WIDENED_RUN == 0)
+        widen_columns(run, x, rows->matrix.dtype, j, min_i64(WIDENED_RUN, rows->matrix.n_columns - j));
     return run + j % WIDENED_RUN;
 }
 
@@ -30,7 +31,7 @@ INLINE row_sums transform_row(const fp_rows *rows, int64_t i, const double *orig
                               const double *weights, real *y, fp_dtype dtype, fp_metric metric) {
     const void *x = row_at(rows, i);
     row_factors by = factors_of(rows, i, metric);
-    int64_t d = rows->d, j = 0;
+    int64_t d = rows->matrix.n_columns, j = 0;
     float run[WIDENED_RUN];
     fp_dtype read_as = is_narrow(dtype) ? FP_FLOAT32 : dtype;
     vwide values = {0}, sizes = {0}, weighted = {0};

@@ -14,7 +14,7 @@ from neighbor_cases import hostile, plain_scan
 from numpy.testing import assert_array_equal
 
 import fastprob as fp
-from fastprob._index import cache, nearest, segments
+from fastprob._index import block, cache, nearest, planner, segment, segments
 
 
 def test_adding_to_a_copy_spares_the_original():
@@ -41,40 +41,62 @@ def test_concurrent_adds_lose_nothing_and_readers_see_whole_ones():
     assert_array_equal(np.sort(index._segments.take(np.arange(0, 302, 2))[:, 0]), np.arange(-1, 150))
 
 
-def interrupted(call, line):
-    """Raise KeyboardInterrupt before the call's `line`-th line in the index. Return whether it got so far."""
+def interrupted(call, line, error):
+    """Raise `error` before the call's `line`-th line in the index. Return whether it got so far."""
     lines, before = itertools.count(), sys.gettrace()
 
     def trace(frame, event, arg):
         if event == "line" and next(lines) == line:
-            raise KeyboardInterrupt
+            raise error
         return trace
 
     sys.settrace(lambda frame, *_: trace if frame.f_code.co_filename in WATCHED else None)
     try:
         call()
-    except KeyboardInterrupt:
+    except error:
         return True
     finally:
         sys.settrace(before)
     return False
 
 
-WATCHED = {cache.__file__, nearest.__file__, segments.__file__}
+WATCHED = {module.__file__ for module in (block, cache, nearest, segment, segments)}
 
 
-@pytest.mark.parametrize("d", [3, 30])
-@pytest.mark.parametrize("change", ["add", "build"])
-def test_an_interrupt_at_any_line_changes_nothing(change, d):
+CHANGES = {
+    "add": lambda index, Q: index.add(Q),
+    "build": lambda index, Q: index.search(Q, 2),
+    "remove": lambda index, Q: index.remove(np.arange(0, 800, 9)),
+    "remove and compact": lambda index, Q: index.remove(np.arange(500)),
+}
+
+
+@pytest.mark.parametrize(("d", "error"), [(3, KeyboardInterrupt), (30, MemoryError)])
+@pytest.mark.parametrize("change", CHANGES)
+def test_an_interrupt_or_a_failed_allocation_at_any_line_changes_nothing(change, d, error):
     X, Q = hostile("gaussian", 0, 800, 200, d, "f4")
     wanted = plain_scan(X, Q, 2)[1]
     for line in itertools.count():
         index = fp.NeighborIndex(X)
-        if not interrupted(lambda i=index: i.add(Q) if change == "add" else i.search(Q, 2), line):
+        if not interrupted(lambda i=index: CHANGES[change](i, Q), line, error):
             break
         assert_array_equal(index.search(Q, 2)[1], wanted)
-        index.add(Q)
+        assert index.add(Q)[0] == 800
         assert len(index) == 1000
+    assert line > 10
+
+
+def test_a_prepare_that_fails_at_any_line_can_be_repeated():
+    X, Q = hostile("gaussian", 0, 300, 5, 3, "f4")
+    wanted = plain_scan(X, Q, 2)[1]
+    with planner.force(strategy="kd-tree"):
+        for line in itertools.count():
+            index = fp.NeighborIndex(X)
+            if not interrupted(index.prepare, line, MemoryError):
+                break
+            index.prepare()
+            assert "tree" in vars(index._segments.parts[0].cache)
+            assert_array_equal(index.search(Q, 2)[1], wanted)
     assert line > 10
 
 

@@ -25,7 +25,7 @@ INLINE double approx_error(int64_t d) { return 2 * UNIT_ROUNDOFF * (double)(d / 
 // `rdist` (distance.h). For cosine, the terms' magnitudes add up to at most the product of the norms. A sum
 // that overflows is rightly above any finite threshold.
 INLINE real approx_threshold(const fp_search *search, int64_t query, double rdist) {
-    double error = approx_error(search->rows.d);
+    double error = approx_error(search->rows.matrix.n_columns);
     if (is_product(search->rows.metric)) return (real)rdist;
     if (has_unit_rows(search->rows.metric))
         return (real)(rdist / 2 - 1 + error) * approx_norm(&search->queries, query);
@@ -42,11 +42,11 @@ INLINE int64_t count_roundings(int64_t d) {
 // For one row and a constant count of queries, all stored as `real`. It fetches the row `ahead` meanwhile.
 INLINE void approx_rdists(const fp_search *search, const int64_t *queries, int count, int64_t row,
                           int64_t ahead, real *rdists, fp_metric metric) {
-    int64_t d = search->rows.d, j = 0;
-    const real *x = (const real *)search->rows.values + row * d, *q[MOST_APPROX_QUERIES];
+    int64_t d = search->rows.matrix.n_columns, j = 0;
+    const real *x = (const real *)search->rows.matrix.values + row * d, *q[MOST_APPROX_QUERIES];
     vreal totals[MOST_APPROX_QUERIES] = {0}, rest[MOST_APPROX_QUERIES] = {0};
     UNROLL
-    for (int i = 0; i < count; i++) q[i] = (const real *)search->queries.values + queries[i] * d;
+    for (int i = 0; i < count; i++) q[i] = (const real *)search->queries.matrix.values + queries[i] * d;
     for (; j + APPROX_CHUNK * LANES <= d; j += APPROX_CHUNK * LANES) {
         vreal sums[MOST_APPROX_QUERIES] = {0};
         UNROLL

@@ -8,13 +8,13 @@ static int64_t count_panels(const fp_search *search) {
 }
 
 void allocate_estimator(estimator *e, arena *from, const fp_search *search) {
-    int64_t d = search->rows.d;
+    int64_t d = search->rows.matrix.n_columns;
     e->origin = arena_take(from, d, sizeof(double));
     e->error_weights = arena_take(from, d, sizeof(double));
     e->panels = arena_take(from, count_panels(search), (size_t)panel_bytes(d));
     e->has_panel = arena_take(from, count_panels(search), sizeof(bool));
-    e->rows =
-        arena_take(from, (min_i64(search->rows.n, FP_SCAN_LEAF) + 1) * centred_row_stride(d), sizeof(real));
+    e->rows = arena_take(
+        from, (min_i64(search->rows.matrix.n_rows, FP_SCAN_LEAF) + 1) * centred_row_stride(d), sizeof(real));
 }
 
 void start_estimates(estimator *e, const batch *b, double scale) {
@@ -22,8 +22,9 @@ void start_estimates(estimator *e, const batch *b, double scale) {
     e->scale = scale;
     e->has_origin = false;
     const double widest = BY_TYPE(0x1p30, 0x1p300);
-    e->has_approx_rdists = b->search->rows.dtype == REAL_DTYPE && b->search->queries.dtype == REAL_DTYPE &&
-                           scale < widest && scale > 1 / widest;
+    e->has_approx_rdists = b->search->rows.matrix.dtype == REAL_DTYPE &&
+                           b->search->queries.matrix.dtype == REAL_DTYPE && scale < widest &&
+                           scale > 1 / widest;
     memset(e->has_panel, 0, (size_t)count_panels(b->search));
 }
 
@@ -32,12 +33,13 @@ INLINE void add_to_origin(estimator *e, int64_t query, fp_dtype dtype, fp_metric
     const void *x = row_at(queries, query);
     row_factors by = factors_of(queries, query, metric);
     double *origin = e->origin, share = by.second / (double)e->batch->size;
-    for (int64_t j = 0, d = queries->d; j < d; j++) origin[j] += number_at(x, dtype, j) * by.first * share;
+    for (int64_t j = 0, d = queries->matrix.n_columns; j < d; j++)
+        origin[j] += number_at(x, dtype, j) * by.first * share;
 }
 
 static void find_origin(estimator *e) {
     const fp_rows *queries = &e->batch->search->queries;
-    int64_t d = queries->d;
+    int64_t d = queries->matrix.n_columns;
     for (int64_t j = 0; j < d; j++) {
         int64_t roundings = min_i64(ESTIMATE_CHUNK - j % ESTIMATE_CHUNK, d - j) + (d - 1) / ESTIMATE_CHUNK -
                             j / ESTIMATE_CHUNK + 1;
@@ -67,11 +69,11 @@ static point_terms centre_row(const estimator *e, const fp_rows *rows, int64_t i
 
 static const panel *panel_of(estimator *e, int64_t index) {
     const fp_search *search = e->batch->search;
-    int64_t d = search->rows.d;
+    int64_t d = search->rows.matrix.n_columns;
     panel *p = (panel *)(e->panels + index * panel_bytes(d));
     if (e->has_panel[index]) return p;
     if (!e->has_origin) find_origin(e);
-    real *y = e->rows + min_i64(search->rows.n, FP_SCAN_LEAF) * centred_row_stride(d);
+    real *y = e->rows + min_i64(search->rows.matrix.n_rows, FP_SCAN_LEAF) * centred_row_stride(d);
     for (int slot = 0; slot < NR; slot++) {
         point_terms terms = centre_row(e, &search->queries, query_in(e->batch, index * NR + slot), y);
         p->square[slot / LANES][slot % LANES] = terms.square;
@@ -112,7 +114,7 @@ INLINE void fetch_chunk(const upcoming *next, int64_t start) {
 // Fills the values `at` to `at + n_rows` of out[0 .. vectors), which are the panel's vectors from `first` on.
 INLINE void estimate_tile(const estimator *e, const panel *p, const upcoming *next, estimates *out, int at,
                           int first, int n_rows, int vectors, bool l1) {
-    int64_t d = e->batch->search->rows.d;
+    int64_t d = e->batch->search->rows.matrix.n_columns;
     const real *rows[MOST_TILE_ROWS];
     UNROLL
     for (int i = 0; i < n_rows; i++) rows[i] = e->rows + out->members[at + i] * centred_row_stride(d);
@@ -153,8 +155,8 @@ static void centre_rows(estimator *e, const uint8_t *members, int count, int n_n
     for (int i = 0; i < count; i++) {
         int member = members[i];
         if (e->has_row[member]) continue;
-        e->row_terms[member] =
-            centre_row(e, rows, e->leaf_rows[member], e->rows + member * centred_row_stride(rows->d));
+        e->row_terms[member] = centre_row(e, rows, e->leaf_rows[member],
+                                          e->rows + member * centred_row_stride(rows->matrix.n_columns));
         e->has_row[member] = true;
         e->n_centred++;
     }
@@ -167,7 +169,7 @@ static void centre_rows(estimator *e, const uint8_t *members, int count, int n_n
 INLINE void estimate_all(estimator *e, const panel *p, estimates *out, int first, int n_rows, int vectors,
                          bool l1) {
     const fp_rows *rows = &e->batch->search->rows;
-    upcoming next = {.item_size = dtype_bytes(rows->dtype)};
+    upcoming next = {.item_size = dtype_bytes(rows->matrix.dtype)};
     memset(out->members + out->count, out->members[0], MOST_TILE_ROWS);
     for (int at = 0; at < out->count; at += n_rows) {
         next.count = 0;
@@ -199,7 +201,7 @@ enum {
 };
 
 static bool pairs_beat_tiles(const estimator *e, int64_t pairs, int64_t n_rows) {
-    int64_t d = e->batch->search->rows.d,
+    int64_t d = e->batch->search->rows.matrix.n_columns,
             sharers = min_i64(CENTRING_SHARERS, ceil_div(e->batch->size, LANES));
     int64_t tile_row =
         d * TILE_COLUMN_SIXTEENTHS / 16 + TILE_ROW_CYCLES + (d + CENTRING_ROW_CYCLES) / sharers;

@@ -7,8 +7,8 @@ INLINE void estimate_row(const estimator *e, lane_set lanes, int64_t row, int64_
     const fp_search *search = e->batch->search;
     real scale = (real)TO_REDUCED(e->scale, is_l1(metric));
     // The second term is for the reduced distance itself.
-    real error = (real)(UNIT_ROUNDOFF * (double)count_roundings(search->rows.d) +
-                        0x1p-53 * (double)(search->rows.d + 64));
+    real error = (real)(UNIT_ROUNDOFF * (double)count_roundings(search->rows.matrix.n_columns) +
+                        0x1p-53 * (double)(search->rows.matrix.n_columns + 64));
     real *values = (real *)&out->values[i], *error_bounds = (real *)&out->error_bounds[i];
     while (lanes) {
         int64_t queries[MOST_APPROX_QUERIES];

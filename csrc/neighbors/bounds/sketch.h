@@ -36,7 +36,8 @@ typedef struct {
 } radius_margin;
 
 INLINE radius_margin margin_of(const fp_search *search, int64_t query) {
-    float error = image_error(&search->transform, search->rows.d), norm = search->query_sketch.norms[query];
+    float error = image_error(&search->transform, search->rows.matrix.n_columns),
+          norm = search->query_sketch.norms[query];
     return (radius_margin){(1 + error) * (1 + 0x1p-15f), 2.125f * error * norm + 0x1p-50f,
                            SKETCH_RANGE / 2 - norm};
 }

@@ -17,7 +17,7 @@ INLINE void transform_rows_as(const fp_sketch_job *job, int64_t first, int64_t c
                 .sizes;
         float norm = (float)(is_l1(metric) ? sum : sqrt(sum));
         job->sketch.norms[i] = norm <= SKETCH_RANGE ? norm : INFINITY;
-        if (UNLIKELY(!(norm <= SKETCH_RANGE))) memset(y, 0, (size_t)job->rows.d * sizeof *y);
+        if (UNLIKELY(!(norm <= SKETCH_RANGE))) memset(y, 0, (size_t)job->rows.matrix.n_columns * sizeof *y);
     }
 }
 
@@ -124,7 +124,7 @@ typedef struct {
 } workspace;
 
 static workspace allocate_scratch(arena *from, const fp_sketch_job *job) {
-    int64_t stride = round_up(job->rows.d, 16);
+    int64_t stride = round_up(job->rows.matrix.n_columns, 16);
     float *y = arena_take(from, BLOCK_ROWS * stride, sizeof(float));
     return (workspace){stride, y, arena_take(from, BLOCK_ROWS * job->transform.n_axes, sizeof(float))};
 }
@@ -132,7 +132,7 @@ static workspace allocate_scratch(arena *from, const fp_sketch_job *job) {
 static void sketch_block(const fp_sketch_job *job, const workspace *w, int64_t first, int64_t count) {
     const fp_transform *transform = &job->transform;
     const fp_sketch *out = &job->sketch;
-    int64_t d = job->rows.d, projected = transform->quantized_widths[FP_PROJECTED],
+    int64_t d = job->rows.matrix.n_columns, projected = transform->quantized_widths[FP_PROJECTED],
             whole = transform->quantized_widths[FP_WHOLE];
     int limit = job->for_queries ? FP_INT8_B_LIMIT : ROW_BYTE_LIMIT;
     transform_rows(job, first, count, w->y, w->stride);
@@ -151,13 +151,13 @@ static void sketch_block(const fp_sketch_job *job, const workspace *w, int64_t f
 }
 
 static int64_t rows_per_task(const fp_sketch_job *job) {
-    return round_up(ceil_div(TASK_WORK, job->rows.d + 16), BLOCK_ROWS);
+    return round_up(ceil_div(TASK_WORK, job->rows.matrix.n_columns + 16), BLOCK_ROWS);
 }
 
 static fp_status sketch_some(const void *context, int64_t task, void *scratch) {
     const fp_sketch_job *job = context;
-    int64_t d = job->rows.d, start = task * rows_per_task(job),
-            end = min_i64(job->rows.n, start + rows_per_task(job));
+    int64_t d = job->rows.matrix.n_columns, start = task * rows_per_task(job),
+            end = min_i64(job->rows.matrix.n_rows, start + rows_per_task(job));
     if (!job->transform.n_axes && !job->transform.quantized_widths[FP_WHOLE]) {
         transform_rows(job, start, end - start, job->sketch.coords + start * d, d);
         return FP_OK;
@@ -172,5 +172,6 @@ static fp_status sketch_some(const void *context, int64_t task, void *scratch) {
 fp_status FP_VARIANT(fp_sketch_rows)(const fp_sketch_job *job) {
     arena sizing = {0};
     allocate_scratch(&sizing, job);
-    return fp_parallel_for(ceil_div(job->rows.n, rows_per_task(job)), sizing.used, sketch_some, job);
+    return fp_parallel_for(ceil_div(job->rows.matrix.n_rows, rows_per_task(job)), sizing.used, sketch_some,
+                           job);
 }

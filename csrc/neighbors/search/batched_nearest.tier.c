@@ -90,7 +90,7 @@ static void visit(void *state, int64_t leaf, int64_t slot) {
     if (!rows.count) return;
     // Few pairs go straight to exact distances. An approximate one first pays only if the row is long.
     if (rows.pairs > TILE_ROW_COST * (rows.count + MOST_TILE_ROWS / 2) ||
-        (e->has_approx_rdists && stored->d > LONG_ROW)) {
+        (e->has_approx_rdists && stored->matrix.n_columns > LONG_ROW)) {
         estimate_survivors(e, slot, &rows, offer_estimated, s);
         return;
     }

@@ -39,7 +39,7 @@ INLINE void start_scan(batched_scan *s, const fp_search *search, int64_t task, d
 INLINE fp_status run_scan(batched_scan *s, void (*visit)(void *, int64_t leaf, int64_t slot), void *state) {
     int64_t n_leaves = order_leaves(&s->batch, s->leaves);
     // At worst every pair takes a reduced distance and an exp, however few the columns.
-    int64_t between_checks = ceil_div(1 << 12, s->batch.search->rows.d + 64);
+    int64_t between_checks = ceil_div(1 << 12, s->batch.search->rows.matrix.n_columns + 64);
     for (int64_t i = 0; i < n_leaves; i++) {
         int64_t leaf = (int64_t)s->leaves[i];
         enter_leaf(&s->estimator, leaf);

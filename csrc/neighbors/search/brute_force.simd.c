@@ -37,9 +37,11 @@ static void allocate_scratch(scan *s, arena *from, const fp_nearest_job *job) {
     s->lists = arena_take(from, search->batch, sizeof(topk_buffer));
     s->entries = arena_take(from, search->batch * topk_capacity(job->k), sizeof(neighbor));
     s->thresholds = arena_take(from, search->batch, sizeof(real));
-    s->narrow_row = arena_take(from, is_narrow(search->rows.dtype) ? search->rows.d : 0, sizeof(float));
+    s->narrow_row = arena_take(from, is_narrow(search->rows.matrix.dtype) ? search->rows.matrix.n_columns : 0,
+                               sizeof(float));
     s->widened =
-        arena_take(from, search->rows.dtype == REAL_DTYPE ? 0 : GROUP * search->rows.d, sizeof(real));
+        arena_take(from, search->rows.matrix.dtype == REAL_DTYPE ? 0 : GROUP * search->rows.matrix.n_columns,
+                   sizeof(real));
 }
 
 // Lists the next allowed rows from `start` on, and returns where to go on.
@@ -59,24 +61,24 @@ static int64_t list_allowed(const uint8_t *allowed, int64_t start, int64_t end, 
 static void widen_row(const scan *s, int64_t row, real *to) {
     const fp_rows *rows = &s->batch.search->rows;
     const float *floats = row_at(rows, row);
-    if (is_narrow(rows->dtype)) {
+    if (is_narrow(rows->matrix.dtype)) {
         float *narrow_to = BY_TYPE(to, s->narrow_row);
-        widen_columns(narrow_to, floats, rows->dtype, 0, rows->d);
+        widen_columns(narrow_to, floats, rows->matrix.dtype, 0, rows->matrix.n_columns);
         floats = narrow_to;
     }
-    for (int64_t j = 0; j < rows->d && REAL_DTYPE == FP_FLOAT64; j++) to[j] = floats[j];
+    for (int64_t j = 0; j < rows->matrix.n_columns && REAL_DTYPE == FP_FLOAT64; j++) to[j] = floats[j];
 }
 
 INLINE void open_group(const scan *s, row_group *group, fp_metric metric) {
     const fp_rows *rows = &s->batch.search->rows;
     const members *m = &group->members;
-    int64_t d = rows->d, left = d % LANES;
-    bool is_widened = rows->dtype != REAL_DTYPE;
+    int64_t d = rows->matrix.n_columns, left = d % LANES;
+    bool is_widened = rows->matrix.dtype != REAL_DTYPE;
     for (int64_t i = 0; i < m->count && is_widened; i++) widen_row(s, member_at(m, i), s->widened + i * d);
     UNROLL
     for (int i = 0; i < GROUP; i++) {
         int64_t member = min_i64(i, m->count - 1), row = member_at(m, member);
-        group->rows[i] = is_widened ? s->widened + member * d : (const real *)rows->values + row * d;
+        group->rows[i] = is_widened ? s->widened + member * d : (const real *)rows->matrix.values + row * d;
         if (left) group->tails[i] = v_load_first(group->rows[i] + d - left, left, 0);
         if (has_unit_rows(metric) || is_product(metric))
             group->factors[i / LANES][i % LANES] = approx_norm(rows, row);
@@ -104,7 +106,7 @@ static void offer_nearest(scan *s, int64_t slot, const members *m, int first, vr
 
 INLINE void scan_group(scan *s, row_group *group, fp_metric metric) {
     const fp_search *search = s->batch.search;
-    int64_t d = search->rows.d, size = s->batch.size;
+    int64_t d = search->rows.matrix.n_columns, size = s->batch.size;
     open_group(s, group, metric);
     // Each query fetches its share of the rows to come.
     int64_t group_bytes = GROUP * row_bytes(&search->rows), share = ceil_div(group_bytes, CACHE_LINE * size);
@@ -113,7 +115,7 @@ INLINE void scan_group(scan *s, row_group *group, fp_metric metric) {
     if (size == 1 || search->allowed) share = 0;
     for (int64_t i = 0; i < group->next.count; i++) prefetch_row(&search->rows, group->next.listed[i]);
     for (int64_t slot = 0; slot < size; slot++) {
-        const real *q = (const real *)search->queries.values + (s->batch.first + slot) * d;
+        const real *q = (const real *)search->queries.matrix.values + (s->batch.first + slot) * d;
         vreal sums[GROUP] = {0};
         for (int64_t line = 0; line < share; line++, ahead += CACHE_LINE)
             __builtin_prefetch((const void *)ahead, 0, 2);
@@ -152,8 +154,8 @@ static fp_status scan_batch(const void *context, int64_t task, void *scratch) {
         s.lists[slot] = start_topk(s.entries + slot * topk_capacity(job->k), job, b->first + slot);
         s.thresholds[slot] = approx_threshold(search, b->first + slot, rdist_of(s.lists[slot].worst));
     }
-    int64_t start = search->rows.n * b->part / search->n_parts,
-            end = search->rows.n * (b->part + 1) / search->n_parts;
+    int64_t start = search->rows.matrix.n_rows * b->part / search->n_parts,
+            end = search->rows.matrix.n_rows * (b->part + 1) / search->n_parts;
     row_group group = {0};
     if (search->allowed) start = list_allowed(search->allowed, start, end, &group.next);
     for (int64_t work = 0; search->allowed ? group.next.count : start < end;) {
@@ -168,7 +170,7 @@ static fp_status scan_batch(const void *context, int64_t task, void *scratch) {
             scan_group(&s, &group, FP_INNER_PRODUCT);
         else
             WITH_CONSTANT_METRIC(search->rows.metric, scan_group, &s, &group);
-        if ((work += b->size * (search->rows.d + 64)) < CHECKPOINT_WORK) continue;
+        if ((work += b->size * (search->rows.matrix.n_columns + 64)) < CHECKPOINT_WORK) continue;
         work = 0;
         TRY(fp_checkpoint());
     }

@@ -28,7 +28,8 @@ static void visit(void *state, int64_t leaf, int64_t slot) {
     }
     survivors rows;
     filter_leaf(bounds_at(&s->scan, slot), leaf, radii, &rows);
-    if (s->scan.batch.size <= 2 && job->search.rows.d > 64 && !s->scan.estimator.has_approx_rdists) {
+    if (s->scan.batch.size <= 2 && job->search.rows.matrix.n_columns > 64 &&
+        !s->scan.estimator.has_approx_rdists) {
         // A tile would be mostly empty lanes.
         for (int i = 0; i < rows.count; i++)
             add_exact_terms(s, slot, rows.lanes[i], s->scan.estimator.leaf_rows[rows.members[i]]);
@@ -42,7 +43,7 @@ static void start_sums(soft_scan *s) {
     double digits = -log(job->floor); // L in soft.h
     double floor = fmin(job->floor * fmax(fmax(1, digits), 10 * (digits - 4)), 1 / (double)job->n_classes);
     s->floor_gap = job->floor > 0 ? (real)-log(floor) : INFINITY;
-    s->trust_gap = (real)log((double)job->search.rows.n) + 3;
+    s->trust_gap = (real)log((double)job->search.rows.matrix.n_rows) + 3;
     // As in rdist_to_radius. The absolute terms may be scaled by the root of the limit, which is above 1.
     double bandwidth = job->bandwidth + (has_unit_rows(job->search.rows.metric) ? 0x1p-44 : 0);
     s->radius_scale = (real)(bandwidth * job->search.transform.scale * (1 + 0x1p-20) + 0x1p-60);
@@ -59,7 +60,7 @@ static double log_add(double a, double b) {
 }
 
 INLINE int64_t output_of(const soft_scan *s, int64_t slot) {
-    return s->scan.batch.part * s->job->search.queries.n + query_in(&s->scan.batch, slot);
+    return s->scan.batch.part * s->job->search.queries.matrix.n_rows + query_in(&s->scan.batch, slot);
 }
 
 static void report_estimated(const soft_scan *s, int64_t vector) {

@@ -141,7 +141,7 @@ INLINE void add_to_class(soft_scan *s, int64_t label, terms some) {
 void add_estimates(void *state, estimates *some) {
     soft_scan *s = state;
     const int32_t *labels = s->job->labels, *rows = s->scan.estimator.leaf_rows;
-    if (s->job->first_own < s->job->search.rows.n) hide_own_rows(s, some);
+    if (s->job->first_own < s->job->search.rows.matrix.n_rows) hide_own_rows(s, some);
     int32_t last = labels[rows[some->members[some->count - 1]]];
     for (int from = 0, to; from < some->count; from = to) {
         int32_t label = labels[rows[some->members[from]]];

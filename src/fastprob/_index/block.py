@@ -20,7 +20,14 @@ class Block:
     @lazy
     def repeats(self) -> RepeatSearcher | None:
         """None unless enough rows are equal to slow a search. That depends on the rows alone."""
-        return RepeatSearcher(self.cache.rows) if has_many_repeats(self.cache.rows) else None
+        return RepeatSearcher.of(self.cache.rows) if has_many_repeats(self.cache.rows) else None
+
+    def prepare(self) -> None:
+        if self.cache.is_prepared or not planner.is_worth_preparing(*self.cache.rows.values.shape):
+            return
+        if self.repeats:
+            self.repeats.distinct.prepare()
+        self.cache.prepare()  # Even with repeats, since a search under a mask does not group them.
 
     def fill(self, queries: Floats, out: Nearest, request: Request, n_allowed: int) -> None:
         """Search among `n_allowed` rows, which are at least k."""
@@ -29,7 +36,7 @@ class Block:
         may_group = planner.forced.group_repeats or planner.repays_set_up(n, d, self.cache.seen)
         if request.allowed is None:
             if may_group and self.repeats:
-                self.repeats.fill(queries, out)
+                self.repeats.fill(queries, out, request)
             else:
                 fill_nearest(self.cache, queries, out, request)
             return

@@ -4,7 +4,7 @@ import numpy as np
 
 from fastprob._index import planner
 from fastprob._index.layout import NO_LAYOUT, Layout, build_leaves, build_tree
-from fastprob._index.structs import KdTree, Rows, Transform
+from fastprob._index.structs import INNER_PRODUCT, KdTree, Rows, Transform
 from fastprob._index.transform import plain_transform, with_bounds
 from fastprob._utils.lazy import lazy
 from fastprob._utils.sampling import even_fractions
@@ -18,13 +18,32 @@ class SearchCache:
     """
 
     def __init__(self, rows: Rows) -> None:
-        self.rows, self.seen = rows, 0
+        self.rows, self.seen, self.is_prepared = rows, 0, False
         self.tree_wins: dict[int, bool] = {}  # The outcomes of trials, by the bit length of k.
         self._layout = NO_LAYOUT, 0  # And the value of `seen` at which to choose again.
 
     def expect(self, n_queries: int) -> None:
         """Count queries before they are searched for, perhaps in several calls."""
         self.seen += n_queries + planner.COSTS.call_queries
+
+    def prepare(self) -> None:
+        """Build all that the planner would in the end, so that no query builds anything."""
+        (n, d), costs = self.rows.values.shape, planner.COSTS
+        if self.is_prepared or not planner.is_worth_preparing(n, d):
+            return
+        next_review = self._layout[1]
+        self.seen = max(self.seen, costs.settled_queries, 0 if next_review == planner.NEVER else next_review)
+        layout = self.layout(costs.prepared_neighbors)
+        if d <= planner.FEW_DIMENSIONS and self.rows.metric != INNER_PRODUCT:
+            _ = self.tree
+        if planner.guess_rank(n, costs.guess_queries, costs.guess_neighbors):
+            self.sample.prepare()
+        self.settle(layout)
+
+    def settle(self, layout: Layout) -> None:
+        """Keep this layout for good."""
+        self.seen = max(self.seen, planner.COSTS.settled_queries)
+        self._layout, self.is_prepared = (layout, planner.NEVER), True
 
     def layout(self, k: int) -> Layout:
         """Return the leaves for a batched scan."""

@@ -7,12 +7,15 @@ import reprlib
 import threading
 import warnings
 from collections.abc import Set
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastprob._index.distances import distances_of, rdist_limit, rdists_to_weights
+from fastprob._index.file import load_segments, save_segments
+from fastprob._index.nearest import NO_ROW
 from fastprob._index.radius import others_within, within
 from fastprob._index.row_types import ROW_TYPES, checked_rows, is_finite
 from fastprob._index.segment import Segment, stored_numbers
@@ -137,7 +140,7 @@ class NeighborIndex(Stored):
             rdists, ids = segments.nearest_others(_check_k(k, segments, request, n_left_out=1), request)
         else:
             rdists, ids = segments.nearest(self._queries(Q), _check_k(k, segments, request), request)
-        return self._distances(rdists), ids
+        return self._distances(rdists, ids), ids
 
     def radius_search(
         self, Q: ArrayLike | None, radius: float, *, allowed: ArrayLike | None = None
@@ -172,10 +175,14 @@ class NeighborIndex(Stored):
         )
         request = _request(segments, allowed)._replace(limit=rdist_limit(self._metric, radius))
         found = others_within(segments, request) if Q is None else within(segments, self._queries(Q), request)
-        return self._distances(found[0]), found[1], found[2]
+        return self._distances(*found[:2]), found[1], found[2]
 
-    def _distances(self, rdists: Doubles) -> Doubles:
+    def _distances(self, rdists: Doubles, ids: Indices) -> Doubles:
         if not all_finite(rdists):
+            if np.isnan(rdists).any() or (ids == NO_ROW).any():
+                raise ValueError(
+                    "The index is damaged: its file, or the X that it borrowed, has been changed."
+                )
             message = "Some distances overflow float64, and tie at infinity. Scale X and Q down."
             warnings.warn(message, RuntimeWarning, stacklevel=3)
         return distances_of(self._metric, rdists, out=rdists)
@@ -251,6 +258,56 @@ class NeighborIndex(Stored):
         numbers = as_row_numbers(numbers)
         with self._lock():
             self._segments = self._segments.without(numbers)
+
+    def prepare(self) -> None:
+        """Build now what searches would build as they come, so that no later query pays for it.
+
+        From then on, `add` and `remove` build what their rows need before they return.
+        """
+        with self._lock():
+            self._segments = self._segments.prepared()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the live rows, and all that `prepare` builds on them, to one file for `load`.
+
+        The file takes the place of an older one in one step, so a failed or killed save leaves that whole,
+        and an index that was loaded from it goes on working.
+
+        Parameters
+        ----------
+        path : str or path
+        """
+        save_segments(Path(path), self._segments, self._column_names)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], *, verify: bool = False) -> Self:
+        """Open a file of `save` through a memory map, which processes share.
+
+        Nothing is built, and no code is run. The index can be changed, which leaves the file alone. While it
+        is in use, the file may be replaced or deleted, but must not be written to.
+
+        Parameters
+        ----------
+        path : str or path
+        verify : bool
+            Opening always checks the file's size and structure, and the checksums of its smallest arrays up
+            to 16 MB. True reads the whole file, to compare every checksum.
+
+        Returns
+        -------
+        NeighborIndex
+
+        Raises
+        ------
+        ValueError
+            If the file is cut short, damaged or of a later version.
+        """
+        index = object.__new__(cls)
+        index._segments, names = load_segments(Path(path), verify=check_flag(verify, "verify"))
+        index._metric, index._locks = INDEX_METRICS[index._segments.metric], {}
+        if names:
+            index._column_names = names
+        return index
 
     def _lock(self) -> threading.Lock:
         """Return one for each process: a forked child must not wait for a thread that only its parent has."""

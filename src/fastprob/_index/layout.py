@@ -10,7 +10,7 @@ from fastprob._index.structs import INNER_PRODUCT, KdTree, Leaves, Rows, Search,
 from fastprob._native import neighbors as native
 
 # C reads whole vectors, so this many rows of zeros follow packed points and quantized vectors.
-_PADDING = 64
+PADDING = 64
 _QUERY_LEAF = 16  # Queries are ordered down to one vector's worth.
 _CHUNK_BYTES = 32 << 20
 SMALL_CLASS = 24  # Classes of up to this many rows share leaves.
@@ -121,13 +121,13 @@ def build_tree(rows: Rows, transform: Transform) -> tuple[Rows, Layout, KdTree]:
         n_below += len(boxes)
         packed_levels.append(np.empty_like(boxes))
         boxes = _pack(boxes, None, starts, d, packed_levels[-1])
-    packed = np.concatenate([*packed_levels, np.zeros((_PADDING, 2 * d), np.float32)])
+    packed = np.concatenate([*packed_levels, np.zeros((PADDING, 2 * d), np.float32)])
     first_child = np.concatenate([*first_children, [n_below]], dtype=np.int32)
     return in_leaf_order, layout, KdTree(points, packed, first_child, n_below)
 
 
 def _padded(n: int, width: int, dtype: DTypeLike) -> np.ndarray:
-    array: np.ndarray = np.empty((n + _PADDING, width), dtype)
+    array: np.ndarray = np.empty((n + PADDING, width), dtype)
     array[n:].view(np.uint8).fill(0)
     return array
 

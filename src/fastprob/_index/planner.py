@@ -18,6 +18,8 @@ Bounds = Literal["none", "quantized", "projected"]
 FEW_DIMENSIONS = 24  # Up to here, a row is its own projection, and a kd-tree can be built.
 SAMPLE_STEP = 32  # One row in this many is searched for a guess at the k-th distance.
 NEVER = 1 << 62
+MAX_ROWS = 1 << 30  # C counts a block's rows in 32 bits.
+SMALL_SIZE = 1 << 15  # Values. Copying these costs about as much as searching one more block.
 _ROOM_BESIDE_ROWS = 1.5  # Times their bytes.
 _ROW_OVERHEAD = 40  # Bytes a row: a quantized vector's terms, its places in the leaves, its label and number.
 
@@ -69,6 +71,7 @@ class Costs(NamedTuple):
     review_growth: int = 8  # The axes are chosen again each time the queries grow by this factor,
     settled_queries: int = 4096  # until there are this many.
     gather_share: float = 1 / 8  # Of the rows. If a filter allows fewer, they are searched by themselves.
+    prepared_neighbors: int = 10  # The k that bounds are chosen for, when they are built before any query.
     soft_project_queries: int = 256  # The least m for which soft sums use bounds.
     soft_neighbors: int = 8  # The k for which those are chosen.
 
@@ -101,6 +104,13 @@ def force(**choices: Any) -> Iterator[None]:
 def repays_set_up(n: int, d: int, seen: int, costs: Costs = COSTS) -> bool:
     """Whether brute force for the queries so far would have cost as much as the lightest structure."""
     return seen > 2 * costs.call_queries and seen * n * (d + costs.brute_force_row) >= costs.first_set_up
+
+
+def is_worth_preparing(n: int, d: int, costs: Costs = COSTS) -> bool:
+    """A block that one query searches by brute force, or that the next added row replaces, is left lazy."""
+    if forced.strategy:
+        return n > 0
+    return n * (d + costs.brute_force_row) >= costs.call_set_up and n * d > SMALL_SIZE
 
 
 def choose_strategy(n: int, d: int, m: int, k: int, seen: int, costs: Costs = COSTS) -> Strategy | None:

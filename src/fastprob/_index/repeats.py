@@ -13,7 +13,7 @@ from fastprob._index import planner
 from fastprob._index.cache import SearchCache
 from fastprob._index.layout import queries_per_chunk
 from fastprob._index.nearest import Nearest, empty_nearest, find_nearest
-from fastprob._index.structs import Rows
+from fastprob._index.structs import Request, Rows
 from fastprob._native import neighbors as native
 
 # A query pays a reduced distance for each copy of its neighbours. Grouping is worth a copy of the distinct
@@ -74,18 +74,22 @@ def distinct_queries(
         yield some, values[some][groups.firsts], groups.numbers
 
 
-class RepeatSearcher:
+class RepeatSearcher(NamedTuple):
     """Searches fixed rows through one row of each group."""
 
-    def __init__(self, rows: Rows) -> None:
-        self.groups = Groups.of(rows)
-        self.distinct = SearchCache(rows.take(self.groups.firsts))
+    groups: Groups
+    distinct: SearchCache
 
-    def fill(self, values: np.ndarray, out: Nearest) -> None:
+    @classmethod
+    def of(cls, rows: Rows) -> Self:
+        groups = Groups.of(rows)
+        return cls(groups, SearchCache(rows.take(groups.firsts)))
+
+    def fill(self, values: np.ndarray, out: Nearest, request: Request) -> None:
         """The first k rows lie in the first k groups, by (reduced distance, first row)."""
         groups, rows, k = self.groups, self.distinct.rows, out[0].shape[1]
         for some, distinct, numbers in distinct_queries(values, rows.metric, 48 * k):
-            nearest_groups = find_nearest(self.distinct, distinct, min(k, len(rows.values)))
+            nearest_groups = find_nearest(self.distinct, distinct, min(k, len(rows.values)), request)
             rdists, ids = empty_nearest(len(distinct), k)
             native.merge_nearest(*nearest_groups, rdists, ids, groups.members, groups.starts)
             out[0][some], out[1][some] = rdists[numbers], ids[numbers]

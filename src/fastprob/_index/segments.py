@@ -1,7 +1,7 @@
 """An index's rows in a few blocks, so that adding some leaves the large blocks' structures alone."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,15 +9,13 @@ from fastprob._index import ties
 from fastprob._index.block import Block
 from fastprob._index.layout import queries_per_chunk
 from fastprob._index.nearest import Nearest, empty_nearest, merge_nearest
+from fastprob._index.planner import MAX_ROWS, SMALL_SIZE
 from fastprob._index.repeats import Groups
 from fastprob._index.row_types import concatenated, widened
 from fastprob._index.segment import Segment
 from fastprob._index.soft import LogSums, merge_log_sums
 from fastprob._index.structs import ANY_ROW, Request, Rows
 from fastprob._validation.checks import Doubles, Floats, Indices
-
-_MAX_ROWS = 1 << 30  # C counts a block's rows in 32 bits.
-_SMALL_SIZE = 1 << 15  # Values. Copying these costs about as much as searching one more segment.
 
 
 @dataclass(frozen=True)
@@ -32,6 +30,7 @@ class Segments:
     parts: tuple[Segment, ...] = ()
     next_number: int = 0
     n_live: int = 0
+    is_prepared: bool = False  # If so, a change prepares the blocks that it makes, and no query has to.
 
     def __len__(self) -> int:
         return self.n_live
@@ -43,7 +42,12 @@ class Segments:
     def with_parts(self, parts: Iterable[Segment], next_number: int) -> "Segments":
         parts = tuple(parts)
         parts = tuple(part for part in parts if part.n_live) or parts[-1:]
-        return Segments(self.metric, parts, next_number, sum(part.n_live for part in parts))
+        for part in parts if self.is_prepared else ():
+            part.block.prepare()
+        return Segments(self.metric, parts, next_number, sum(part.n_live for part in parts), self.is_prepared)
+
+    def prepared(self) -> "Segments":
+        return replace(self, is_prepared=True).with_parts(self.parts, self.next_number)
 
     def appended(self, values: Floats, *, borrowed: bool = False) -> "Segments":
         added = self._segments_of(values, self.next_number, None, borrowed)
@@ -54,7 +58,7 @@ class Segments:
         kept, d = [part for part in self.parts if part.n_live], values.shape[1]
         merged: list[Segment] = []
         n, end = len(values), self.next_number + len(values)
-        while kept and not kept[-1].block.borrowed and kept[-1].n_live <= max(2 * n, _SMALL_SIZE // d):
+        while kept and not kept[-1].block.borrowed and kept[-1].n_live <= max(2 * n, SMALL_SIZE // d):
             merged.insert(0, kept.pop())
             n += merged[0].n_live
         first, numbers = merged[0].first if merged else self.next_number, None
@@ -93,8 +97,8 @@ class Segments:
     def _segments_of(
         self, values: Floats, first: int, numbers: Indices | None, borrowed: bool
     ) -> Iterator[Segment]:
-        for start in range(0, max(len(values), 1), _MAX_ROWS):
-            some = slice(start, start + _MAX_ROWS)
+        for start in range(0, max(len(values), 1), MAX_ROWS):
+            some = slice(start, start + MAX_ROWS)
             block = Block(Rows.of(values[some], self.metric), borrowed)
             yield Segment(block, first + start) if numbers is None else Segment.numbered(block, numbers[some])
 

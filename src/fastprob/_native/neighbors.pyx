@@ -4,7 +4,7 @@ cimport numpy as cnp
 from libc.stdint cimport int32_t, int64_t, uint8_t
 
 cimport fastprob._native.neighbors_api as c
-from fastprob._native.common cimport FP_FLOAT32, FP_FLOAT64, check, data, dtype_of, fp_dtype
+from fastprob._native.common cimport FP_FLOAT32, FP_FLOAT64, check, data, dtype_of, fp_dtype, matrix_of
 
 cnp.import_array()
 
@@ -21,9 +21,7 @@ cdef inline int64_t extent(cnp.ndarray array, int axis) noexcept:
 
 cdef c.fp_rows to_rows(rows):
     values, metric, lengths = rows
-    return c.fp_rows(
-        data(values), dtype_of(values), extent(values, 0), extent(values, 1), metric, data(lengths)
-    )
+    return c.fp_rows(matrix_of(values), metric, data(lengths))
 
 
 cdef c.fp_transform to_transform(transform):
@@ -75,7 +73,7 @@ cdef c.fp_nearest_job to_nearest_job(search, cnp.ndarray rdists, cnp.ndarray ids
 def brute_force_nearest(search, rdists, ids, limits=None):
     cdef c.fp_nearest_job job = to_nearest_job(search, rdists, ids, limits)
     with nogil:
-        status = c.fp_brute_force_nearest(job.search.queries.dtype, &job)
+        status = c.fp_brute_force_nearest(job.search.queries.matrix.dtype, &job)
     check(status)
 
 

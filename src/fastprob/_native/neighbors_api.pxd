@@ -1,7 +1,7 @@
 # csrc/neighbors/neighbors.h, which documents every field.
 from libc.stdint cimport int32_t, int64_t, uint8_t
 
-from fastprob._native.common cimport fp_dtype, fp_status
+from fastprob._native.common cimport fp_dtype, fp_matrix, fp_status
 
 
 cdef extern from "neighbors/neighbors.h" nogil:
@@ -15,9 +15,7 @@ cdef extern from "neighbors/neighbors.h" nogil:
         pass
 
     ctypedef struct fp_rows:
-        void *values
-        fp_dtype dtype
-        int64_t n, d
+        fp_matrix matrix
         int metric
         void *lengths
 

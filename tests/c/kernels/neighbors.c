@@ -5,9 +5,9 @@ enum { ROWS = 2 * FP_SCAN_LEAF + 9, LEAVES = 3, QUERIES = 37, K = 4, PADDING = 3
 
 static double squared_distance(const fp_search *search, int64_t query, int64_t row) {
     double sum = 0;
-    for (int64_t j = 0, d = search->rows.d; j < d; j++) {
+    for (int64_t j = 0, d = search->rows.matrix.n_columns; j < d; j++) {
         double difference =
-            get(search->queries.values, query * d + j) - get(search->rows.values, row * d + j);
+            get(search->queries.matrix.values, query * d + j) - get(search->rows.matrix.values, row * d + j);
         sum += difference * difference;
     }
     return sum;
@@ -15,10 +15,10 @@ static double squared_distance(const fp_search *search, int64_t query, int64_t r
 
 static fp_sketch sketch_of(fp_rows rows, fp_transform transform, bool for_queries) {
     size_t quantized_bytes = transform.quantized_widths[FP_WHOLE] + sizeof(fp_quantized_terms);
-    fp_sketch sketch = {.norms = new_array(rows.n, sizeof(float))};
-    if (transform.n_coords) sketch.coords = new_array(rows.n * transform.n_coords, sizeof(float));
+    fp_sketch sketch = {.norms = new_array(rows.matrix.n_rows, sizeof(float))};
+    if (transform.n_coords) sketch.coords = new_array(rows.matrix.n_rows * transform.n_coords, sizeof(float));
     if (transform.quantized_widths[FP_WHOLE])
-        sketch.quantized[FP_WHOLE] = new_array(rows.n + PADDING, quantized_bytes);
+        sketch.quantized[FP_WHOLE] = new_array(rows.matrix.n_rows + PADDING, quantized_bytes);
     fp_sketch_job job = {.rows = rows, .transform = transform, .sketch = sketch, .for_queries = for_queries};
     CHECK(fp_sketch_rows(&job) == FP_OK);
     return sketch;
@@ -29,13 +29,18 @@ static fp_search random_search(int64_t d, bool with_quantized) {
     static const int32_t starts[] = {0, FP_SCAN_LEAF, 2 * FP_SCAN_LEAF, ROWS};
     int32_t *order = new_array(ROWS, sizeof *order);
     for (int row = 0; row < ROWS; row++) order[row] = row;
-    fp_search search = {
-        .rows = {.values = random_reals(ROWS * d, 1), .dtype = dtype, .n = ROWS, .d = d},
-        .queries = {.values = random_reals(QUERIES * d, 1), .dtype = dtype, .n = QUERIES, .d = d},
-        .transform = {.centre = new_array(d, sizeof(double)), .scale = 1},
-        .leaves = {.order = order, .starts = starts, .count = LEAVES},
-        .batch = 32,
-        .n_parts = 1};
+    fp_search search = {.rows = {.matrix = {.values = random_reals(ROWS * d, 1),
+                                            .dtype = dtype,
+                                            .n_rows = ROWS,
+                                            .n_columns = d}},
+                        .queries = {.matrix = {.values = random_reals(QUERIES * d, 1),
+                                               .dtype = dtype,
+                                               .n_rows = QUERIES,
+                                               .n_columns = d}},
+                        .transform = {.centre = new_array(d, sizeof(double)), .scale = 1},
+                        .leaves = {.order = order, .starts = starts, .count = LEAVES},
+                        .batch = 32,
+                        .n_parts = 1};
     if (with_quantized) {
         search.transform.quantized_widths[FP_WHOLE] = round_up(d, 16);
         search.leaves.quantized[FP_WHOLE] =
@@ -46,7 +51,7 @@ static fp_search random_search(int64_t d, bool with_quantized) {
 }
 
 static fp_status brute_force_nearest(const fp_nearest_job *job) {
-    return fp_brute_force_nearest(job->search.queries.dtype, job);
+    return fp_brute_force_nearest(job->search.queries.matrix.dtype, job);
 }
 
 static void compare_nearest(fp_status (*find)(const fp_nearest_job *), fp_search search) {
@@ -70,7 +75,7 @@ static fp_status tree_nearest(const fp_nearest_job *shared) {
     enum { TREE_LEAVES = ROWS / FP_TREE_LEAF + 1 };
     fp_nearest_job job = *shared;
     fp_search *search = &job.search;
-    int64_t d = search->transform.n_coords = search->rows.d;
+    int64_t d = search->transform.n_coords = search->rows.matrix.n_columns;
     int32_t starts[TREE_LEAVES + 1], children[] = {0, TREE_LEAVES};
     for (int leaf = 0; leaf <= TREE_LEAVES; leaf++)
         starts[leaf] = (int32_t)min_i64(leaf * FP_TREE_LEAF, ROWS);

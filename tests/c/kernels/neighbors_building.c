@@ -21,8 +21,9 @@ static void compare_lengths(int64_t d) {
     double far = dtype == FP_FLOAT32 ? 0x1p80 : 0x1p600, scales[ROWS] = {1, far, 1 / far, 0};
     for (int64_t i = 0; i < ROWS * d; i++) put(scaled, i, get(x, i) * scales[i / d]);
     fp_length lengths[ROWS];
-    fp_rows rows = {
-        .values = scaled, .dtype = dtype, .n = ROWS, .d = d, .metric = FP_COSINE, .lengths = lengths};
+    fp_rows rows = {.matrix = {.values = scaled, .dtype = dtype, .n_rows = ROWS, .n_columns = d},
+                    .metric = FP_COSINE,
+                    .lengths = lengths};
     CHECK(fp_measure_lengths(&rows) == FP_OK);
     for (int i = 0; i < ROWS; i++) {
         double expected = sqrt(dot(x, i, x, i, d)) * (scales[i] * lengths[i].shrink);
