@@ -119,19 +119,20 @@ def test_memory_mapped_storage(tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"_format": 2}, "format 2, newer"),
+        ({"_format": 3}, "format 3, newer"),
         ({"_format": None}, "damaged"),
-        ({"_log_frequencies": np.zeros(2)}, "damaged.*shape"),
-        ({"_log_frequencies": np.zeros(3, int)}, "damaged.*type"),
-        ({"_log_frequencies": np.full(3, np.nan)}, "damaged.*range"),
+        ({"log_frequencies": np.zeros(2)}, "damaged.*shape"),
+        ({"log_frequencies": np.zeros(3, int)}, "damaged.*type"),
+        ({"log_frequencies": np.full(3, np.nan)}, "damaged.*range"),
         ({"classes_": None}, "damaged.*classes_"),
         ({"n_features_in_": -1}, "damaged.*n_features_in_"),
     ],
 )
 def test_damaged_state(change, message):
     state = fp.ConstantClassifier().fit(X, Y).__getstate__()
+    state |= change if "_format" in change else {"fields": state["fields"] | change}
     with pytest.raises(ValueError, match=message):
-        fp.ConstantClassifier().__setstate__(state | change)
+        fp.ConstantClassifier().__setstate__(state)
 
 
 @pytest.mark.parametrize("verbose", [False, True])

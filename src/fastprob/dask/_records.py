@@ -55,7 +55,9 @@ class ShardedRecords:
 
     def rows(self, choose: Choice) -> Drawn:
         parts = fetch_each(partial(Records.rows, choose=choose), self.shards)
-        return Drawn(*map(np.concatenate, zip(*parts, strict=True)))
+        drawn = Drawn(*map(np.concatenate, zip(*parts, strict=True)))
+        order = drawn.ids.argsort()  # As on one machine. The ids of merged records interleave across shards.
+        return Drawn._make(values[order] for values in drawn)
 
     def where(self, choose: Choice) -> "ShardedRecords":
         return self._without_empty(self._map(partial(Records.where, choose=choose)))
