@@ -5,7 +5,7 @@
 #include "ops/top_k.h"
 
 #include "runtime/pool.h"
-#include "simd/vector.h"
+#include "simd/half.h"
 
 enum {
     TASK_VALUES = 16384,      // enough work to repay waking a thread
@@ -87,16 +87,21 @@ static fp_status radix_sort(candidates *c) {
     return FP_OK;
 }
 
-// Sorts the held indices by their scores.
-static fp_status sort_held(candidates *c, const real *scores) {
+INLINE fp_status gather_keys(candidates *c, const void *scores, fp_dtype dtype) {
     INTERRUPTIBLE_FOR(i, c->count, LANES) {
         vreal gathered = {0};
         UNROLL
         for (int lane = 0; lane < LANES; lane++)
-            gathered[lane] = scores[c->held.indices[min_i64(i + lane, c->count - 1)]];
+            gathered[lane] = load_as(scores, dtype, c->held.indices[min_i64(i + lane, c->count - 1)]);
         vint keys = sort_keys(gathered);
         memcpy(c->held.keys + i, &keys, sizeof keys);
     }
+    return FP_OK;
+}
+
+// Sorts the held indices by their scores.
+static fp_status sort_held(candidates *c, const void *scores, fp_dtype dtype) {
+    TRY(WITH_CONSTANT_DTYPE(dtype, gather_keys, c, scores));
     if (c->count > FEW_KEYS) return radix_sort(c);
     rank_sort(c->held, c->spare, c->count);
     swap_lists(c);
@@ -110,7 +115,8 @@ INLINE int64_t groups_for(int64_t width, int64_t k) {
 
 // Deals the scores in phase into groups, which keeps the threshold tight for sorted scores too. The last few
 // scores need not take part.
-static fp_status find_maxima(const real *scores, int64_t width, int64_t groups, real *maxima) {
+INLINE fp_status find_maxima(const void *scores, int64_t width, int64_t groups, real *maxima,
+                             fp_dtype dtype) {
     INTERRUPTIBLE_FOR(j, groups, LANES) v_store(maxima + j, v_splat(-INFINITY));
     // Several rounds at a time, so that a maximum does not wait for its own store.
     for (int64_t start = 0; start < width; start += ROUNDS * groups) {
@@ -119,7 +125,8 @@ static fp_status find_maxima(const real *scores, int64_t width, int64_t groups, 
         int64_t last = min_i64(start + ROUNDS * groups, width) - LANES;
         INTERRUPTIBLE_FOR(j, groups, LANES) {
             vreal best = v_splat(-INFINITY);
-            for (int64_t i = start + j; i <= last; i += groups) best = v_max(v_load(scores + i), best);
+            for (int64_t i = start + j; i <= last; i += groups)
+                best = v_max(v_load_as(scores, dtype, i), best);
             v_store(maxima + j, v_max(best, v_load(maxima + j)));
         }
     }
@@ -154,38 +161,37 @@ static fp_status find_threshold(const real *maxima, int64_t groups, int64_t k, r
 }
 
 // Bit i tells whether score i of a block is at least the threshold.
-INLINE uint64_t mask_at_least(const real *scores, int64_t count, real threshold) {
+INLINE uint64_t mask_at_least(const void *scores, fp_dtype dtype, int64_t count, real threshold) {
     uint64_t bits = 0;
     if (count >= BLOCK) {
         UNROLL
         for (int i = 0; i < BLOCK; i += LANES)
-            bits |= (uint64_t)v_mask_bits(v_load(scores + i) >= threshold) << i;
+            bits |= (uint64_t)v_mask_bits(v_load_as(scores, dtype, i) >= threshold) << i;
     } else {
         for (int64_t i = 0; i < count; i += LANES)
-            bits |=
-                (uint64_t)v_mask_bits(v_load_first(scores + i, min_i64(LANES, count - i), NAN) >= threshold)
-                << i;
+            bits |= (uint64_t)v_mask_bits(v_load_some_as(scores, dtype, i, count - i, NAN) >= threshold) << i;
     }
     return bits;
 }
 
 // Lists at least k candidates, among them the k best. NaNs make up the number if too few others exist.
-static fp_status collect(candidates *c, const real *scores, int64_t width, int64_t k, real threshold) {
+INLINE fp_status collect(candidates *c, const void *scores, int64_t width, int64_t k, real threshold,
+                         fp_dtype dtype) {
     int64_t count = 0;
     INTERRUPTIBLE_FOR(start, width, BLOCK) {
-        for (uint64_t bits = mask_at_least(scores + start, width - start, threshold); bits; bits &= bits - 1)
-            c->held.indices[count++] = start + __builtin_ctzll(bits);
+        uint64_t bits = mask_at_least(address_at(scores, dtype, start), dtype, width - start, threshold);
+        for (; bits; bits &= bits - 1) c->held.indices[count++] = start + __builtin_ctzll(bits);
         if (count < c->capacity) continue;
         // Ties or an unlucky order have filled the list. From now on, a score must beat the k-th best.
         c->count = count;
-        TRY(sort_held(c, scores));
+        TRY(sort_held(c, scores, dtype));
         count = k;
-        real kth = scores[c->held.indices[k - 1]];
+        real kth = load_as(scores, dtype, c->held.indices[k - 1]);
         threshold = kth == INFINITY ? NAN : BY_TYPE(nextafterf, nextafter)(kth, INFINITY);
     }
     for (int64_t i = 0; count < k; i++) {
         if (i % CHECK_INTERVAL == CHECK_INTERVAL - 1) TRY(fp_checkpoint());
-        if (isnan(scores[i])) c->held.indices[count++] = i;
+        if (isnan(load_as(scores, dtype, i))) c->held.indices[count++] = i;
     }
     c->count = count;
     return FP_OK;
@@ -214,23 +220,24 @@ static fp_status select_rows(const void *context, int64_t task, void *scratch) {
     const fp_top_k_job *job = context;
     int64_t width = job->width, k = job->k, first = task * rows_per_task(job);
     int64_t end = min_i64(job->rows, first + rows_per_task(job)), groups = groups_for(width, k);
+    fp_dtype dtype = storage_type(job->scores_dtype);
     candidates c = {0};
     real *maxima = allocate(job, &(arena){.block = scratch}, &c);
     for (int64_t row = first; row < end; row++) {
-        const real *scores = (const real *)job->scores + row * width;
+        const void *scores = address_at(job->scores, dtype, row * width);
         if (sorts_whole_row(job)) {
             INTERRUPTIBLE_FOR(i, width, 1) c.held.indices[i] = i;
             c.count = width;
         } else {
             real threshold;
-            TRY(find_maxima(scores, width, groups, maxima));
+            TRY(WITH_CONSTANT_DTYPE(dtype, find_maxima, scores, width, groups, maxima));
             TRY(find_threshold(maxima, groups, k, &threshold));
-            TRY(collect(&c, scores, width, k, threshold));
+            TRY(WITH_CONSTANT_DTYPE(dtype, collect, &c, scores, width, k, threshold));
         }
-        TRY(sort_held(&c, scores));
+        TRY(sort_held(&c, scores, dtype));
         INTERRUPTIBLE_FOR(i, k, 1) {
             job->indices[row * k + i] = c.held.indices[i];
-            ((real *)job->values)[row * k + i] = scores[c.held.indices[i]];
+            ((real *)job->values)[row * k + i] = load_as(scores, dtype, c.held.indices[i]);
         }
     }
     return FP_OK;

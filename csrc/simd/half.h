@@ -1,13 +1,15 @@
 // Loads and stores of arrays whose type may be narrower than `real`: float16 (IEEE binary16) and bfloat16
 // (the upper half of a float). Widening is exact. Narrowing rounds to nearest, ties to even, and keeps
-// subnormals, infinities and NaN. Where `real` is double, `dtype` must be FP_FLOAT64.
+// subnormals, infinities and NaN. Any other `dtype` stands for `real`, as does every one where that is
+// double.
 //
 // With a constant `dtype` these compile to the one conversion, and otherwise to a branch between them.
 #pragma once
 
 #include "simd/vector.h"
 
-INLINE bool is_half(fp_dtype dtype) { return FP_BITS == 32 && dtype >= FP_FLOAT16; }
+INLINE bool is_half(fp_dtype dtype) { return FP_BITS == 32 && (dtype == FP_FLOAT16 || dtype == FP_BFLOAT16); }
+INLINE fp_dtype storage_type(fp_dtype dtype) { return is_half(dtype) ? dtype : REAL_DTYPE; }
 
 #if FP_BITS == 32
 typedef uint16_t vhalf __attribute__((vector_size(VECTOR_BYTES / 2)));
@@ -121,7 +123,13 @@ INLINE void v_store_some_as(void *values, fp_dtype dtype, int64_t i, vreal x, in
 }
 
 INLINE real load_as(const void *values, fp_dtype dtype, int64_t i) {
-    return is_half(dtype) ? v_load_some_as(values, dtype, i, 1, 0)[0] : ((const real *)values)[i];
+#if FP_BITS == 32
+    if (is_half(dtype)) {
+        vhalf x = {((const uint16_t *)values)[i]};
+        return (dtype == FP_FLOAT16 ? v_from_float16(x) : v_from_bfloat16(x))[0];
+    }
+#endif
+    return (void)dtype, ((const real *)values)[i];
 }
 
 // Runs of any length. The two arrays do not overlap.

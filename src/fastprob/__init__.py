@@ -20,8 +20,10 @@ from fastprob._kernels import (
     log_softmax,
     logit,
     logsumexp,
+    sample,
     sigmoid,
     softmax,
+    softmax_entropy,
     top_k,
 )
 from fastprob._runtime import get_num_threads, set_num_threads, show_config
@@ -60,10 +62,12 @@ __all__ = [
     "metrics",
     "predict_distribution",
     "predict_list",
+    "sample",
     "set_num_threads",
     "show_config",
     "sigmoid",
     "softmax",
+    "softmax_entropy",
     "top_k",
 ]
 

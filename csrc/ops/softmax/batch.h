@@ -9,7 +9,9 @@
 // lane. Rows enter through open_batch and leave through close_batch.
 #pragma once
 
+#include "ops/softmax/temperature.h"
 #include "simd/exp_log.h"
+#include "simd/half.h"
 
 enum {
     BATCH_ROWS = 128,                   // bounds the per-row arrays on the stack
@@ -20,9 +22,12 @@ enum {
 };
 
 typedef struct {
-    const real *x;
+    const void *x;
     real *out; // may be x
     int64_t rows, width, x_stride, out_stride;
+    fp_dtype dtype; // of x. Half-precision rows have no gaps between them.
+    void *rounded;  // a result of that type, or NULL. With one, `out` is scratch memory for a batch.
+    inverse_temperature inverse;
 } row_block;
 
 typedef struct {
@@ -37,7 +42,7 @@ typedef real per_row[BATCH_ROWS];
 
 typedef enum { STORE_NOTHING, STORE_SHIFTED, STORE_EXP } stored_form;
 
-// Finds each row's max and rest, and leaves x - max or its exp in `out`.
+// Finds each row's max and rest, and leaves (x - max) / temperature or its exp in `out`.
 #define reduce_batch FP_VARIANT(fp_measure_batch)
 void reduce_batch(const batch *b, stored_form form, per_row max, per_row rest);
 
@@ -53,10 +58,20 @@ batch open_batch(const row_block *block, int64_t first, real *panels);
 #define close_batch FP_VARIANT(fp_close_batch)
 void close_batch(const batch *b, const row_block *block, int64_t first);
 
-INLINE batch panel_batch(real *panels, int64_t rows, int64_t width) {
-    int64_t length = width * LANES;
-    row_block spans = {panels, panels, ceil_div(rows, LANES), length, length, length};
-    return (batch){spans, rows, true, (uintptr_t)panels, (uintptr_t)panels};
+// Where a closed batch's output is.
+INLINE real *batch_output(const row_block *block, int64_t first) {
+    return !block->out || block->rounded ? block->out : block->out + first * block->out_stride;
+}
+
+// Moves a closed batch's output into the block's half-precision result, if it has one.
+INLINE void round_batch(const batch *b, const row_block *block, int64_t first) {
+    if (!block->rounded) return;
+    void *to = address_at(block->rounded, block->dtype, first * block->width);
+    narrow_values(to, block->dtype, block->out, b->rows * block->width);
+}
+
+INLINE const void *span_at(const batch *b, int64_t span) {
+    return address_at(b->spans.x, b->spans.dtype, span * b->spans.x_stride);
 }
 
 INLINE int64_t rows_per_batch(int64_t width) {

@@ -4,21 +4,21 @@
 
 enum { RECENT_VECTORS = 16 }; // plain additions between two Kahan steps: more are faster, fewer more exact
 
-INLINE vreal lane_maxima(const real *x, int64_t length) {
+INLINE vreal lane_maxima(const void *x, int64_t length, fp_dtype dtype) {
     // v_max passes over a NaN on its left. The sum will find it.
-    vreal even = v_splat(-INFINITY), odd = v_max(v_load(x + length - LANES), even);
+    vreal even = v_splat(-INFINITY), odd = v_max(v_load_as(x, dtype, length - LANES), even);
     int64_t i = 0;
     for (; i + 4 * LANES <= length; i += 4 * LANES) {
-        even = v_max(v_load(x + i), v_max(v_load(x + i + 2 * LANES), even));
-        odd = v_max(v_load(x + i + LANES), v_max(v_load(x + i + 3 * LANES), odd));
+        even = v_max(v_load_as(x, dtype, i), v_max(v_load_as(x, dtype, i + 2 * LANES), even));
+        odd = v_max(v_load_as(x, dtype, i + LANES), v_max(v_load_as(x, dtype, i + 3 * LANES), odd));
     }
-    for (; i + LANES < length; i += LANES) even = v_max(v_load(x + i), even);
+    for (; i + LANES < length; i += LANES) even = v_max(v_load_as(x, dtype, i), even);
     return v_max(even, odd);
 }
 
-INLINE void take_vector(exp_pass *pass, vreal x, real *out, vint repeated) {
+INLINE void take_vector(exp_pass *pass, vreal x, real *out, int64_t i, vint repeated) {
     vreal stored = add_terms(pass, x, repeated);
-    if (pass->form != STORE_NOTHING) v_store(out, stored);
+    if (pass->form != STORE_NOTHING) v_store(out + i, stored);
 }
 
 // What the exp pass leaves of each span.
@@ -26,35 +26,43 @@ typedef struct {
     vreal ones[BATCH_ROWS], small[BATCH_ROWS];
 } span_sums;
 
+INLINE void prefetch_span(const batch *b, const exp_pass *pass, int64_t x_at, int64_t out_at) {
+    prefetch_line(b->prefetch_read, x_at, is_half(pass->dtype) ? 2 : sizeof(real));
+    if (is_half(pass->dtype) && b->spans.rounded)
+        prefetch_line(b->prefetch_write, out_at, 2);
+    else if (pass->form != STORE_NOTHING)
+        prefetch_line(b->prefetch_write, out_at, sizeof(real));
+}
+
 INLINE void sum_span(const batch *b, int64_t span, exp_pass pass, span_sums *sums) {
     int64_t length = b->spans.width, x_start = span * b->spans.x_stride,
             out_start = span * b->spans.out_stride, i = 0;
-    const real *x = b->spans.x + x_start;
-    // Without a stored form, nothing is written through `out`.
-    real *out = pass.form == STORE_NOTHING ? (real *)x : b->spans.out + out_start;
-    vreal last = v_load(x + length - LANES); // read first, since out may be x
+    fp_dtype dtype = pass.dtype;
+    const void *x = address_at(b->spans.x, dtype, x_start);
+    real *out = pass.form == STORE_NOTHING ? NULL : b->spans.out + out_start;
+    vreal last = v_load_as(x, dtype, length - LANES); // read first, since out may be x
     vint none = {0};
     for (;; flush_recent(&pass)) {
         for (int64_t end = min_i64(i + RECENT_VECTORS * LANES, length - LINE + 1); i < end; i += LINE) {
-            prefetch_line(b->prefetch_read, x_start + i);
-            if (pass.form != STORE_NOTHING) prefetch_line(b->prefetch_write, out_start + i);
+            prefetch_span(b, &pass, x_start + i, out_start + i);
             UNROLL
             for (int at = 0; at < LINE; at += LANES)
-                take_vector(&pass, v_load(x + i + at), out + i + at, none);
+                take_vector(&pass, v_load_as(x, dtype, i + at), out, i + at, none);
         }
         if (i + LINE > length) break;
     }
-    prefetch_line(b->prefetch_read, x_start + i);
-    if (pass.form != STORE_NOTHING) prefetch_line(b->prefetch_write, out_start + i);
-    for (; i + LANES <= length; i += LANES) take_vector(&pass, v_load(x + i), out + i, none);
-    if (i < length) take_vector(&pass, last, out + length - LANES, v_first_lanes(LANES - (length - i)));
+    prefetch_span(b, &pass, x_start + i, out_start + i);
+    for (; i + LANES <= length; i += LANES) take_vector(&pass, v_load_as(x, dtype, i), out, i, none);
+    if (i < length) take_vector(&pass, last, out, length - LANES, v_first_lanes(LANES - (length - i)));
     sums->ones[span] = counts_as_reals(pass.ones);
     sums->small[span] = pass.small_terms.value + pass.recent;
 }
 
-INLINE void sum_spans(batch b, const per_row max, span_sums *sums, stored_form form, bool max_is_finite) {
+INLINE void sum_spans(batch b, const per_row max, span_sums *sums, stored_form form, bool plain,
+                      fp_dtype dtype) {
     for (int64_t span = 0; span < b.spans.rows; span++)
-        sum_span(&b, span, (exp_pass){form, max_is_finite, .max = span_values(&b, max, span)}, sums);
+        sum_span(&b, span, (exp_pass){form, plain, dtype, b.spans.inverse, .max = span_values(&b, max, span)},
+                 sums);
 }
 
 // Rows are reduced LANES at a time. This gives those past the last a value.
@@ -63,11 +71,12 @@ INLINE void pad_spans(const batch *b, vreal *spans) {
 }
 
 // Returns whether every max is finite.
-static bool find_maxima(batch b, per_row max) {
+INLINE bool find_maxima(batch b, per_row max, fp_dtype dtype) {
     vreal by_lane[BATCH_ROWS];
     vint infinite = {0};
     for (int64_t span = 0; span < b.spans.rows; span++)
-        by_lane[span] = lane_maxima(b.spans.x + span * b.spans.x_stride, b.spans.width);
+        by_lane[span] =
+            lane_maxima(address_at(b.spans.x, dtype, span * b.spans.x_stride), b.spans.width, dtype);
     pad_spans(&b, by_lane);
     for (int64_t row = 0; row < b.rows; row += LANES) {
         vreal maxima = b.in_panels ? by_lane[row / LANES] : v_largest_each(by_lane + row);
@@ -79,8 +88,8 @@ static bool find_maxima(batch b, per_row max) {
 
 void reduce_batch(const batch *b, stored_form form, per_row max, per_row rest) {
     span_sums sums;
-    bool max_is_finite = find_maxima(*b, max);
-    WITH_CONSTANT_FORM(form, max_is_finite, sum_spans, *b, max, &sums);
+    bool plain = WITH_CONSTANT_DTYPE(b->spans.dtype, find_maxima, *b, max) && !b->spans.inverse.first;
+    WITH_CONSTANT_FORM(form, plain, b->spans.dtype, sum_spans, *b, max, &sums);
     pad_spans(b, sums.ones);
     pad_spans(b, sums.small);
     for (int64_t row = 0; row < b->rows; row += LANES) {

@@ -8,7 +8,9 @@ enum { LINE = CACHE_LINE / sizeof(real) };
 
 typedef struct {
     stored_form form;
-    bool max_is_finite;
+    bool plain; // the max is finite, and the temperature is 1
+    fp_dtype dtype;
+    inverse_temperature inverse;
     vreal max;
     vreal recent; // the latest few terms, before they join the compensated sum
     kahan_vector small_terms;
@@ -17,7 +19,7 @@ typedef struct {
 
 // Adds a vector's terms, but for the `repeated` lanes, which an earlier vector held. Returns its stored form.
 INLINE vreal add_terms(exp_pass *pass, vreal x, vint repeated) {
-    vreal shifted = pass->max_is_finite ? x - pass->max : minus_max(x, pass->max), power;
+    vreal shifted = pass->plain ? x - pass->max : tempered(minus_max(x, pass->max), pass->inverse), power;
     // An integer comparison may use any vector unit. SSE2 has none for 64 bits.
     vint is_max = LANES > 2 ? (vint)shifted == 0 : shifted == 0;
     pass->ones -= is_max & ~repeated;
@@ -37,14 +39,14 @@ INLINE vreal counts_as_reals(vint counts) {
                    (vreal)(counts | (vint)v_splat(ROUNDER)) - ROUNDER);
 }
 
-INLINE void prefetch_line(uintptr_t start, int64_t offset) {
-    __builtin_prefetch((const void *)(start + (uintptr_t)offset * sizeof(real)));
+INLINE void prefetch_line(uintptr_t start, int64_t offset, int64_t value_bytes) {
+    __builtin_prefetch((const void *)(start + (uintptr_t)(offset * value_bytes)));
 }
 
-// Calls an inline `function(..., form, max_is_finite)` with constants for the common cases, whose loops then
+// Calls an inline `function(..., form, plain, dtype)` with constants for the common cases, whose loops then
 // have no tests.
-#define WITH_CONSTANT_FORM(form, max_is_finite, function, ...)                                               \
-    (UNLIKELY(!(max_is_finite)) ? function(__VA_ARGS__, form, false)                                         \
-     : (form) == STORE_NOTHING  ? function(__VA_ARGS__, STORE_NOTHING, true)                                 \
-     : (form) == STORE_SHIFTED  ? function(__VA_ARGS__, STORE_SHIFTED, true)                                 \
-                                : function(__VA_ARGS__, STORE_EXP, true))
+#define WITH_CONSTANT_FORM(form, plain, dtype, function, ...)                                                \
+    (UNLIKELY(!(plain))        ? function(__VA_ARGS__, form, false, dtype)                                   \
+     : (form) == STORE_NOTHING ? WITH_CONSTANT_DTYPE(dtype, function, __VA_ARGS__, STORE_NOTHING, true)      \
+     : (form) == STORE_SHIFTED ? WITH_CONSTANT_DTYPE(dtype, function, __VA_ARGS__, STORE_SHIFTED, true)      \
+                               : WITH_CONSTANT_DTYPE(dtype, function, __VA_ARGS__, STORE_EXP, true))

@@ -32,7 +32,16 @@ INLINE double weight_of(const fp_loss_job *job, int64_t row) {
     return job->weights ? job->weights[row] : 1;
 }
 
-// These loops have no exit, so that they vectorize.
+INLINE bool lie_in_range(const void *values, int64_t first, int64_t end, real largest, fp_dtype dtype) {
+    vint valid = ~(vint){0};
+    for (int64_t i = first; i < end; i += LANES) {
+        vreal x = v_load_some_as(values, dtype, i, end - i, 0);
+        valid &= (x >= 0) & (x <= largest);
+    }
+    return !v_any(~valid);
+}
+
+// The loop has no exit, so that it vectorizes.
 INLINE bool targets_are_valid(const fp_loss_job *job, int64_t first, int64_t end) {
     if (job->labels) {
         uint64_t last_class = (uint64_t)job->classes - 1, signs = 0;
@@ -40,12 +49,8 @@ INLINE bool targets_are_valid(const fp_loss_job *job, int64_t first, int64_t end
             signs |= (uint64_t)job->labels[row] | (last_class - (uint64_t)job->labels[row]);
         return signs >> 63 == 0;
     }
-    const real *targets = job->targets;
-    real largest = job->binary ? 1 : REAL_MAX;
-    real_int invalid = 0;
-    for (int64_t i = first * job->classes; i < end * job->classes; i++)
-        invalid |= !(targets[i] >= 0) | !(targets[i] <= largest);
-    return !invalid;
+    return WITH_CONSTANT_DTYPE(job->targets_dtype, lie_in_range, job->targets, first * job->classes,
+                               end * job->classes, job->binary ? 1 : REAL_MAX);
 }
 
 static fp_status check_chunk(const void *context, int64_t chunk, void *scratch) {
@@ -74,36 +79,39 @@ static fp_status check_chunk(const void *context, int64_t chunk, void *scratch) 
 }
 
 static double finish_rows(const fp_loss_job *job, int64_t first, int64_t rows, const real *weights,
-                          real scale) {
+                          real scale, real *unrounded) {
     int64_t classes = job->classes, start = first * classes;
-    const real *logits = (const real *)job->logits + start;
-    const real *targets = job->labels ? NULL : (const real *)job->targets + start;
-    real *gradient = job->gradient ? (real *)job->gradient + start : NULL;
+    loss_storage storage = {storage_type(job->logits_dtype), storage_type(job->targets_dtype), NULL};
+    const void *logits = address_at(job->logits, storage.logits, start);
+    const void *targets = job->labels ? NULL : address_at(job->targets, storage.targets, start);
+    real *gradient = job->rounds ? unrounded : job->gradient ? (real *)job->gradient + start : NULL;
+    if (job->rounds) storage.rounded = address_at(job->gradient, storage.logits, start);
     real *losses = job->losses ? (real *)job->losses + first : NULL;
     if (job->binary)
         return binary_cross_entropy_block(
-            &(binary_loss_block){rows, logits, targets, gradient, weights, scale, losses});
+            &(binary_loss_block){rows, logits, targets, gradient, weights, scale, losses}, storage);
     const int64_t *labels = job->labels ? job->labels + first : NULL;
-    return cross_entropy_block(&(loss_block){rows, classes, logits, classes, gradient, classes, labels,
-                                             targets, classes, weights, scale, job->smoothing, losses});
+    return stored_cross_entropy_block(&(loss_block){rows, classes, logits, classes, gradient, classes, labels,
+                                                    targets, classes, weights, scale, job->smoothing, losses},
+                                      storage);
 }
 
 static fp_status finish_chunk(const void *context, int64_t chunk, void *scratch) {
     const plan *p = context;
     const fp_loss_job *job = &p->job;
     int64_t first = chunk * p->chunk_rows, end = min_i64(job->rows, first + p->chunk_rows);
+    real *weights = scratch, *unrounded = weights + WEIGHT_ROWS;
     if (!is_weighted(job)) {
         p->chunks[chunk].loss =
-            finish_rows(job, first, end - first, NULL, (real)(1 / p->divisor)) / p->divisor;
+            finish_rows(job, first, end - first, NULL, (real)(1 / p->divisor), unrounded) / p->divisor;
         return FP_OK;
     }
     kahan_sum sum = {0};
-    real *weights = scratch;
     for (; first < end; first += WEIGHT_ROWS) {
         int64_t rows = min_i64(WEIGHT_ROWS, end - first);
         // Divided before they are rounded to `real`, so that the mean does not depend on their unit.
         for (int64_t i = 0; i < rows; i++) weights[i] = (real)(weight_of(job, first + i) / p->divisor);
-        kahan_add(&sum, finish_rows(job, first, rows, weights, 1));
+        kahan_add(&sum, finish_rows(job, first, rows, weights, 1, unrounded));
     }
     p->chunks[chunk].loss = sum.value;
     return FP_OK;
@@ -118,7 +126,8 @@ static fp_status run_passes(plan *p, int64_t n_chunks, fp_loss_result *result) {
     }
     if (p->job.mean && weight.value > 0) p->divisor = weight.value;
     if ((result->weights_overflow = isinf(p->divisor))) return FP_OK;
-    TRY(fp_parallel_for(n_chunks, WEIGHT_ROWS * sizeof(real), finish_chunk, p));
+    int64_t unrounded = p->job.rounds ? max_i64(BATCH_VALUES, p->job.classes) : 0;
+    TRY(fp_parallel_for(n_chunks, (size_t)(WEIGHT_ROWS + unrounded) * sizeof(real), finish_chunk, p));
     for (int64_t i = 0; i < n_chunks; i++) kahan_add(&loss, p->chunks[i].loss);
     result->loss = (real)loss.value;
     return FP_OK;

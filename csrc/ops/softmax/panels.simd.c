@@ -44,23 +44,33 @@ INLINE void move_panel(direction way, real *rows, int64_t stride, int64_t n_rows
     }
 }
 
+INLINE void fill_panels(real *panels, const real *x, int64_t stride, int64_t rows, int64_t width) {
+    for (int64_t row = 0; row < rows; row += LANES)
+        move_panel(TO_PANEL, (real *)x + row * stride, stride, rows - row, width, panels + row * width);
+}
+
 batch open_batch(const row_block *block, int64_t first, real *panels) {
     int64_t width = block->width, x_stride = block->x_stride;
     int64_t rows = min_i64(rows_per_batch(width), block->rows - first);
-    const real *x = block->x + first * x_stride;
-    real *out = block->out ? block->out + first * block->out_stride : NULL;
-    batch b;
-    if (width <= MAX_PANEL_WIDTH) {
-        for (int64_t row = 0; row < rows; row += LANES)
-            move_panel(TO_PANEL, (real *)x + row * x_stride, x_stride, rows - row, width,
-                       panels + row * width);
-        b = panel_batch(panels, rows, width);
-        b.prefetch_write = (uintptr_t)(out ? out : panels);
+    fp_dtype dtype = block->dtype;
+    const void *x = address_at(block->x, dtype, first * x_stride);
+    real *out = batch_output(block, first);
+    void *rounded = block->rounded ? address_at(block->rounded, dtype, first * width) : NULL;
+    batch b = {.rows = rows, .in_panels = width <= MAX_PANEL_WIDTH};
+    b.prefetch_read = (uintptr_t)address_at(x, dtype, rows * x_stride);
+    if (b.in_panels) {
+        _Alignas(CACHE_LINE) real widened[FP_BITS == 32 ? BATCH_VALUES : 1];
+        if (is_half(dtype)) widen_values(widened, x, dtype, rows * width);
+        fill_panels(panels, is_half(dtype) ? widened : x, x_stride, rows, width);
+        int64_t length = width * LANES;
+        b.spans =
+            (row_block){panels, panels, ceil_div(rows, LANES), length, length, length, .dtype = REAL_DTYPE};
+        b.prefetch_write = (uintptr_t)(rounded ? rounded : out ? out : panels);
     } else {
-        b = (batch){{x, out, rows, width, x_stride, block->out_stride}, rows, .in_panels = false};
-        b.prefetch_write = (uintptr_t)out + WRITE_AHEAD_BYTES;
+        b.spans = (row_block){x, out, rows, width, x_stride, block->out_stride, dtype, .rounded = rounded};
+        b.prefetch_write = rounded ? (uintptr_t)rounded : (uintptr_t)out + WRITE_AHEAD_BYTES;
     }
-    b.prefetch_read = (uintptr_t)x + (uintptr_t)(rows * x_stride) * sizeof(real);
+    b.spans.inverse = block->inverse;
     return b;
 }
 
@@ -68,7 +78,7 @@ void close_batch(const batch *b, const row_block *block, int64_t first) {
     if (!b->in_panels) return;
     int64_t rows = b->rows, width = block->width, stride = block->out_stride;
     real *panels = b->spans.out;
-    real *out = block->out + first * stride;
+    real *out = batch_output(block, first);
     for (int64_t row = 0; row < rows; row += LANES)
         move_panel(FROM_PANEL, out + row * stride, stride, rows - row, width, panels + row * width);
 }

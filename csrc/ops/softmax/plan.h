@@ -7,13 +7,16 @@
 
 typedef struct {
     fp_softmax_kind kind;
-    const real *x;
-    real *out;
+    const void *x;
+    real *out;     // NULL if the result is rounded
+    void *rounded; // a result of x's half-precision type, or NULL
     int64_t outer, width, inner;
-    int64_t pieces;        // of each row
-    int64_t strip, strips; // a slab's rows are cut into `strips` groups of `strip`
-    int64_t per_task;      // short rows, or thin slabs
-    real *maxima, *rests;  // (pieces, inner) for one slab; the merge turns them into scales and offsets
+    fp_dtype dtype; // of x
+    inverse_temperature inverse;
+    int64_t pieces;                // of each row
+    int64_t strip, strips;         // a slab's rows are cut into `strips` groups of `strip`
+    int64_t per_task;              // short rows, or thin slabs
+    real *maxima, *rests, *scales; // (pieces, inner) for one slab; the merge turns the rests into offsets
 } plan;
 
 INLINE stored_form form_for(fp_softmax_kind kind) {
@@ -21,7 +24,11 @@ INLINE stored_form form_for(fp_softmax_kind kind) {
 }
 
 INLINE real *stored_at(const plan *p, int64_t start) {
-    return p->kind == FP_LOGSUMEXP ? NULL : p->out + start;
+    return p->kind == FP_LOGSUMEXP || p->rounded ? NULL : p->out + start;
+}
+
+INLINE void *rounded_at(const plan *p, int64_t start) {
+    return p->rounded ? address_at(p->rounded, p->dtype, start) : NULL;
 }
 
 // What each row's stored values are rescaled by: a factor for softmax, otherwise the log of its inverse.
@@ -34,9 +41,10 @@ INLINE void store_logsumexp(real *to, vreal max, vreal rest, int64_t count) {
     v_store_first(to, max + v_log1p_in_range(rest), min_i64(LANES, count));
 }
 
-// Turns whole rows' maxima into scales and their rests into offsets, and returns true. For logsumexp it
+// Finds whole rows' scales, turns their rests into offsets, and returns true. For logsumexp it
 // writes the output instead, from `first_row` on, and returns false.
-INLINE bool prepare_rescaling(const plan *p, int64_t first_row, int64_t rows, real *max, real *rest) {
+INLINE bool prepare_rescaling(const plan *p, int64_t first_row, int64_t rows, const real *max, real *rest,
+                              real *scale) {
     if (p->kind == FP_LOGSUMEXP) {
         for (int64_t i = 0; i < rows; i += LANES)
             store_logsumexp(p->out + first_row + i, v_load(max + i), v_load(rest + i), rows - i);
@@ -44,7 +52,7 @@ INLINE bool prepare_rescaling(const plan *p, int64_t first_row, int64_t rows, re
     }
     for (int64_t i = 0; i < rows; i += LANES) {
         vreal norm = normalizer(p->kind, v_load(max + i), v_load(rest + i));
-        v_store(max + i, p->kind == FP_SOFTMAX ? norm : v_splat(1));
+        v_store(scale + i, p->kind == FP_SOFTMAX ? norm : v_splat(1));
         v_store(rest + i, p->kind == FP_SOFTMAX ? v_splat(0) : -norm);
     }
     return true;

@@ -11,5 +11,8 @@ typedef struct {
     const void *x;
     void *out;
     int64_t outer, width, inner;
+    fp_dtype x_dtype;   // read only if it is a half-precision type
+    bool rounds;        // `out` has that type too; not for logsumexp
+    double temperature; // not for logsumexp; 0 counts as 1
 } fp_softmax_job;
 FP_KERNEL(fp_softmax, fp_softmax_job)

@@ -7,17 +7,19 @@
 // These sizes fix the order of the sums, so they must not depend on the number of threads.
 enum { LONG_ROW = 16384, ROW_PIECE = 16384 / sizeof(real), STRIDED_PIECE = 1024 };
 
-static fp_status softmax_short_rows(const void *context, int64_t task, void *panels) {
+static fp_status softmax_short_rows(const void *context, int64_t task, void *scratch) {
     const plan *p = context;
     int64_t row = task * p->per_task, end = min_i64(p->outer, row + p->per_task);
-    row_block block = {p->x, stored_at(p, 0), end, p->width, p->width, p->width};
+    real *panels = scratch, *out = p->rounded ? panels + BATCH_VALUES : stored_at(p, 0);
+    row_block block = {p->x, out, end, p->width, p->width, p->width, p->dtype, p->rounded, p->inverse};
     while (row < end) {
         batch b = open_batch(&block, row, panels);
-        per_row max, rest;
+        per_row max, rest, scale;
         reduce_batch(&b, form_for(p->kind), max, rest);
-        if (prepare_rescaling(p, row, b.rows, max, rest)) {
-            rescale_batch(&b, max, rest);
+        if (prepare_rescaling(p, row, b.rows, max, rest, scale)) {
+            rescale_batch(&b, scale, rest);
             close_batch(&b, &block, row);
+            round_batch(&b, &block, row);
         }
         row += b.rows;
     }
@@ -29,34 +31,49 @@ static fp_status softmax_thin_slabs(const void *context, int64_t task, void *scr
     const plan *p = context;
     int64_t first = task * p->per_task, n_slabs = min_i64(p->per_task, p->outer - first);
     int64_t width = p->width, inner = p->inner, columns = n_slabs * inner;
-    strip copy = {scratch, scratch, width, columns, round_up(columns, LANES) + LANES};
-    const real *x = p->x + first * width * inner;
+    strip copy = {scratch, scratch, width, columns, round_up(columns, LANES) + LANES, REAL_DTYPE, p->inverse};
+    int64_t start = first * width * inner;
+    real *widened = copy.out + copy.stride * width; // half-precision slabs enter and leave through here
+    const real *x = is_half(p->dtype) ? widened : (const real *)p->x + start;
+    if (is_half(p->dtype))
+        widen_values(widened, address_at(p->x, p->dtype, start), p->dtype, columns * width);
     for (int64_t column = 0; column < columns; column += inner)
         for (int64_t j = 0; j < width; j++, x += inner)
             v_store(copy.out + j * copy.stride + column, v_load_first(x, inner, 0));
-    per_column max, rest;
+    per_column max, rest, scale;
     reduce_strip(&copy, form_for(p->kind), max, rest);
-    if (!prepare_rescaling(p, first * inner, columns, max, rest)) return FP_OK;
-    rescale_strip(&copy, max, rest);
-    real *out = p->out + first * width * inner;
+    if (!prepare_rescaling(p, first * inner, columns, max, rest, scale)) return FP_OK;
+    rescale_strip(&copy, scale, rest);
+    real *out = p->rounded ? widened : p->out + start;
     for (int64_t column = 0; column < columns; column += inner)
         for (int64_t j = 0; j < width; j++, out += inner)
             v_store_first(out, v_load(copy.out + j * copy.stride + column), inner);
+    if (p->rounded) narrow_values(rounded_at(p, start), p->dtype, widened, columns * width);
     return FP_OK;
 }
 
 fp_status FP_VARIANT(fp_softmax)(const fp_softmax_job *job) {
-    plan p = {job->kind, job->x, job->out, job->outer, job->width, job->inner, .pieces = 1};
+    plan p = {.kind = job->kind,
+              .x = job->x,
+              .out = job->rounds ? NULL : job->out,
+              .rounded = job->rounds ? job->out : NULL,
+              .outer = job->outer,
+              .width = job->width,
+              .inner = job->inner,
+              .dtype = storage_type(job->x_dtype),
+              .inverse = inverse_of(job->temperature),
+              .pieces = 1};
     if (p.inner == 1 && p.width <= LONG_ROW) {
         p.per_task = rows_per_task(p.outer, p.width);
         int64_t tasks = ceil_div(p.outer, p.per_task);
-        return fp_parallel_for(tasks, BATCH_VALUES * sizeof(real), softmax_short_rows, &p);
+        int64_t values = BATCH_VALUES + (p.rounded ? max_i64(BATCH_VALUES, p.width) : 0);
+        return fp_parallel_for(tasks, (size_t)values * sizeof(real), softmax_short_rows, &p);
     }
     p.pieces = ceil_div(p.width, p.inner == 1 ? ROW_PIECE : STRIDED_PIECE);
     if (p.pieces == 1 && p.outer > 1 && p.inner <= LANES) {
         int64_t columns = min_i64(STRIP_COLUMNS, round_up(BATCH_VALUES / p.width, 2 * LANES));
         p.per_task = columns / p.inner;
-        size_t bytes = (size_t)((columns + LANES) * p.width) * sizeof(real);
+        size_t bytes = (size_t)((columns + LANES) * p.width * (1 + is_half(p.dtype))) * sizeof(real);
         return fp_parallel_for(ceil_div(p.outer, p.per_task), bytes, softmax_thin_slabs, &p);
     }
     return softmax_in_tiles(&p);

@@ -7,9 +7,11 @@
 enum { STRIP_COLUMNS = 2048 / sizeof(real) }; // long runs for the prefetcher, and sums that stay in L1
 
 typedef struct {
-    const real *x;
+    const void *x;
     real *out;                       // may be x
     int64_t height, columns, stride; // the height is the number of classes
+    fp_dtype dtype;                  // of x
+    inverse_temperature inverse;
 } strip;
 
 // One value for each column. Lanes past the last may be read and written.

@@ -6,21 +6,22 @@
 
 enum { BAND = 8 }; // more lines share a load of the running sums, but each is a stream to prefetch
 
-INLINE vreal band_maxima(const real *x, int64_t height, int64_t stride, int64_t lanes, vreal max) {
-    for (int64_t j = 0; j < height; j++) max = v_max(v_load_some(x + j * stride, lanes, 0), max);
+INLINE vreal band_maxima(strip s, int64_t at, int64_t height, int64_t lanes, vreal max) {
+    for (int64_t j = 0; j < height; j++)
+        max = v_max(v_load_some_as(s.x, s.dtype, at + j * s.stride, lanes, 0), max);
     return max;
 }
 
 // Returns whether every max is finite.
-static bool find_maxima(strip s, per_column max) {
+INLINE bool find_maxima(strip s, per_column max, fp_dtype dtype) {
+    s.dtype = dtype;
     for (int64_t i = 0; i < s.columns; i += LANES) v_store(max + i, v_splat(-INFINITY));
     for (int64_t j = 0; j < s.height; j += BAND) {
-        const real *x = s.x + j * s.stride;
         int64_t height = min_i64(BAND, s.height - j), i = 0;
         for (; i + LANES <= s.columns; i += LANES)
-            v_store(max + i, band_maxima(x + i, height, s.stride, LANES, v_load(max + i)));
+            v_store(max + i, band_maxima(s, j * s.stride + i, height, LANES, v_load(max + i)));
         if (i < s.columns)
-            v_store(max + i, band_maxima(x + i, height, s.stride, s.columns - i, v_load(max + i)));
+            v_store(max + i, band_maxima(s, j * s.stride + i, height, s.columns - i, v_load(max + i)));
     }
     vint infinite = {0};
     for (int64_t i = 0; i < s.columns; i += LANES) infinite |= v_abs(v_load(max + i)) > REAL_MAX;
@@ -35,25 +36,25 @@ typedef struct {
 INLINE void sum_band(strip s, int64_t at, int64_t height, int64_t lanes, exp_pass pass, column_sums *sums) {
     pass.small_terms = sums->small_terms, pass.ones = sums->ones;
     for (int64_t j = 0; j < height; j++, at += s.stride) {
-        vreal stored = add_terms(&pass, v_load_some(s.x + at, lanes, 0), (vint){0});
+        vreal stored = add_terms(&pass, v_load_some_as(s.x, pass.dtype, at, lanes, 0), (vint){0});
         if (pass.form == STORE_NOTHING) continue;
-        prefetch_line((uintptr_t)s.out, at + BAND * s.stride);
+        prefetch_line((uintptr_t)s.out, at + BAND * s.stride, sizeof(real));
         v_store_some(s.out + at, stored, lanes);
     }
     flush_recent(&pass);
     *sums = (column_sums){pass.small_terms, pass.ones};
 }
 
-INLINE void sum_bands(strip s, const per_column max, column_sums *sums, stored_form form,
-                      bool max_is_finite) {
+INLINE void sum_bands(strip s, const per_column max, column_sums *sums, stored_form form, bool plain,
+                      fp_dtype dtype) {
     for (int64_t j = 0; j < s.height; j += BAND) {
         int64_t height = min_i64(BAND, s.height - j), i = 0;
         for (; i + LANES <= s.columns; i += LANES)
             sum_band(s, j * s.stride + i, height, LANES,
-                     (exp_pass){form, max_is_finite, .max = v_load(max + i)}, &sums[i / LANES]);
+                     (exp_pass){form, plain, dtype, s.inverse, .max = v_load(max + i)}, &sums[i / LANES]);
         if (i < s.columns)
             sum_band(s, j * s.stride + i, height, s.columns - i,
-                     (exp_pass){form, max_is_finite, .max = v_load(max + i)}, &sums[i / LANES]);
+                     (exp_pass){form, plain, dtype, s.inverse, .max = v_load(max + i)}, &sums[i / LANES]);
     }
 }
 
@@ -61,8 +62,8 @@ void reduce_strip(const strip *s, stored_form form, per_column max, per_column r
     column_sums sums[STRIP_COLUMNS / LANES];
     int64_t n_vectors = ceil_div(s->columns, LANES);
     for (int64_t v = 0; v < n_vectors; v++) sums[v] = (column_sums){0};
-    bool max_is_finite = find_maxima(*s, max);
-    WITH_CONSTANT_FORM(form, max_is_finite, sum_bands, *s, max, sums);
+    bool plain = WITH_CONSTANT_DTYPE(s->dtype, find_maxima, *s, max) && !s->inverse.first;
+    WITH_CONSTANT_FORM(form, plain, s->dtype, sum_bands, *s, max, sums);
     for (int64_t v = 0; v < n_vectors; v++)
         v_store(rest + v * LANES, (counts_as_reals(sums[v].ones) - 1) + sums[v].small_terms.value);
 }

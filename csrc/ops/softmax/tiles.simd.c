@@ -7,13 +7,15 @@
 
 #include "ops/softmax/kahan.h"
 #include "ops/softmax/plan.h"
+#include "ops/softmax/rounding.h"
 #include "runtime/pool.h"
 
 // Threads take whole slabs if each gets enough of them to even out, or if one is too small to share.
 enum { SLABS_PER_THREAD = 8, SMALL_SLAB = 8 * TASK_VALUES };
 
-// `at` is the place of the tile's first row in the plan's `maxima` and `rests`.
-typedef void tile_visitor(const plan *p, strip tile, int64_t at);
+// `at` is the place of the tile's first row in the plan's `maxima` and `rests`. `rounded` is the tile's part
+// of a half-precision result, or NULL.
+typedef void tile_visitor(const plan *p, strip tile, void *rounded, int64_t at);
 
 typedef struct {
     const plan *plan;
@@ -31,9 +33,14 @@ static fp_status visit_tiles(const void *context, int64_t task, void *scratch) {
         int64_t line = i / p->strips, column = i % p->strips * p->strip;
         int64_t outer = line / p->pieces, piece = line % p->pieces;
         int64_t start = (outer * p->width + piece * length + min_i64(piece, longer)) * p->inner + column;
-        strip tile = {p->x + start, stored_at(p, start), length + (piece < longer),
-                      min_i64(p->strip, p->inner - column), p->inner};
-        pass->visit(p, tile, line * p->inner + column);
+        strip tile = {address_at(p->x, p->dtype, start),
+                      stored_at(p, start),
+                      length + (piece < longer),
+                      min_i64(p->strip, p->inner - column),
+                      p->inner,
+                      p->dtype,
+                      p->inverse};
+        pass->visit(p, tile, rounded_at(p, start), line * p->inner + column);
     }
     return FP_OK;
 }
@@ -46,23 +53,38 @@ static fp_status for_all_tiles(const plan *p, tile_visitor *visit) {
 }
 
 // A strip of stride 1 is a piece of one contiguous row.
-static batch as_batch(strip tile) {
-    return open_batch(&(row_block){tile.x, tile.out, 1, tile.height, tile.height, tile.height}, 0, NULL);
+static batch as_batch(strip tile, void *rounded) {
+    return open_batch(&(row_block){tile.x, tile.out, 1, tile.height, tile.height, tile.height, tile.dtype,
+                                   rounded, tile.inverse},
+                      0, NULL);
 }
 
-static void reduce_tile(const plan *p, strip tile, int64_t at) {
-    per_column max, rest;
-    if (p->inner == 1) {
-        batch piece = as_batch(tile);
-        reduce_batch(&piece, form_for(p->kind), max, rest);
+static void finish_tile(const plan *p, strip tile, void *rounded, const per_column max,
+                        const per_column scale, const per_column offset) {
+    if (rounded) {
+        round_strip(rounded, &tile, form_for(p->kind), max, scale, offset);
+    } else if (p->inner == 1) {
+        batch piece = as_batch(tile, NULL);
+        rescale_batch(&piece, scale, offset);
     } else {
-        reduce_strip(&tile, form_for(p->kind), max, rest);
+        rescale_strip(&tile, scale, offset);
+    }
+}
+
+static void reduce_tile(const plan *p, strip tile, void *rounded, int64_t at) {
+    per_column max, rest, scale;
+    stored_form form = rounded ? STORE_NOTHING : form_for(p->kind);
+    if (p->inner == 1) {
+        batch piece = as_batch(tile, rounded);
+        reduce_batch(&piece, form, max, rest);
+    } else {
+        reduce_strip(&tile, form, max, rest);
     }
     if (p->pieces > 1) {
         memcpy(p->maxima + at, max, (size_t)tile.columns * sizeof(real));
         memcpy(p->rests + at, rest, (size_t)tile.columns * sizeof(real));
-    } else if (prepare_rescaling(p, at, tile.columns, max, rest)) {
-        rescale_strip(&tile, max, rest);
+    } else if (prepare_rescaling(p, at, tile.columns, max, rest, scale)) {
+        finish_tile(p, tile, rounded, max, scale, rest);
     }
 }
 
@@ -78,7 +100,8 @@ static void merge_pieces(const plan *p, int64_t column) {
     for (int64_t i = column; i < end; i += p->inner) {
         vreal piece_max = v_load_first(p->maxima + i, count, 0), rest = v_load_first(p->rests + i, count, 0);
         vint holds_max = (piece_max == max) & ~max_seen;
-        kahan_add_finite(&sum, v_select(holds_max, rest, (1 + rest) * v_exp(minus_max(piece_max, max))));
+        vreal shift = tempered(minus_max(piece_max, max), p->inverse);
+        kahan_add_finite(&sum, v_select(holds_max, rest, (1 + rest) * v_exp(shift)));
         max_seen |= holds_max;
     }
     if (p->kind == FP_LOGSUMEXP) {
@@ -88,34 +111,35 @@ static void merge_pieces(const plan *p, int64_t column) {
 
     vreal norm = normalizer(p->kind, max, sum.value);
     for (int64_t i = column; i < end; i += p->inner) {
-        vreal shift = minus_max(v_load_first(p->maxima + i, count, 0), max);
-        v_store_first(p->maxima + i, p->kind == FP_SOFTMAX ? v_exp(shift) * norm : v_splat(1), count);
+        vreal shift = tempered(minus_max(v_load_first(p->maxima + i, count, 0), max), p->inverse);
+        v_store_first(p->scales + i, p->kind == FP_SOFTMAX ? v_exp(shift) * norm : v_splat(1), count);
         v_store_first(p->rests + i, p->kind == FP_SOFTMAX ? v_splat(0) : shift - norm, count);
     }
 }
 
-static void rescale_tile(const plan *p, strip tile, int64_t at) {
-    per_column scale, offset;
-    pad_rows(scale, tile.columns);
-    pad_rows(offset, tile.columns);
-    memcpy(scale, p->maxima + at, (size_t)tile.columns * sizeof(real));
-    memcpy(offset, p->rests + at, (size_t)tile.columns * sizeof(real));
-    if (p->inner == 1) {
-        batch piece = as_batch(tile);
-        rescale_batch(&piece, scale, offset);
-    } else {
-        rescale_strip(&tile, scale, offset);
-    }
+INLINE void copy_columns(per_column to, const real *from, int64_t columns) {
+    for (int64_t i = 0; i < columns; i += LANES) v_store(to + i, v_load_some(from + i, columns - i, 0));
+}
+
+static void rescale_tile(const plan *p, strip tile, void *rounded, int64_t at) {
+    per_column max, scale, offset;
+    copy_columns(max, p->maxima + at, tile.columns);
+    copy_columns(scale, p->scales + at, tile.columns);
+    copy_columns(offset, p->rests + at, tile.columns);
+    finish_tile(p, tile, rounded, max, scale, offset);
 }
 
 // All three steps for one slab. Called from a task, the slab stays in that thread's cache.
 static fp_status softmax_slab(const void *context, int64_t outer, void *scratch) {
     plan slab = *(const plan *)context;
-    slab.x += outer * slab.width * slab.inner;
-    slab.out += outer * (slab.kind == FP_LOGSUMEXP ? 1 : slab.width) * slab.inner;
+    int64_t start = outer * slab.width * slab.inner;
+    slab.x = address_at(slab.x, slab.dtype, start);
+    slab.rounded = rounded_at(&slab, start);
+    if (slab.out) slab.out += outer * (slab.kind == FP_LOGSUMEXP ? 1 : slab.width) * slab.inner;
     slab.outer = 1;
     slab.maxima = scratch;
     slab.rests = slab.maxima + slab.pieces * slab.inner;
+    slab.scales = slab.rests + slab.pieces * slab.inner;
     TRY(for_all_tiles(&slab, reduce_tile));
     for (int64_t column = 0; column < slab.inner; column += LANES) merge_pieces(&slab, column);
     return slab.kind == FP_LOGSUMEXP ? FP_OK : for_all_tiles(&slab, rescale_tile);
@@ -126,7 +150,7 @@ fp_status softmax_in_tiles(plan *p) {
     p->strips = ceil_div(p->inner, p->strip);
     if (p->pieces == 1) return for_all_tiles(p, reduce_tile);
     // Either a thread takes whole slabs, or all threads share each one. The sums are the same.
-    size_t bytes = 2 * (size_t)(p->pieces * p->inner) * sizeof(real);
+    size_t bytes = 3 * (size_t)(p->pieces * p->inner) * sizeof(real);
     bool many = p->outer >= SLABS_PER_THREAD * fp_get_num_threads() || p->outer % fp_get_num_threads() == 0;
     if (many || (p->outer > 1 && p->width * p->inner <= SMALL_SLAB))
         return fp_parallel_for(p->outer, bytes, softmax_slab, p);

@@ -8,7 +8,8 @@ from fastprob._kernels.losses import (
     cross_entropy_grad,
     cross_entropy_loss,
 )
-from fastprob._kernels.normalize import log_softmax, logsumexp, softmax
+from fastprob._kernels.normalize import log_softmax, logsumexp, softmax, softmax_entropy
+from fastprob._kernels.sampling import sample
 from fastprob._kernels.selection import top_k
 
 __all__ = [
@@ -22,7 +23,9 @@ __all__ = [
     "log_softmax",
     "logit",
     "logsumexp",
+    "sample",
     "sigmoid",
     "softmax",
+    "softmax_entropy",
     "top_k",
 ]

@@ -9,12 +9,19 @@ from fastprob._kernels.buffers import deliver, source_and_result
 from fastprob._native import kernels
 from fastprob._validation.checks import (
     Floats,
-    as_array,
     as_floats,
     as_weights,
     check_choice,
     check_integer,
     check_number,
+)
+from fastprob._validation.halves import (
+    HALF_TYPES,
+    as_any_floats,
+    as_array_or_halves,
+    as_logits,
+    computed_type,
+    widened,
 )
 
 Reduction = Literal["mean", "sum", "none"]
@@ -52,7 +59,7 @@ def cross_entropy_loss(
     Returns
     -------
     NumPy scalar, or for "none" an ndarray of shape (...)
-        Of the logits' float type.
+        Of the logits' float type, or float32 for half-precision logits.
     """
     problem = _class_problem(logits, target, label_smoothing, ignore_index)
     return _evaluate(*problem, sample_weight, reduction, False, None)[0]
@@ -75,7 +82,7 @@ def cross_entropy_grad(
     logits, target, sample_weight, label_smoothing, ignore_index, reduction
         As for `cross_entropy_loss`.
     out : ndarray, optional
-        Where to write the gradient. It may be `logits`.
+        Where to write the gradient. It may be `logits`, or of their half-precision type.
 
     Returns
     -------
@@ -110,7 +117,7 @@ def binary_cross_entropy_loss(
     Returns
     -------
     NumPy scalar, or for "none" an ndarray
-        Of the logits' float type.
+        Of the logits' float type, or float32 for half-precision logits.
     """
     return _evaluate(*_binary_problem(logits, target), sample_weight, reduction, False, None)[0]
 
@@ -130,7 +137,7 @@ def binary_cross_entropy_grad(
     logits, target, sample_weight, reduction
         As for `binary_cross_entropy_loss`.
     out : ndarray, optional
-        Where to write the gradient. It may be `logits`.
+        Where to write the gradient. It may be `logits`, or of their half-precision type.
 
     Returns
     -------
@@ -146,10 +153,8 @@ _Problem = tuple[Floats, NDArray[Any], bool, float, int | None]
 
 
 def _class_problem(logits: Any, target: Any, label_smoothing: Any, ignore_index: Any) -> _Problem:
-    logits, target = as_floats(logits, "logits"), as_array(target, "target")
+    logits, target = as_logits(logits), as_array_or_halves(target, "target")
     shape = logits.shape
-    if not shape or not shape[-1]:
-        raise ValueError(f"logits must have shape (..., K) with at least one class, but has shape {shape}.")
     smoothing = check_number(label_smoothing, "label_smoothing", low=0, high=1)
     if ignore_index is not None:
         ignore_index = check_integer(ignore_index, "ignore_index", low=-_LABEL_LIMIT - 1, high=_LABEL_LIMIT)
@@ -164,20 +169,21 @@ def _class_problem(logits: Any, target: Any, label_smoothing: Any, ignore_index:
         raise ValueError(
             "ignore_index needs class indices as the target. Give a row sample_weight 0 instead."
         )
-    return logits, _as_probabilities(target, logits.dtype), False, smoothing, None
+    return logits, _as_probabilities(target, computed_type(logits)), False, smoothing, None
 
 
 def _binary_problem(logits: Any, target: Any) -> _Problem:
-    logits, target = as_floats(logits, "logits"), as_array(target, "target")
+    logits, target = as_any_floats(logits, "logits"), as_array_or_halves(target, "target")
     if target.shape != logits.shape:
         raise ValueError(f"target must have the logits' shape, {logits.shape}, but has shape {target.shape}.")
-    return logits, _as_probabilities(target, logits.dtype), True, 0.0, None
+    return logits, _as_probabilities(target, computed_type(logits)), True, 0.0, None
 
 
 def _as_labels(target: NDArray[Any]) -> NDArray[np.int64]:
     if target.dtype is _INT64 and target.flags.carray:
         return target
     if not np.can_cast(target.dtype, _INT64):
+        target = widened(target)
         numbers = as_floats(target, "target")
         whole = (np.abs(numbers) < _LABEL_LIMIT) & (numbers == np.rint(numbers))
         if not whole.all():
@@ -188,6 +194,9 @@ def _as_labels(target: NDArray[Any]) -> NDArray[np.int64]:
 def _as_probabilities(target: NDArray[Any], dtype: np.dtype[Any]) -> Floats:
     if target.dtype is dtype and target.flags.carray:
         return target
+    if target.dtype in HALF_TYPES and dtype.itemsize == 4:
+        return np.require(target, None, ["C", "A"])
+    target = widened(target)
     with np.errstate(over="ignore"):  # the kernel reports what became infinite
         return np.require(
             target if target.dtype.kind in "biu" else as_floats(target, "target"), dtype, ["C", "A"]
@@ -214,13 +223,15 @@ def _evaluate(
     source, gradient = (
         source_and_result(logits, out) if with_gradient else (np.asarray(logits, order="C"), None)
     )
-    losses = np.empty(rows, logits.dtype) if reduction == "none" else None
+    dtype = computed_type(logits)
+    losses = np.empty(rows, dtype) if reduction == "none" else None
     loss, bad_row = kernels.cross_entropy(
         source, target, binary, weights, ignored, smoothing, reduction == "mean", losses, gradient
     )
     if bad_row >= 0:
-        _refuse_target(target[np.unravel_index(bad_row, rows)], bad_row, None if binary else logits.shape[-1])
-    result = logits.dtype.type(loss) if losses is None else losses[()]
+        value = widened(target[(*np.unravel_index(bad_row, rows), ...)])[()]
+        _refuse_target(value, bad_row, None if binary else logits.shape[-1])
+    result = dtype.type(loss) if losses is None else losses[()]
     return result, None if gradient is None else deliver(gradient, out)
 
 

@@ -1,4 +1,4 @@
-"""Softmax, log-softmax and logsumexp over any axes."""
+"""Softmax, log-softmax and logsumexp over any axes, and the entropy of a softmax."""
 
 from typing import Any
 
@@ -8,12 +8,13 @@ from numpy.typing import ArrayLike
 
 from fastprob._kernels.buffers import check_out, deliver, source_and_result
 from fastprob._native import kernels
-from fastprob._validation.checks import Floats, as_floats, check_flag, check_integer
+from fastprob._validation.checks import Floats, check_flag, check_integer, check_number
+from fastprob._validation.halves import AnyFloats, as_any_floats, as_logits, computed_type
 
 Axis = int | tuple[int, ...] | None
 
 
-def softmax(x: ArrayLike, axis: Axis = -1, *, out: Floats | None = None) -> Floats:
+def softmax(x: ArrayLike, axis: Axis = -1, *, out: Floats | None = None, temperature: float = 1.0) -> Floats:
     """Turn scores into probabilities: ``exp(x) / sum(exp(x))``.
 
     Parameters
@@ -24,22 +25,27 @@ def softmax(x: ArrayLike, axis: Axis = -1, *, out: Floats | None = None) -> Floa
     axis : int, tuple of int or None
         The axes over which the result sums to 1. None is all of them.
     out : ndarray, optional
-        Where to write the result. It may be `x`.
+        Where to write the result. It may be `x`. One of the half-precision type of `x` gets the
+        float32 result rounded once.
+    temperature : float
+        Above 0. It divides `x`.
 
     Returns
     -------
     ndarray
-        Of the shape of `x`; float32 for float32 and float16, and otherwise float64.
+        Of the shape of `x`; float32 for float32, float16 and bfloat16, and otherwise float64.
     """
-    return _normalize(kernels.SOFTMAX, as_floats(x, "x"), axis, out)
+    return _normalize(kernels.SOFTMAX, as_any_floats(x, "x"), axis, out, _check_temperature(temperature))
 
 
-def log_softmax(x: ArrayLike, axis: Axis = -1, *, out: Floats | None = None) -> Floats:
+def log_softmax(
+    x: ArrayLike, axis: Axis = -1, *, out: Floats | None = None, temperature: float = 1.0
+) -> Floats:
     """Turn scores into log-probabilities: ``x - logsumexp(x)``, accurate also very near 0.
 
     Parameters
     ----------
-    x, axis, out
+    x, axis, out, temperature
         As for `softmax`.
 
     Returns
@@ -47,7 +53,7 @@ def log_softmax(x: ArrayLike, axis: Axis = -1, *, out: Floats | None = None) -> 
     ndarray
         Of the shape of `x`.
     """
-    return _normalize(kernels.LOG_SOFTMAX, as_floats(x, "x"), axis, out)
+    return _normalize(kernels.LOG_SOFTMAX, as_any_floats(x, "x"), axis, out, _check_temperature(temperature))
 
 
 def logsumexp(x: ArrayLike, axis: Axis = -1, *, keepdims: bool = False) -> Any:
@@ -66,10 +72,10 @@ def logsumexp(x: ArrayLike, axis: Axis = -1, *, keepdims: bool = False) -> Any:
     -------
     ndarray or NumPy scalar
     """
-    x = as_floats(x, "x")
+    x = as_any_floats(x, "x")
     axes = _sorted_axes(axis, x.ndim)
     source, start, stop = _with_adjacent_axes(x, axes)
-    result = np.empty(source.shape[:start] + source.shape[stop:], x.dtype)
+    result = np.empty(source.shape[:start] + source.shape[stop:], computed_type(x))
     if not x.size:
         result.fill(-np.inf)
     kernels.normalize(kernels.LOGSUMEXP, np.asarray(source, order="C"), result, start, stop)
@@ -78,7 +84,34 @@ def logsumexp(x: ArrayLike, axis: Axis = -1, *, keepdims: bool = False) -> Any:
     return result if result.ndim else result[()]
 
 
-def _normalize(kind: int, x: Floats, axis: Axis, out: Floats | None) -> Floats:
+def softmax_entropy(logits: ArrayLike, *, temperature: float = 1.0) -> Any:
+    """Compute the entropy of ``softmax(logits / temperature)``, without holding the probabilities.
+
+    Parameters
+    ----------
+    logits : array_like of shape (..., K)
+        Infinities and NaN count as for `softmax`.
+    temperature : float
+        Above 0.
+
+    Returns
+    -------
+    ndarray of shape (...), or NumPy scalar
+        In nats.
+    """
+    x = as_logits(logits)
+    entropies = np.empty(x.shape[:-1], computed_type(x))
+    kernels.softmax_entropy(np.ascontiguousarray(x), _check_temperature(temperature), entropies)
+    return entropies[()]
+
+
+def _check_temperature(value: Any) -> float:
+    if type(value) is float and value == 1:
+        return value
+    return check_number(value, "temperature", low=0, strict=True)
+
+
+def _normalize(kind: int, x: AnyFloats, axis: Axis, out: AnyFloats | None, temperature: float) -> Floats:
     ndim = x.ndim
     if type(axis) is int and -ndim <= axis < ndim:
         start = axis % ndim
@@ -87,12 +120,12 @@ def _normalize(kind: int, x: Floats, axis: Axis, out: Floats | None) -> Floats:
         axes = _sorted_axes(axis, ndim)
         moved, start, stop = _with_adjacent_axes(x, axes)
         if moved is not x:
-            if out is not None:
-                check_out(out, x)
+            dtype = computed_type(x) if out is None else check_out(out, x).dtype
             last = tuple(range(start, stop))
-            return deliver(np.moveaxis(_normalize(kind, moved, last, None), last, axes), out)
+            result = _normalize(kind, moved, last, np.empty(moved.shape, dtype), temperature)
+            return deliver(np.moveaxis(result, last, axes), out)
     source, result = source_and_result(x, out)
-    kernels.normalize(kind, source, result, start, stop)
+    kernels.normalize(kind, source, result, start, stop, temperature)
     return result if out is None else deliver(result, out)
 
 

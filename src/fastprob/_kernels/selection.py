@@ -4,7 +4,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastprob._native import kernels
-from fastprob._validation.checks import Floats, Indices, as_floats, check_integer
+from fastprob._validation.checks import Floats, Indices, check_integer
+from fastprob._validation.halves import as_any_floats, computed_type
 
 
 def top_k(scores: ArrayLike, k: int) -> tuple[Floats, Indices]:
@@ -21,12 +22,13 @@ def top_k(scores: ArrayLike, k: int) -> tuple[Floats, Indices]:
     Returns
     -------
     values : ndarray of shape (..., k)
+        float32 for half-precision scores.
     indices : ndarray of shape (..., k), int64
     """
-    scores = as_floats(scores, "scores")
+    scores = as_any_floats(scores, "scores")
     if not scores.ndim:
         raise ValueError("scores must have at least one axis, but is a single number.")
     shape = (*scores.shape[:-1], check_integer(k, "k", low=1, high=scores.shape[-1]))
-    values, indices = np.empty(shape, scores.dtype), np.empty(shape, np.int64)
+    values, indices = np.empty(shape, computed_type(scores)), np.empty(shape, np.int64)
     kernels.top_k(np.ascontiguousarray(scores), values, indices)
     return values, indices

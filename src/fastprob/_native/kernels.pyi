@@ -10,9 +10,12 @@ LOGIT: int
 EXP: int
 LOG: int
 LOG1P: int
+ROW_HAS_NAN: int
 
 def overlap_in_part(a: np.ndarray, b: np.ndarray) -> bool: ...
-def normalize(kind: int, x: np.ndarray, out: np.ndarray, start: int, stop: int) -> None: ...
+def normalize(
+    kind: int, x: np.ndarray, out: np.ndarray, start: int, stop: int, temperature: float = 1
+) -> None: ...
 def cross_entropy(
     logits: np.ndarray,
     target: np.ndarray,
@@ -27,3 +30,13 @@ def cross_entropy(
 def elementwise(function: int, x: np.ndarray, out: np.ndarray) -> None: ...
 def cast(x: np.ndarray, out: np.ndarray) -> None: ...
 def top_k(scores: np.ndarray, values: np.ndarray, indices: np.ndarray) -> None: ...
+def softmax_entropy(logits: np.ndarray, temperature: float, entropies: np.ndarray) -> None: ...
+def sample(
+    logits: np.ndarray,
+    temperature: float,
+    top_k: int,
+    top_p: float,
+    min_p: float,
+    seeds: np.ndarray,
+    drawn: np.ndarray,
+) -> int: ...

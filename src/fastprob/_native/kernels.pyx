@@ -1,7 +1,11 @@
-"""Softmax, the losses, the elementwise functions and top-k. Arrays are C-contiguous."""
+"""Softmax, the losses, the elementwise functions, top-k and sampling. Arrays are C-contiguous.
+
+Logits, scores and soft targets may be float16 or bfloat16. Results are then float32, but a softmax or a
+gradient may also be of the input's type.
+"""
 
 cimport numpy as cnp
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uint64_t
 
 from fastprob._native.common cimport check, data, dtype_of, fp_dtype, fp_status
 
@@ -18,6 +22,9 @@ cdef extern from "ops/softmax/softmax.h" nogil:
         const void *x
         void *out
         int64_t outer, width, inner
+        fp_dtype x_dtype
+        bint rounds
+        double temperature
     fp_status fp_softmax(fp_dtype dtype, const fp_softmax_job *job)
 
 cdef extern from "ops/softmax/loss.h" nogil:
@@ -38,6 +45,8 @@ cdef extern from "ops/softmax/loss.h" nogil:
         void *losses
         void *gradient
         fp_loss_result *result
+        fp_dtype logits_dtype, targets_dtype
+        bint rounds
     fp_status fp_cross_entropy(fp_dtype dtype, const fp_loss_job *job)
 
 cdef extern from "ops/elementwise.h" nogil:
@@ -69,15 +78,44 @@ cdef extern from "ops/top_k.h" nogil:
         int64_t rows, width, k
         void *values
         int64_t *indices
+        fp_dtype scores_dtype
     fp_status fp_top_k(fp_dtype dtype, const fp_top_k_job *job)
+
+cdef extern from "ops/softmax/entropy.h" nogil:
+    ctypedef struct fp_softmax_entropy_job:
+        const void *logits
+        fp_dtype logits_dtype
+        int64_t rows, classes
+        double temperature
+        void *entropies
+    fp_status fp_softmax_entropy(fp_dtype dtype, const fp_softmax_entropy_job *job)
+
+cdef extern from "ops/sample.h" nogil:
+    enum:
+        FP_ROW_HAS_NAN
+    ctypedef struct fp_sample_job:
+        const void *logits
+        fp_dtype logits_dtype
+        int64_t rows, classes
+        double temperature
+        int64_t top_k
+        double top_p, min_p
+        const uint64_t *seeds
+        int64_t *drawn
+    fp_status fp_sample(fp_dtype dtype, const fp_sample_job *job)
 
 
 SOFTMAX, LOG_SOFTMAX, LOGSUMEXP = FP_SOFTMAX, FP_LOG_SOFTMAX, FP_LOGSUMEXP
 SIGMOID, LOG_SIGMOID, LOGIT, EXP, LOG, LOG1P = FP_SIGMOID, FP_LOG_SIGMOID, FP_LOGIT, FP_EXP, FP_LOG, FP_LOG1P
+ROW_HAS_NAN = FP_ROW_HAS_NAN
 
 
 cdef int64_t size_of_axes(cnp.ndarray array, int start, int stop) noexcept:
     return cnp.PyArray_MultiplyList(cnp.PyArray_DIMS(array) + start, stop - start)
+
+
+cdef bint is_half(cnp.ndarray array) noexcept:
+    return array is not None and cnp.PyArray_ITEMSIZE(array) == 2
 
 
 def overlap_in_part(cnp.ndarray a, cnp.ndarray b):
@@ -85,7 +123,7 @@ def overlap_in_part(cnp.ndarray a, cnp.ndarray b):
     return 0 < abs(<char *>data(a) - <char *>data(b)) < cnp.PyArray_NBYTES(a)
 
 
-def normalize(fp_softmax_kind kind, cnp.ndarray x, cnp.ndarray out, int start, int stop):
+def normalize(fp_softmax_kind kind, cnp.ndarray x, cnp.ndarray out, int start, int stop, double temperature=1):
     """Work over the axes from start to stop - 1."""
     if cnp.PyArray_SIZE(x) == 0:
         return
@@ -97,6 +135,9 @@ def normalize(fp_softmax_kind kind, cnp.ndarray x, cnp.ndarray out, int start, i
         outer=size_of_axes(x, 0, start),
         width=size_of_axes(x, start, stop),
         inner=size_of_axes(x, stop, cnp.PyArray_NDIM(x)),
+        x_dtype=dtype,
+        rounds=is_half(out),
+        temperature=temperature,
     )
     with nogil:
         status = fp_softmax(dtype, &job)
@@ -135,6 +176,9 @@ def cross_entropy(
         losses=data(losses),
         gradient=data(gradient),
         result=&result,
+        logits_dtype=dtype,
+        targets_dtype=dtype_of(target),
+        rounds=is_half(gradient),
     )
     with nogil:
         status = fp_cross_entropy(dtype, &job)
@@ -174,7 +218,56 @@ def top_k(cnp.ndarray scores, cnp.ndarray values, cnp.ndarray indices):
         k=cnp.PyArray_DIM(values, last),
         values=data(values),
         indices=<int64_t *>data(indices),
+        scores_dtype=dtype,
     )
     with nogil:
         status = fp_top_k(dtype, &job)
     check(status)
+
+
+def softmax_entropy(cnp.ndarray logits, double temperature, cnp.ndarray entropies):
+    cdef fp_dtype dtype = dtype_of(logits)
+    cdef fp_softmax_entropy_job job = fp_softmax_entropy_job(
+        logits=data(logits),
+        logits_dtype=dtype,
+        rows=cnp.PyArray_SIZE(entropies),
+        classes=cnp.PyArray_DIM(logits, cnp.PyArray_NDIM(logits) - 1),
+        temperature=temperature,
+        entropies=data(entropies),
+    )
+    with nogil:
+        status = fp_softmax_entropy(dtype, &job)
+    check(status)
+
+
+def sample(
+    cnp.ndarray logits,
+    double temperature,
+    int64_t top_k,
+    double top_p,
+    double min_p,
+    cnp.ndarray seeds,
+    cnp.ndarray drawn,
+):
+    """Return the first row that has no class to draw, or -1. `seeds` has any 8 bytes for each row."""
+    cdef fp_dtype dtype = dtype_of(logits)
+    cdef fp_sample_job job = fp_sample_job(
+        logits=data(logits),
+        logits_dtype=dtype,
+        rows=cnp.PyArray_SIZE(drawn),
+        classes=cnp.PyArray_DIM(logits, cnp.PyArray_NDIM(logits) - 1),
+        temperature=temperature,
+        top_k=top_k,
+        top_p=top_p,
+        min_p=min_p,
+        seeds=<uint64_t *>data(seeds),
+        drawn=<int64_t *>data(drawn),
+    )
+    with nogil:
+        status = fp_sample(dtype, &job)
+    check(status)
+    cdef int64_t row
+    for row in range(job.rows):
+        if job.drawn[row] < 0:
+            return row
+    return -1

@@ -8,6 +8,7 @@ marked so that the system may still take its pages when it is short of memory.
 cimport numpy as cnp
 from cpython.object cimport PyObject
 from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_New
+from cpython.ref cimport Py_INCREF
 
 cnp.import_array()
 
@@ -21,6 +22,7 @@ cdef extern from "numpy/arrayobject.h":
         PyDataMemAllocator allocator
     PyObject *PyDataMem_DefaultHandler
     object PyDataMem_SetHandler(object handler)
+    object PyArray_Empty(int ndim, cnp.npy_intp *shape, cnp.dtype dtype, int fortran)
 
 cdef extern from "runtime/platform.h":
     void fp_offer_pages(void *block, size_t size)
@@ -74,18 +76,21 @@ handler.allocator.malloc, handler.allocator.free = take, give_back
 cdef object recycling = PyCapsule_New(&handler, "mem_handler", NULL)
 
 
-cdef inline object empty_like(cnp.ndarray x):
-    return cnp.PyArray_EMPTY(cnp.PyArray_NDIM(x), cnp.PyArray_DIMS(x), cnp.PyArray_TYPE(x), 0)
+cdef inline object empty_like(cnp.ndarray x, cnp.dtype dtype):
+    Py_INCREF(dtype)  # which PyArray_Empty takes over
+    return PyArray_Empty(cnp.PyArray_NDIM(x), cnp.PyArray_DIMS(x), dtype, 0)
 
 
-def new_like(cnp.ndarray x):
-    """Return an empty array like x, or None unless x is C-contiguous."""
+def new_like(cnp.ndarray x, cnp.dtype dtype=None):
+    """Return an empty array of x's shape and of its dtype or this one, or None unless x is C-contiguous."""
     if not cnp.PyArray_IS_C_CONTIGUOUS(x):
         return None
-    if not SMALLEST_KEPT <= cnp.PyArray_NBYTES(x) <= LARGEST_KEPT:
-        return empty_like(x)
+    if dtype is None:
+        dtype = x.descr
+    if not SMALLEST_KEPT <= cnp.PyArray_SIZE(x) * dtype.itemsize <= LARGEST_KEPT:
+        return empty_like(x, dtype)
     previous = PyDataMem_SetHandler(recycling)
     try:
-        return empty_like(x)
+        return empty_like(x, dtype)
     finally:
         PyDataMem_SetHandler(previous)

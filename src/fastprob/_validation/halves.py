@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fastprob._native.kernels import cast
 from fastprob._validation.checks import FLOAT_TYPES, as_array, as_floats
 
 AnyFloats = NDArray[Any]  # float32, float64, float16 or BFLOAT16
@@ -17,28 +18,44 @@ HALF_TYPES = np.dtype(np.float16), BFLOAT16
 
 def as_any_floats(value: Any, name: str) -> AnyFloats:
     """Return what `as_floats` does, but for float16 and bfloat16 a view of the same memory."""
-    if type(value) is np.ndarray:
-        if value.dtype in FLOAT_TYPES and value.flags.aligned:
-            return value
-    elif not _is_half(getattr(value, "dtype", None)):
-        return as_floats(value, name)
-    elif hasattr(type(value), "detach"):
+    if type(value) is np.ndarray and value.dtype in FLOAT_TYPES and value.flags.aligned:
+        return value
+    return _as_halves(value, name) if _is_half(value) else as_floats(value, name)
+
+
+def as_array_or_halves(value: Any, name: str) -> NDArray[Any]:
+    """Return what `as_array` does, but for float16 and bfloat16 what `as_any_floats` does."""
+    if type(value) is np.ndarray and value.itemsize != 2:
+        return value
+    return _as_halves(value, name) if _is_half(value) else as_array(value, name)
+
+
+def as_logits(value: Any) -> AnyFloats:
+    """Return `as_any_floats` of an argument "logits", which has the classes on its last axis."""
+    logits = as_any_floats(value, "logits")
+    shape = logits.shape
+    if not shape or not shape[-1]:
+        raise ValueError(f"logits must have shape (..., K) with at least one class, but has shape {shape}.")
+    return logits
+
+
+def _is_half(value: Any) -> bool:
+    dtype = getattr(value, "dtype", None)
+    if isinstance(dtype, np.dtype):
+        return dtype.type.__name__ in ("float16", "bfloat16") or dtype == BFLOAT16
+    return str(dtype) in ("torch.float16", "torch.bfloat16")
+
+
+def _as_halves(value: Any, name: str) -> AnyFloats:
+    if hasattr(type(value), "detach"):
         # A PyTorch tensor, which shows NumPy its bits.
         torch, tensor = sys.modules["torch"], value.detach().resolve_neg()
         bits = as_array(tensor.view(torch.int16), name)
-        value = bits.view(BFLOAT16 if tensor.dtype is torch.bfloat16 else np.float16)
-    else:
-        value = as_array(value, name)
-    array = with_own_bfloat16(value)
-    if array.dtype not in HALF_TYPES:
-        return as_floats(value, name)
-    return array if array.flags.aligned else array.copy()
-
-
-def _is_half(dtype: Any) -> bool:
-    if isinstance(dtype, np.dtype):
-        return dtype.type.__name__ in ("float16", "bfloat16")
-    return str(dtype) in ("torch.float16", "torch.bfloat16")
+        return bits.view(BFLOAT16 if tensor.dtype is torch.bfloat16 else np.float16)
+    array = as_array(value, name)
+    if not (array.dtype.isnative and array.flags.aligned):
+        array = array.astype(array.dtype.newbyteorder("="))
+    return with_own_bfloat16(array)
 
 
 def with_own_bfloat16(array: NDArray[Any]) -> NDArray[Any]:
@@ -50,3 +67,12 @@ def with_own_bfloat16(array: NDArray[Any]) -> NDArray[Any]:
 def computed_type(x: AnyFloats) -> np.dtype[Any]:
     """Return the type in which the kernels compute on x."""
     return FLOAT_TYPES[0] if x.itemsize == 2 else x.dtype
+
+
+def widened(array: NDArray[Any]) -> NDArray[Any]:
+    """Return a float32 copy of a half-precision array. Other arrays stay as they are."""
+    if array.dtype not in HALF_TYPES:
+        return array
+    wide = np.empty(array.shape, np.float32)
+    cast(np.asarray(array, order="C"), wide)
+    return wide

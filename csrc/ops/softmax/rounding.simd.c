@@ -1,0 +1,63 @@
+// The passes of rounding.h.
+#include "ops/softmax/rounding.h"
+
+INLINE void scale_span(void *to, const real *from, int64_t length, real scale, fp_dtype dtype) {
+    int64_t last = length - LANES;
+    vreal zero = {0}; // added as in rescale_batch, where it settles the sign of a zero
+#pragma GCC unroll 2
+    for (int64_t i = 0; i < last; i += LANES)
+        v_store_as(to, dtype, i, v_fma(v_load(from + i), v_splat(scale), zero));
+    v_store_as(to, dtype, last, v_fma(v_load(from + last), v_splat(scale), zero));
+}
+
+void round_scaled(void *to, fp_dtype dtype, const real *from, int64_t length, real scale) {
+    if (scale == 0)
+        memset(to, 0, (size_t)(length * dtype_bytes(dtype)));
+    else if (is_half(dtype))
+        WITH_CONSTANT_DTYPE(dtype, scale_span, to, from, length, scale);
+}
+
+typedef struct {
+    vreal max, scale, offset;
+    inverse_temperature inverse;
+} row_constants;
+
+INLINE vreal result_of(vreal x, row_constants row, stored_form form, bool plain) {
+    vreal shifted = plain ? x - row.max : tempered(minus_max(x, row.max), row.inverse), power;
+    if (form == STORE_SHIFTED) return shifted + row.offset;
+    vreal mantissa = v_quick_exp(v_exp_clamp(shifted), &power);
+    return mantissa * power * row.scale;
+}
+
+INLINE void round_piece(void *to, const void *x, int64_t length, row_constants row, stored_form form,
+                        bool plain, fp_dtype dtype) {
+    vreal last = v_load_as(x, dtype, length - LANES); // read first, since `to` may be x
+    int64_t i = 0;
+#pragma GCC unroll 2
+    for (; i < length - LANES; i += LANES)
+        v_store_as(to, dtype, i, result_of(v_load_as(x, dtype, i), row, form, plain));
+    v_store_as(to, dtype, length - LANES, result_of(last, row, form, plain));
+}
+
+void round_strip(void *to, const strip *whole, stored_form form, const per_column max, const per_column scale,
+                 const per_column offset) {
+    strip s = *whole;
+    if (!is_half(s.dtype)) return;
+    if (s.stride == 1) {
+        row_constants row = {v_splat(max[0]), v_splat(scale[0]), v_splat(offset[0]), s.inverse};
+        if (!isfinite(max[0]) || s.inverse.first)
+            round_piece(to, s.x, s.height, row, form, false, s.dtype);
+        else if (form == STORE_SHIFTED)
+            WITH_CONSTANT_DTYPE(s.dtype, round_piece, to, s.x, s.height, row, STORE_SHIFTED, true);
+        else
+            WITH_CONSTANT_DTYPE(s.dtype, round_piece, to, s.x, s.height, row, STORE_EXP, true);
+        return;
+    }
+    for (int64_t line = 0; line < s.height * s.stride; line += s.stride) {
+        for (int64_t i = 0; i < s.columns; i += LANES) {
+            row_constants rows = {v_load(max + i), v_load(scale + i), v_load(offset + i), s.inverse};
+            vreal x = v_load_some_as(s.x, s.dtype, line + i, s.columns - i, 0);
+            v_store_some_as(to, s.dtype, line + i, result_of(x, rows, form, false), s.columns - i);
+        }
+    }
+}
