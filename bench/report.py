@@ -28,6 +28,7 @@ FAMILIES = {
     "Softmax and logsumexp": "(log_)?softmax|logsumexp",
     "Cross-entropy and gradient": "(binary_)?cross_entropy",
     "Top-k and sigmoids": "top_k|(log_)?sigmoid|logit",
+    "Sampling": "sample",
     "PyTorch autograd": "torch",
     "Soft-kNN": "soft-kNN",
     "Index: filter, file and radius": "index (filter|reopen|radius)",

@@ -204,3 +204,63 @@ def test_top_k(race, library, rows, width, k, order):
         "jax": lambda: with_jax(lambda jax: partial(jax.lax.top_k, k=k), x),
     }[library]()
     race(f"top_k k={k} {order} {rows}x{width}", call, elements=x.size, bytes=x.nbytes)
+
+
+@libraries("fastprob", "copy", "pytorch")
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("function", ["log_softmax", "softmax"])
+def test_half_softmax(race, library, function, dtype):
+    torch, _ = pytest.importorskip("torch"), pytest.importorskip("ml_dtypes")
+    x = logits((256, 50_257)).astype(dtype)
+    tensor = torch.from_numpy(x.view(np.int16)).view(getattr(torch, dtype))
+    call = {
+        "fastprob": lambda: getattr(fp, function)(x, out=np.empty_like(x)),
+        "copy": x.copy,
+        "pytorch": partial(getattr(torch, function), tensor, 1),
+    }[library]
+    race(f"{function} {name_of(x.shape, dtype)}", call, elements=x.size, bytes=2 * x.nbytes)
+
+
+@libraries("fastprob", "copy", "pytorch")
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_half_cross_entropy_grad(race, library, dtype):
+    torch, _ = pytest.importorskip("torch"), pytest.importorskip("ml_dtypes")
+    x, labels = logits((256, 50_257)).astype(dtype), np.random.default_rng(1).integers(50_257, size=256)
+    tensors = torch.from_numpy(x.view(np.int16)).view(getattr(torch, dtype)), torch.from_numpy(labels)
+    call = {
+        "fastprob": lambda: fp.cross_entropy_grad(x, labels, out=np.empty_like(x)),
+        "copy": x.copy,
+        "pytorch": partial(backward_through(torch.nn.functional.cross_entropy), *tensors),
+    }[library]
+    race(f"cross_entropy_grad {name_of(x.shape, dtype)}", call, elements=x.size, bytes=2 * x.nbytes)
+
+
+def numpy_nucleus(row, temperature, top_p, rng):
+    p = special.softmax(row / temperature)
+    descending = -np.sort(-p)
+    nucleus = np.flatnonzero(p >= descending[np.searchsorted(descending.cumsum(), top_p)])
+    held = p[nucleus].cumsum()
+    return nucleus[np.searchsorted(held, rng.random() * held[-1])]
+
+
+def torch_nucleus(row, temperature, top_p, rng):
+    import torch
+
+    ranked = torch.sort(torch.softmax(torch.from_numpy(row) / temperature, 0), descending=True)
+    size = torch.searchsorted(ranked.values.cumsum(0), top_p) + 1
+    return ranked.indices[torch.multinomial(ranked.values[:size], 1)]
+
+
+@libraries("fastprob", "numpy", "pytorch")
+def test_sample_top_p(race, library):
+    """One call for each token, from Zipf distributions over a large vocabulary."""
+    rng = np.random.default_rng(0)
+    ranks = rng.permuted(np.tile(np.arange(1, 151_937, dtype=np.float32), (200, 1)), axis=1)
+    x = np.log(ranks) * -rng.uniform(1, 2, (200, 1)).astype(np.float32)
+    draw = {"fastprob": fp.sample, "numpy": numpy_nucleus, "pytorch": torch_nucleus}[library]
+    race(
+        "sample top_p=0.9 200 calls of 151936",
+        lambda: [draw(row, temperature=0.8, top_p=0.9, rng=rng) for row in x],
+        rounds=3,
+        rows=len(x),
+    )

@@ -34,7 +34,10 @@ int main(int argc, char **argv) {
             RUN(test_elementwise);
             RUN(test_softmax);
             RUN(test_cross_entropy);
+            RUN(test_half_softmax);
+            RUN(test_softmax_entropy);
             RUN(test_top_k);
+            RUN(test_sample);
             RUN(test_gemm);
             RUN(test_macrokernel);
             RUN(test_head);

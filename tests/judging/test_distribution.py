@@ -123,3 +123,17 @@ def test_the_most_probable_of_many_rows_ties_as_exp_rounds():
     log_probs = -0.2 + 2.0**-55 * rng.integers(4, size=(3000, 6)) - rng.integers(2, size=(3000, 6))
     assert (log_probs.argmax(axis=1) != np.exp(log_probs).argmax(axis=1)).any()
     assert most_probable(log_probs).tolist() == np.exp(log_probs).argmax(axis=1).tolist()
+
+
+def test_logits_of_any_leading_shape_and_no_classes():
+    rng = np.random.default_rng(0)
+    logits, y = rng.normal(size=(2, 3, 5)).astype(np.float16), rng.integers(5, size=(2, 3))
+    p, flat = fp.Distribution.from_logits(logits), fp.Distribution.from_logits(logits.reshape(6, 5), range(5))
+    assert p.classes.tolist() == [0, 1, 2, 3, 4]
+    np.testing.assert_array_equal(p.log_prob(y), flat.log_prob(y.ravel()).reshape(2, 3))
+    for of in (lambda d: d(4), lambda d: d.entropy(), lambda d: d.top(2)[..., 1], lambda d: d.sample(0)):
+        np.testing.assert_array_equal(of(p), of(flat).reshape(2, 3))
+    np.testing.assert_array_equal(p[1].probs, flat[3:].probs)
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(p)).log_probs, p.log_probs)
+    with pytest.raises(ValueError, match=r"y has shape \(3, 2\)"):
+        p(y.T)

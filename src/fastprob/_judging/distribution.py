@@ -8,7 +8,16 @@ from numpy.typing import ArrayLike, NDArray
 
 from fastprob._kernels import log_softmax, top_k
 from fastprob._storage.stored import Fields, Stored, fields, stored_array
-from fastprob._validation.checks import Doubles, Indices, as_floats, check_integer, check_number, warn
+from fastprob._validation.checks import (
+    Doubles,
+    Indices,
+    as_array,
+    as_floats,
+    check_integer,
+    check_number,
+    warn,
+)
+from fastprob._validation.halves import as_logits, widened
 from fastprob._validation.labels import Labels, as_classes, as_labels, columns_of, encode, is_one_label, quote
 from fastprob._validation.rounding import rounding_error
 
@@ -54,10 +63,14 @@ class Distribution(Stored):
         self._log_probs = None
 
     @classmethod
-    def from_logits(cls, logits: ArrayLike, classes: ArrayLike) -> Self:
-        """Return the softmax of scores of shape (n, K) or (K,). Tiny probabilities keep their logarithms."""
-        classes = as_classes(classes)
-        log_probs = log_softmax(_as_rows(logits, "logits", classes))
+    def from_logits(cls, logits: ArrayLike, classes: ArrayLike | None = None) -> Self:
+        """Return the softmax of scores of shape (..., K). Tiny probabilities keep their logarithms.
+
+        `classes` defaults to the column numbers. Labels and results have the leading shape (...).
+        """
+        scores = widened(as_logits(logits))
+        classes = as_classes(np.arange(scores.shape[-1]) if classes is None else classes)
+        log_probs = log_softmax(_as_rows(scores, "logits", classes, most_axes=scores.ndim))
         if np.isnan(log_probs).any():
             raise ValueError("logits has a row with NaN, or with nothing but -inf.")
         return cls._from_log_probs(log_probs, classes)
@@ -187,7 +200,7 @@ class Distribution(Stored):
         return f"Distribution({probs}, classes=[{quote(self._classes)}])"
 
     def _restore(self, stored: Fields) -> None:
-        shape = (*np.shape(self._probs)[:-1][:1], len(as_classes(self._classes)))
+        shape = (*np.shape(self._probs)[:-1], len(as_classes(self._classes)))
         self._probs = stored_array(self._probs, "probs", np.float64, shape, low=0, finite=True)
         if self._log_probs is not None:
             self._log_probs = stored_array(self._log_probs, "log_probs", np.float64, shape)
@@ -195,6 +208,11 @@ class Distribution(Stored):
     def _columns(self, y: Any, owner: str = "the model") -> Indices:
         """Return the column of one label, or of one label a row. It is -1 for an unknown label."""
         single = is_one_label(y)
+        if not single and self._probs.ndim > 2:
+            table, shape = as_array(y, "y"), self.shape[:-1]
+            if table.shape != shape:
+                raise ValueError(f"y has shape {table.shape}, but the rows of probabilities have {shape}.")
+            return known_columns(as_labels(table.reshape(-1), "y"), self._classes, owner).reshape(shape)
         labels = as_labels((y.reshape(1) if hasattr(y, "reshape") else [y]) if single else y, "y")
         if not single and self._probs.ndim == 2 and len(labels) != len(self):
             raise ValueError(f"y has {len(labels)} labels, but there are {len(self)} rows of probabilities.")
@@ -208,13 +226,17 @@ class Distribution(Stored):
 
     @staticmethod
     def _pick(table: Doubles, columns: Indices, unknown: float) -> Any:
-        picked = table[columns] if table.ndim == 1 else table[np.arange(len(table)), columns]
+        picked = (
+            table[columns]
+            if table.ndim == 1
+            else table[(*np.indices(table.shape[:-1], sparse=True), columns)]
+        )
         return np.where(columns < 0, unknown, picked)[()]
 
 
-def _as_rows(values: ArrayLike, name: str, classes: Labels) -> Doubles:
+def _as_rows(values: ArrayLike, name: str, classes: Labels, most_axes: int = 2) -> Doubles:
     rows = as_floats(values, name)
-    if rows.ndim not in (1, 2) or rows.shape[-1] != len(classes):
+    if not 1 <= rows.ndim <= most_axes or rows.shape[-1] != len(classes):
         raise ValueError(
             f"{name} must have a column for each of the {len(classes)} classes, but has shape {rows.shape}."
         )

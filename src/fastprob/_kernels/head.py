@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from fastprob._kernels.losses import Reduction, _class_problem, _refuse_target
 from fastprob._native import head, kernels
 from fastprob._validation.checks import Doubles, Floats, as_weights, check_choice
-from fastprob._validation.halves import AnyFloats, as_any_floats, computed_type
+from fastprob._validation.halves import AnyFloats, as_any_floats, computed_type, widened
 
 
 def linear_cross_entropy_loss(
@@ -94,6 +94,7 @@ def _check_and_evaluate(
     rows, (classes, width) = hidden.shape[:-1], weight.shape
     like_logits = np.broadcast_to(np.zeros((), _type_for(hidden, weight)), (*rows, classes))
     _, target, _, smoothing, ignored = _class_problem(like_logits, target, label_smoothing, ignore_index)
+    target = widened(target)
     loss, d_hidden, d_weight, d_bias = evaluate(
         hidden.reshape(-1, width),
         weight,
