@@ -46,3 +46,12 @@ def test_lists_and_sets(run):
 def test_training_loop(run):
     names, _ = run("training_loop.py")
     assert names["test_loss"] < 0.25
+
+
+def test_language_model(run):
+    pytest.importorskip("torch")
+    names, output = run("language_model.py")
+    assert names["perplexity"] < 0.7 * names["unigram_perplexity"]
+    assert "torch.bfloat16 logits on fastprob's kernel" in output
+    assert len(names["tokens"]) == 33
+    assert "<rare>" not in output

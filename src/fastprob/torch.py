@@ -1,20 +1,23 @@
-"""Drop-in versions of two functions of `torch.nn.functional`, on fastprob's kernels.
+"""Drop-in versions of functions of `torch.nn.functional`, on fastprob's kernels.
 
-They take dense float32 and float64 tensors on the CPU. Every other call goes to PyTorch's own function.
+They take dense floating-point tensors on the CPU, eagerly and in compiled or exported graphs. Every other
+call goes to PyTorch's own function, and `record_calls` tells which ran.
 """
 
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from fastprob import _kernels
+from fastprob._torch import cross_entropy as _cross_entropy
+from fastprob._torch import head as _head
+from fastprob._torch import log_softmax as _log_softmax
+from fastprob._torch import loss as _loss
+from fastprob._torch.calls import record_calls
+from fastprob._torch.library import is_eager, may_call_operator, record_fallback
 
-__all__ = ["cross_entropy", "log_softmax"]
-
-_FLOATS = (torch.float32, torch.float64)
+__all__ = ["cross_entropy", "linear_cross_entropy", "log_softmax", "record_calls"]
 
 
 def log_softmax(
@@ -35,10 +38,12 @@ def log_softmax(
     -------
     Tensor
     """
-    if type(dim) is int and _is_plain(input) and -input.ndim <= dim < input.ndim:
-        logits = input if dtype is None else input.to(dtype)
-        if logits.dtype in _FLOATS:
-            return _LogSoftmax.apply(logits, dim) if _records(logits) else _log_softmax(logits, dim)
+    if type(dim) is not int:
+        record_fallback("log_softmax", "dim is not an int")
+    elif is_eager(input):
+        return _log_softmax.compose(_log_softmax.eager, input, dim, dtype)
+    elif may_call_operator("log_softmax", input):
+        return _log_softmax.OPERATOR(input, dim, dtype)
     return functional.log_softmax(input, dim, _stacklevel + 1, dtype)
 
 
@@ -73,161 +78,80 @@ def cross_entropy(
     -------
     Tensor
     """
-    options: dict[str, Any] = {
-        "ignore_index": ignore_index,
-        "reduction": reduction,
-        "label_smoothing": label_smoothing,
-    }
-    if size_average is None and reduce is None and _suits_kernel(input, target, weight, **options):
-        try:
-            loss, gradient = _run_kernel(input, target, weight, _records(input), **options)
-        except (TypeError, ValueError):
-            pass  # PyTorch has its own errors, and accepts negative weights and targets
-        else:
-            # The mean of no rows is 0 in the kernel, and NaN in PyTorch.
-            if np.isfinite(loss).all() and (reduction != "mean" or loss != 0):
-                if gradient is None:
-                    return torch.from_numpy(loss)
-                return _CrossEntropy.apply(input, target, weight, options, loss, gradient)
-    return functional.cross_entropy(input, target, weight, size_average, reduce=reduce, **options)
-
-
-def _is_plain(tensor: Any) -> bool:
-    """Tell whether NumPy may view the tensor, with nothing tracing or transforming the call."""
-    return (
-        type(tensor) in (Tensor, torch.nn.Parameter)
-        and not torch.compiler.is_compiling()
-        and tensor.is_cpu
-        and tensor.layout is torch.strided
-        and not (tensor.is_nested or tensor.is_neg() or torch.jit.is_tracing())
-        # There is no public test for batched gradients, or for torch.func's transforms.
-        and torch._C._has_storage(tensor)
-        and not torch._C._are_functorch_transforms_active()
-        and torch.autograd.forward_ad.unpack_dual(tensor).tangent is None
+    arguments = input, target, weight, ignore_index, reduction, label_smoothing
+    if size_average is not None or reduce is not None or not _are_plain(input, target, *arguments[3:]):
+        record_fallback("cross_entropy", "an argument is deprecated, or of an unusual type")
+    elif is_eager(input, target, weight):
+        return _cross_entropy.compose(_loss.KERNEL.eager, *arguments)
+    elif may_call_operator("cross_entropy", input, target, weight):
+        return _cross_entropy.OPERATOR(*arguments)
+    return functional.cross_entropy(
+        input, target, weight, size_average, ignore_index, reduce, reduction, label_smoothing
     )
 
 
-def _records(tensor: Tensor) -> bool:
-    return tensor.requires_grad and torch.is_grad_enabled()
-
-
-def _log_softmax(logits: Tensor, dim: int) -> Tensor:
-    return torch.from_numpy(_kernels.log_softmax(logits.detach().numpy(), dim))
-
-
-class _LogSoftmax(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, logits: Tensor, dim: int) -> Tensor:
-        result = _log_softmax(logits, dim)
-        ctx.dim = dim
-        ctx.save_for_backward(result)
-        return result
-
-    @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None]:
-        (result,) = ctx.saved_tensors
-        # PyTorch's fused step, which can itself be differentiated.
-        return torch.ops.aten._log_softmax_backward_data(upstream, result, ctx.dim, result.dtype), None
-
-
-def _suits_kernel(
-    logits: Tensor,
+def linear_cross_entropy(
+    input: Tensor,
+    linear_weight: Tensor,
     target: Tensor,
-    weight: Tensor | None,
-    ignore_index: int,
-    reduction: str,
-    label_smoothing: float,
+    *,
+    linear_bias: Tensor | None = None,
+    weight: Tensor | None = None,
+    reduction: str = "mean",
+    ignore_index: int | None = None,
+    label_smoothing: float = 0.0,
+    options: Any = None,
+) -> Tensor:
+    """Compute `torch.nn.functional.linear_cross_entropy`, without ever holding all the logits.
+
+    Parameters
+    ----------
+    input : Tensor of shape (D,) or (N, D)
+    linear_weight : Tensor of shape (K, D)
+        The logits are ``input @ linear_weight.T + linear_bias``.
+    target : Tensor of shape () or (N,)
+        Class indices.
+    linear_bias : Tensor of shape (K,), optional
+        ``-inf`` masks a class, which then gets no part of the smoothing.
+    weight, reduction, label_smoothing
+        As for `cross_entropy`.
+    ignore_index : int, optional
+        Rows with this class index do not count. None is -100.
+    options : torch.nn.LinearCrossEntropyOptions, optional
+        Used only by a call that goes to PyTorch. The kernel chooses its own chunks.
+
+    Returns
+    -------
+    Tensor
+    """
+    name, ignored = "linear_cross_entropy", -100 if ignore_index is None else ignore_index
+    arguments = input, linear_weight, linear_bias, target, weight, ignored, reduction, label_smoothing
+    if linear_weight is None or not _are_plain(input, target, *arguments[5:]):
+        record_fallback(name, "an argument is of an unusual type")
+    elif (eager := is_eager(*arguments[:5])) or may_call_operator(name, *arguments[:5]):
+        if _head.shapes_fit(*arguments[:4]):
+            return _head.compose(_head.KERNEL.eager, *arguments) if eager else _head.OPERATOR(*arguments)
+        record_fallback(name, "the shapes are not those of rows, a matrix and class indices")
+    return functional.linear_cross_entropy(
+        input,
+        linear_weight,
+        target,
+        linear_bias=linear_bias,
+        weight=weight,
+        reduction=reduction,
+        ignore_index=ignore_index,
+        label_smoothing=label_smoothing,
+        options=options,
+    )
+
+
+def _are_plain(
+    input: object, target: object, ignore_index: object, reduction: object, smoothing: object
 ) -> bool:
-    constants = [target] if weight is None else [target, weight]
-    if not all(map(_is_plain, [logits, *constants])) or any(map(_records, constants)):
-        return False
-    if (
-        logits.dtype not in _FLOATS
-        or not logits.ndim
-        or not logits.numel()
-        or torch.is_autocast_enabled("cpu")
-    ):
-        return False
-    classes = _class_axis(logits)
-    if weight is not None and (weight.dtype != logits.dtype or weight.shape != (logits.shape[classes],)):
-        return False
-    if target.dtype is torch.int64:
-        # Smoothing with class weights is no weighting of rows.
-        suits = target.ndim == logits.ndim - 1 and not (label_smoothing and weight is not None)
-    else:
-        suits = target.dtype is logits.dtype and target.shape == logits.shape and ignore_index < 0
-    # PyTorch gives masked classes a part of the smoothing, and takes 0 times their -inf as NaN.
-    is_dense = label_smoothing or target.dtype is not torch.int64
-    return bool(suits and not (is_dense and logits.detach().min() == -np.inf))
-
-
-def _class_axis(logits: Tensor) -> int:
-    return min(1, logits.ndim - 1)
-
-
-def _run_kernel(
-    logits: Tensor,
-    target: Tensor,
-    weight: Tensor | None,
-    with_gradient: bool,
-    ignore_index: int,
-    reduction: Any,
-    label_smoothing: float,
-) -> tuple[np.ndarray, Tensor | None]:
-    """Return the loss and gradient. The kernel has the classes last, and weighs rows, not classes."""
-    x, y = _classes_last(logits), target.detach().numpy()
-    class_weights = None if weight is None else weight.detach().numpy()
-    options: dict[str, Any] = {"reduction": reduction, "label_smoothing": label_smoothing}
-    if target.dtype is torch.int64:
-        options["ignore_index"] = ignore_index
-        if class_weights is not None:
-            options["sample_weight"] = class_weights.take(y, mode="clip")
-    else:
-        y = _classes_last(target)
-        if class_weights is not None:
-            y = (y * (1 - label_smoothing) + label_smoothing / len(class_weights)) * class_weights
-            options["label_smoothing"] = 0.0
-    if not with_gradient:
-        return np.asarray(_kernels.cross_entropy_loss(x, y, **options)), None
-    loss, gradient = _kernels.cross_entropy_grad(x, y, **options)
-    return np.asarray(loss), torch.from_numpy(np.moveaxis(gradient, -1, 1) if x.ndim > 2 else gradient)
-
-
-def _classes_last(tensor: Tensor) -> np.ndarray:
-    return (tensor.detach().movedim(1, -1) if tensor.ndim > 2 else tensor.detach()).numpy()
-
-
-class _CrossEntropy(torch.autograd.Function):
-    """Ties a loss and its gradient, both computed already, into the graph."""
-
-    @staticmethod
-    def forward(
-        ctx: Any,
-        logits: Tensor,
-        target: Tensor,
-        weight: Tensor | None,
-        options: dict[str, Any],
-        loss: np.ndarray,
-        gradient: Tensor,
-    ) -> Tensor:
-        ctx.save_for_backward(logits, target, weight)
-        ctx.options, ctx.gradient = options, gradient
-        return torch.from_numpy(loss)
-
-    @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        logits, target, weight = ctx.saved_tensors
-        differentiable = torch.is_grad_enabled()
-        if differentiable or not _is_plain(upstream):
-            with torch.enable_grad():
-                alias = logits.view_as(logits)  # so that hooks on the logits run only once
-                loss = functional.cross_entropy(alias, target, weight, **ctx.options)
-            (gradient,) = torch.autograd.grad(loss, alias, upstream, create_graph=differentiable)
-        else:
-            # The gradient is given away, so that autograd need not copy it. A second call computes it anew.
-            gradient, ctx.gradient = ctx.gradient, None
-            if gradient is None:
-                gradient = _run_kernel(logits, target, weight, True, **ctx.options)[1]
-            if upstream.ndim or upstream.item() != 1:
-                gradient *= upstream.unsqueeze(1) if upstream.ndim else upstream
-        return gradient, None, None, None, None, None
+    return (
+        input is not None
+        and target is not None
+        and type(ignore_index) is int
+        and type(reduction) is str
+        and isinstance(smoothing, (float, int))
+    )
