@@ -51,5 +51,6 @@ typedef struct {
     int64_t n_wanted;    // the number of bits set in `wanted`
     const void *panel;
     const float *b_terms; // (FP_INT8_N_TERMS, n)
+    bool is_streamed;     // A is read once, from memory: so its rows are prefetched even if they have no gaps
 } fp_gemm_int8_job;
 FP_TIER_KERNEL(fp_gemm_int8, fp_gemm_int8_job)

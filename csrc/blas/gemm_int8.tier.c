@@ -145,7 +145,7 @@ INLINE void multiply_tiles(fp_gemm_int8_job job, int first, int vectors, bool ha
 
 // Each call has constants for the last two arguments, which removes their tests from the loops.
 INLINE void multiply_all(const fp_gemm_int8_job *job, int first, int vectors) {
-    if (job->rows[job->m - 1] == job->m - 1)
+    if (job->rows[job->m - 1] == job->m - 1 && !job->is_streamed)
         multiply_tiles(*job, first, vectors, false);
     else
         multiply_tiles(*job, first, vectors, true);
@@ -154,10 +154,14 @@ INLINE void multiply_all(const fp_gemm_int8_job *job, int first, int vectors) {
 // One dot product for each wanted entry, with the columns across the lanes. The last vector may read past
 // A's row, where B has zeros.
 static void multiply_entries(fp_gemm_int8_job job) {
-    enum { PREFETCH_ROWS = 3 }; // far enough to hide a cache miss, near enough for a short list of rows
+    enum { PREFETCH_ROWS = 3 };   // far enough to hide a cache miss, near enough for a short list of rows
+    enum { STREAM_BYTES = 4096 }; // the same for a stream, where the latency is the memory's
     int8_panel panel = open_panel(job.panel, job.k);
+    bool is_stream = job.is_streamed && job.rows[job.m - 1] == job.m - 1;
     for (int64_t i = 0; i < job.m; i++) {
         const uint8_t *a = row_of(&job, i), *ahead = row_of(&job, i + PREFETCH_ROWS);
+        for (int64_t j = 0; is_stream && j < job.a_stride; j += CACHE_LINE)
+            __builtin_prefetch((const void *)((uintptr_t)a + (uintptr_t)(STREAM_BYTES + j)), 0, 2);
         uint32_t passed = 0;
         for (uint32_t wanted = job.wanted[i]; wanted; wanted &= wanted - 1) {
             unsigned row = __builtin_ctz(wanted);

@@ -44,6 +44,7 @@ int main(int argc, char **argv) {
             RUN(test_gemm_int8);
             RUN(test_neighbors);
             RUN(test_neighbors_building);
+            RUN(test_inverted_file);
             RUN(test_linear);
             RUN(test_linear_curvature);
             RUN(test_linear_products);

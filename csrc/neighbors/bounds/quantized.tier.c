@@ -23,6 +23,7 @@ enum { LONGEST_REST = 64 };
 struct quantized_block {
     const uint8_t *quantized_rows;
     int64_t width;
+    bool is_alone;       // no other query block of the batch reads the same leaves
     int rest, next_rest; // leaves to pass over, because the quantized vectors have lately dropped no row
     vreal double_step[BLOCK_VECTORS], square[BLOCK_VECTORS], norm[BLOCK_VECTORS], residual[BLOCK_VECTORS];
     _Alignas(CACHE_LINE) char panel[]; // the queries, packed for the int8 GEMM
@@ -37,6 +38,7 @@ void prepare_quantized(quantized_block *quantized, const batch *b, int64_t first
     int64_t width = search->transform.quantized_widths[level];
     quantized->quantized_rows = search->leaves.quantized[level];
     quantized->width = width;
+    quantized->is_alone = b->size <= QUERY_BLOCK;
     quantized->rest = quantized->next_rest = 0;
     const uint8_t *queries[QUERY_BLOCK];
     for (int slot = 0; slot < QUERY_BLOCK; slot++) {
@@ -99,7 +101,8 @@ void filter_by_quantized(quantized_block *quantized, int64_t leaf_start, const v
                             .any_wanted = wanted,
                             .n_wanted = rows->pairs,
                             .panel = quantized->panel,
-                            .b_terms = (const float *)terms};
+                            .b_terms = (const float *)terms,
+                            .is_streamed = quantized->is_alone};
     FP_VARIANT(fp_gemm_int8)(&job);
     drop_unwanted(rows);
     // Exponential backoff: each time in a row that this test drops little, it rests about four times as long.

@@ -1,10 +1,11 @@
-"""Exact neighbour search. The rest of fastprob uses only the names exported here."""
+"""Neighbour search. The rest of fastprob uses only the names exported here."""
 
 from fastprob._index.distances import distances_of, squares_of
 from fastprob._index.index import (
     NeighborIndex,
     as_row_numbers,
     check_bandwidth,
+    check_recall,
     classifier_index,
     segments_of,
     without_rows,
@@ -22,6 +23,7 @@ __all__ = [
     "Segments",
     "as_row_numbers",
     "check_bandwidth",
+    "check_recall",
     "classifier_index",
     "distances_of",
     "merge_log_sums",

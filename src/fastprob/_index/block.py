@@ -4,8 +4,9 @@ import numpy as np
 
 from fastprob._index import planner
 from fastprob._index.cache import SearchCache
-from fastprob._index.nearest import NO_ROW, Nearest, brute_force, fill_nearest
+from fastprob._index.nearest import NO_ROW, Nearest, brute_force, fill_nearest, find_nearest
 from fastprob._index.repeats import RepeatSearcher, has_many_repeats
+from fastprob._index.routing import Measured, measured, prepare_probing
 from fastprob._index.structs import Request, Rows
 from fastprob._utils.lazy import lazy
 from fastprob._validation.checks import Floats
@@ -22,12 +23,19 @@ class Block:
         """None unless enough rows are equal to slow a search. That depends on the rows alone."""
         return RepeatSearcher.of(self.cache.rows) if has_many_repeats(self.cache.rows) else None
 
-    def prepare(self) -> None:
-        if self.cache.is_prepared or not planner.is_worth_preparing(*self.cache.rows.values.shape):
+    def prepare(self, recall: float, queries: Floats | None) -> None:
+        if not planner.is_worth_preparing(*self.cache.rows.values.shape) and not planner.forced.strategy:
             return
-        if self.repeats:
-            self.repeats.distinct.prepare()
         self.cache.prepare()  # Even with repeats, since a search under a mask does not group them.
+        self._unmasked.prepare()
+        prepare_probing(self._unmasked, recall, queries, find_nearest)
+
+    def measured(self, recall: float) -> Measured:
+        return measured(self._unmasked, recall)
+
+    @property
+    def _unmasked(self) -> SearchCache:
+        return self.repeats.distinct if self.repeats else self.cache
 
     def fill(self, queries: Floats, out: Nearest, request: Request, n_allowed: int) -> None:
         """Search among `n_allowed` rows, which are at least k."""

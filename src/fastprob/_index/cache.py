@@ -4,6 +4,7 @@ import numpy as np
 
 from fastprob._index import planner
 from fastprob._index.layout import NO_LAYOUT, Layout, build_leaves, build_tree
+from fastprob._index.probing import Prober
 from fastprob._index.structs import INNER_PRODUCT, KdTree, Rows, Transform
 from fastprob._index.transform import plain_transform, with_bounds
 from fastprob._utils.lazy import lazy
@@ -21,6 +22,10 @@ class SearchCache:
         self.rows, self.seen, self.is_prepared = rows, 0, False
         self.tree_wins: dict[int, bool] = {}  # The outcomes of trials, by the bit length of k.
         self._layout = NO_LAYOUT, 0  # And the value of `seen` at which to choose again.
+        self.prober: Prober | None = None
+        # The cycles spent on calls that an inverted file could have served, since one was last built or
+        # measured. Minus infinity if these rows can have none.
+        self.spent = 0.0
 
     def expect(self, n_queries: int) -> None:
         """Count queries before they are searched for, perhaps in several calls."""
@@ -53,6 +58,11 @@ class SearchCache:
             layout = build_leaves(self.rows, with_bounds(self._transform, self.rows, bounds, seen, k))
             self._layout = layout, next_review
         return layout
+
+    def streamed_bytes(self) -> int:
+        """Return how much of each row a scan without the inverted file reads, once it has its bounds."""
+        widths = self._layout[0].transform.quantized_widths
+        return widths[0] or self.rows.values.shape[1]
 
     @lazy
     def tree(self) -> tuple[Rows, Layout, KdTree]:

@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from fastprob._index.recall import stored_queries
 from fastprob._index.segment import LAST_NUMBER, Segment, stored_numbers
 from fastprob._index.segments import Segments
 from fastprob._index.stored_structures import block_fields, restore_block
 from fastprob._index.structs import INDEX_METRICS
 from fastprob._storage.array_file import mapped_fields, write_fields
 from fastprob._storage.stored import Fields, require
-from fastprob._validation.checks import check_choice, check_integer
+from fastprob._validation.checks import check_choice, check_integer, check_number
 
 
 def save_segments(path: Path, segments: Segments, names: list[Any] | None) -> None:
@@ -21,6 +22,8 @@ def save_segments(path: Path, segments: Segments, names: list[Any] | None) -> No
         "n_features": segments.n_features,
         "column_names": names and list(map(_plain, names)),
         "next_number": segments.next_number,
+        "recall": segments.recall,
+        "typical_queries": segments.typical_queries,
         "segments": [
             {"first": part.first, "numbers": part.numbers, **block_fields(part.block)} for part in parts
         ],
@@ -40,7 +43,11 @@ def load_segments(path: Path, *, verify: bool) -> tuple[Segments, list[Any] | No
         require(
             all(part.end <= first for part, first in zip(parts, follows, strict=True)), "row numbers overlap."
         )
-        return Segments(metric, is_prepared=True).with_parts(parts, next_number), names
+        recall = check_number(stored.get("recall", 1.0), "recall", low=0, high=1)
+        segments = Segments(
+            metric, is_prepared=True, recall=recall, typical_queries=stored_queries(stored, d)
+        )
+        return segments.with_parts(parts, next_number), names
 
 
 def _segment(stored: Fields, metric: int, d: int) -> Segment:

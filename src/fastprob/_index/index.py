@@ -7,6 +7,7 @@ import reprlib
 import threading
 import warnings
 from collections.abc import Set
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -17,6 +18,8 @@ from fastprob._index.distances import distances_of, rdist_limit, rdists_to_weigh
 from fastprob._index.file import load_segments, save_segments
 from fastprob._index.nearest import NO_ROW
 from fastprob._index.radius import others_within, within
+from fastprob._index.recall import kept_queries, stored_queries
+from fastprob._index.routing import Measured
 from fastprob._index.row_types import ROW_TYPES, checked_rows, is_finite
 from fastprob._index.segment import Segment, stored_numbers
 from fastprob._index.segments import Segments
@@ -46,8 +49,14 @@ def check_bandwidth(bandwidth: Any) -> float:
     return check_number(bandwidth, "bandwidth", low=1e-150, high=1e150)
 
 
+def check_recall(recall: Any) -> float:
+    if (number := check_number(recall, "recall", low=0, high=1)) == 0:
+        raise ValueError("recall must be above 0: it is the share of the nearest rows that is found.")
+    return number
+
+
 class NeighborIndex(Stored):
-    """Exact nearest-neighbour search.
+    """Nearest-neighbour search, exact unless a search asks for a lower `recall`.
 
     The neighbours are those of a plain float64 scan, with ties going to the lower row. The index chooses its
     own strategy, and builds what that needs once enough queries have come to repay it. Rows are numbered from
@@ -117,7 +126,7 @@ class NeighborIndex(Stored):
         return f"NeighborIndex({len(self)} rows, {self.n_features} features, metric={self._metric!r})"
 
     def search(
-        self, Q: ArrayLike | None, k: int, *, allowed: ArrayLike | None = None
+        self, Q: ArrayLike | None, k: int, *, allowed: ArrayLike | None = None, recall: float = 1.0
     ) -> tuple[Doubles, Indices]:
         """Find the k nearest rows to each query.
 
@@ -128,6 +137,9 @@ class NeighborIndex(Stored):
         k : int
         allowed : Boolean array of shape (next_number,), optional
             Only the rows whose number is true here can be found.
+        recall : float
+            The average share of the true k nearest that must be found. Under 1 the search may be approximate,
+            but the distances of the rows that it finds are exact. See `prepare`.
 
         Returns
         -------
@@ -136,6 +148,8 @@ class NeighborIndex(Stored):
         """
         segments = self._segments
         request = _request(segments, allowed)
+        if (recall := check_recall(recall)) < 1:
+            request = request._replace(recall=recall, typical_queries=segments.typical_queries)
         if Q is None:
             rdists, ids = segments.nearest_others(_check_k(k, segments, request, n_left_out=1), request)
         else:
@@ -224,6 +238,34 @@ class NeighborIndex(Stored):
             rest = rest[len(shift) :]
         return rdists, ids
 
+    def prepare(self, *, recall: float = 1.0, queries: ArrayLike | None = None) -> Measured:
+        """Build now what searches need, so that no later query pays for it.
+
+        From then on, `add` and `remove` build what their rows need before they return.
+
+        Parameters
+        ----------
+        recall : float
+            Under 1, also measure what effort an approximate search needs to reach it.
+        queries : array of shape (n_queries, n_features), optional
+            A few hundred like those to come, to measure on. Up to 2,000 are kept, for rows added later.
+            Without any it takes its own rows, each leaving itself out.
+
+        Returns
+        -------
+        measured : named tuple
+            For k = 10: the `recall` reached on a sample of `n_queries`, and the share of the rows `scanned`.
+            Where approximation would not pay, the search stays exact, and these are 1, 0 and 1.
+        """
+        recall = check_recall(recall)
+        typical = None if queries is None else kept_queries(self._queries(queries, "queries"))
+        if typical is not None and not len(typical):
+            raise ValueError("queries has no rows. Pass None to measure on the index's own rows.")
+        with self._lock():
+            self._segments = segments = self._segments.prepared(recall, typical)
+        blocks = [part.block.measured(recall) for part in segments.parts]
+        return Measured.of_all(blocks, [part.n_live for part in segments.parts])
+
     def add(self, X: ArrayLike) -> Indices:
         """Append a copy of more rows. A search on another thread sees all of them or none.
 
@@ -258,14 +300,6 @@ class NeighborIndex(Stored):
         numbers = as_row_numbers(numbers)
         with self._lock():
             self._segments = self._segments.without(numbers)
-
-    def prepare(self) -> None:
-        """Build now what searches would build as they come, so that no later query pays for it.
-
-        From then on, `add` and `remove` build what their rows need before they return.
-        """
-        with self._lock():
-            self._segments = self._segments.prepared()
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the live rows, and all that `prepare` builds on them, to one file for `load`.
@@ -322,9 +356,9 @@ class NeighborIndex(Stored):
         if values.shape[1] != self.n_features:
             raise ValueError(f"{name} has {values.shape[1]} features, but the index has {self.n_features}.")
 
-    def _queries(self, Q: ArrayLike) -> Floats:
-        queries = as_matrix(Q, "Q")
-        self._check_columns(Q, queries, "Q")
+    def _queries(self, Q: ArrayLike, name: str = "Q") -> Floats:
+        queries = as_matrix(Q, name)
+        self._check_columns(Q, queries, name)
         return queries
 
     def _converted_fields(self) -> Fields:
@@ -332,6 +366,8 @@ class NeighborIndex(Stored):
         stored: Fields = {"segments": [part.only_live(part.values) for part in segments.parts]}
         if len(segments) < segments.next_number:  # Those of the live rows, and then the next.
             stored["numbers"] = np.append(segments.numbers(), segments.next_number)
+        if segments.typical_queries is not None:
+            stored["typical_queries"] = segments.typical_queries
         return stored
 
     def _restore(self, stored: Fields) -> None:
@@ -350,6 +386,7 @@ class NeighborIndex(Stored):
         names = self._column_names
         fits = names is None or (isinstance(names, list) and len(names) == segments.n_features)
         require(fits, "column_names does not fit X.")
+        segments = replace(segments, typical_queries=stored_queries(stored, segments.n_features))
         self._segments, self._locks = segments, {}
 
 

@@ -8,6 +8,7 @@ from fastprob._index import planner
 from fastprob._index.cache import SearchCache
 from fastprob._index.inner_product import scaled_to
 from fastprob._index.layout import NO_LAYOUT, NO_SKETCH, Layout
+from fastprob._index.routing import probe
 from fastprob._index.structs import ANY_ROW, INNER_PRODUCT, Request, Rows, Search
 from fastprob._index.tasks import is_one_task, nearest_tasks, tree_batch
 from fastprob._native import neighbors as native
@@ -45,6 +46,8 @@ def find_nearest(cache: SearchCache, values: np.ndarray, k: int, request: Reques
 def fill_nearest(cache: SearchCache, values: np.ndarray, out: Nearest, request: Request = ANY_ROW) -> None:
     """Write the k nearest into `out`. The caller has already called `cache.expect` for these queries."""
     queries, (n, d), (m, k) = cache.rows.as_queries(values), cache.rows.values.shape, out[0].shape
+    if probe(cache, queries, out, request, find_nearest):
+        return
     strategy = planner.forced.strategy or planner.choose_strategy(n, d, m, k, cache.seen)
     if strategy == "brute force":
         brute_force(cache.rows, queries, out, request)

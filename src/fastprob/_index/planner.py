@@ -1,7 +1,7 @@
 """The choice of a search strategy and of the structures to build, as pure functions of shapes and costs.
 
 There are n rows of d columns, m queries in a call, and `seen` queries so far. A structure is built once those
-would have repaid it, as in the ski-rental problem. No choice here changes which rows are nearest.
+would have repaid it, as in the ski-rental problem. No choice here changes what an exact search finds.
 """
 
 import math
@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple
 
 from fastprob._index.structs import Rows, Transform
 
-Strategy = Literal["brute force", "batched scan", "kd-tree"]
+Strategy = Literal["brute force", "batched scan", "kd-tree", "inverted file"]
 # What a batched scan tests before it estimates a distance. "projected" includes "quantized".
 Bounds = Literal["none", "quantized", "projected"]
 
@@ -74,6 +74,19 @@ class Costs(NamedTuple):
     prepared_neighbors: int = 10  # The k that bounds are chosen for, when they are built before any query.
     soft_project_queries: int = 256  # The least m for which soft sums use bounds.
     soft_neighbors: int = 8  # The k for which those are chosen.
+
+    # The inverted file, in cycles of one core.
+    memory_byte: float = 0.2  # Streamed.
+    code_column: float = 1 / 56  # A row's column, for one query.
+    reranked_row: float = 500  # Apart from its bytes, which cost twice as much as streamed ones.
+    inverted_list: float = 50  # For each query, apart from its columns.
+    inverted_call: float = 100_000  # Beyond a call of a batched scan.
+    multiply_add: float = 1 / 20  # In a GEMM.
+    built_column: float = 6  # Transforming, encoding and arranging a row.
+    inverted_build: float = 1e8  # What does not grow with the rows.
+    slow_query: float = 500_000  # The least cost of one exact query for which `prepare` builds one.
+    inverted_rows: int = 4096  # The least n.
+    inverted_queries: int = 32  # The largest m of an exact search.
 
 
 COSTS = Costs()
@@ -184,3 +197,49 @@ def guess_rank(n: int, m: int, k: int, costs: Costs = COSTS) -> int | None:
     if k < costs.guess_neighbors or m < costs.guess_queries or n < least_rows:
         return None
     return math.ceil(k / SAMPLE_STEP + 3 * math.sqrt(k / SAMPLE_STEP)) + 1
+
+
+def widest_codes(d: int, itemsize: int) -> int:
+    """Return the most columns of 4-bit codes that keep an index within 2.5 times the size of its rows."""
+    return d - 136 if itemsize == 1 else NEVER
+
+
+def count_lists(n: int) -> int:
+    """About sqrt(n) balances the lists ranked against the rows scanned. 32 fills a tile of the GEMM."""
+    return 32 * max(1, round(1.5 * math.sqrt(n) / 32))
+
+
+def may_invert(n: int, d: int, itemsize: int, costs: Costs = COSTS) -> bool:
+    """Whether an inverted file is worth a trial. In few dimensions the kd-tree is faster, and exact."""
+    return n >= costs.inverted_rows and d > FEW_DIMENSIONS and widest_codes(d, itemsize) >= 32
+
+
+def uninverted_cycles(n: int, row_bytes: int, m: int, costs: Costs = COSTS) -> float:
+    """Return the cost of a call without an inverted file, if it streams this many bytes of each row."""
+    return n * (row_bytes + costs.quantized_row) * (costs.memory_byte + m / costs.quantized_per_cycle)
+
+
+def inverted_cycles(
+    n: int,
+    row_bytes: int,
+    m: int,
+    width: int,
+    n_lists: int,
+    scanned: float,
+    reranked: float,
+    costs: Costs = COSTS,
+) -> float:
+    """Return the cost of a call whose queries each scan and rerank so many rows."""
+    return (
+        costs.inverted_call
+        + min(n, m * scanned) * (width / 2 + costs.quantized_row) * costs.memory_byte
+        + m * scanned * width * costs.code_column
+        + m * reranked * (costs.reranked_row + 2 * row_bytes * costs.memory_byte)
+        + m * n_lists * (costs.inverted_list + width * costs.multiply_add)
+    )
+
+
+def inverting_cycles(n: int, d: int, costs: Costs = COSTS) -> float:
+    """Return the cost of building an inverted file that keeps half of the columns."""
+    gemms = d / 2 * (d + 2 * count_lists(n)) * costs.multiply_add
+    return costs.inverted_build + n * (gemms + d * costs.built_column)

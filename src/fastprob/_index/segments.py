@@ -31,6 +31,8 @@ class Segments:
     next_number: int = 0
     n_live: int = 0
     is_prepared: bool = False  # If so, a change prepares the blocks that it makes, and no query has to.
+    recall: float = 1.0  # The one that they are prepared for,
+    typical_queries: Floats | None = None  # and the queries to measure it on.
 
     def __len__(self) -> int:
         return self.n_live
@@ -43,11 +45,16 @@ class Segments:
         parts = tuple(parts)
         parts = tuple(part for part in parts if part.n_live) or parts[-1:]
         for part in parts if self.is_prepared else ():
-            part.block.prepare()
-        return Segments(self.metric, parts, next_number, sum(part.n_live for part in parts), self.is_prepared)
+            part.block.prepare(self.recall, self.typical_queries)
+        return replace(self, parts=parts, next_number=next_number, n_live=sum(part.n_live for part in parts))
 
-    def prepared(self) -> "Segments":
-        return replace(self, is_prepared=True).with_parts(self.parts, self.next_number)
+    def prepared(self, recall: float = 1.0, queries: Floats | None = None) -> "Segments":
+        """The defaults keep the recall and the queries of an earlier call."""
+        recall = self.recall if recall == 1 else recall
+        queries = self.typical_queries if queries is None else queries
+        return replace(self, is_prepared=True, recall=recall, typical_queries=queries).with_parts(
+            self.parts, self.next_number
+        )
 
     def appended(self, values: Floats, *, borrowed: bool = False) -> "Segments":
         added = self._segments_of(values, self.next_number, None, borrowed)

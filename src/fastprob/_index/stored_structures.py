@@ -12,6 +12,7 @@ from fastprob._index import planner
 from fastprob._index.block import Block
 from fastprob._index.cache import SearchCache
 from fastprob._index.layout import PADDING, Layout
+from fastprob._index.probing import Prober
 from fastprob._index.repeats import Groups, RepeatSearcher
 from fastprob._index.row_types import ROW_TYPES
 from fastprob._index.structs import COSINE, INNER_PRODUCT, KdTree, Leaves, Rows, Transform
@@ -39,6 +40,8 @@ def restore_block(stored: Fields, metric: int, d: int) -> Block:
 
 def cache_fields(cache: SearchCache) -> Fields:
     stored = {**_rows_fields(cache.rows), "layout": None, "tree": None, "sample": None}
+    stored["inverted"] = cache.prober and cache.prober.fields()
+    stored["is_uninvertible"] = int(cache.spent < 0)
     if not cache.is_prepared:
         return stored
     stored["layout"] = _layout_fields(cache.layout(planner.COSTS.prepared_neighbors))
@@ -52,6 +55,10 @@ def cache_fields(cache: SearchCache) -> Fields:
 
 def restore_cache(cache: SearchCache, stored: Fields) -> None:
     rows, (n, d) = cache.rows, cache.rows.values.shape
+    if stored.get("inverted") is not None:
+        cache.prober = Prober.from_fields(stored["inverted"], rows)
+    elif stored.get("is_uninvertible"):
+        cache.spent = -np.inf
     if stored["layout"] is None:
         return
     cache.settle(_layout(stored["layout"], rows, native.SCAN_LEAF))

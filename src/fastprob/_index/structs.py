@@ -41,7 +41,7 @@ class Rows(NamedTuple):
             return self
         return self.take((even_fractions(size) * n).astype(np.intp))
 
-    def take(self, chosen: np.ndarray) -> "Rows":
+    def take(self, chosen: np.ndarray | slice) -> "Rows":
         return Rows(self.values[chosen], self.metric, None if self.lengths is None else self.lengths[chosen])
 
 
@@ -96,6 +96,8 @@ class Request(NamedTuple):
 
     allowed: np.ndarray | None = None  # Boolean: by number for an index, and by position for a block.
     limit: float = math.inf  # Rows at a larger reduced distance are not wanted, but may be listed.
+    recall: float = 1.0
+    typical_queries: np.ndarray | None = None  # To measure the recall on, if a block has yet to.
 
     def limits(self, n_queries: int) -> np.ndarray | None:
         return None if self.limit == math.inf else np.full(n_queries, self.limit)

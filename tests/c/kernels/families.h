@@ -23,6 +23,7 @@ void test_head(void);
 void test_gemm_int8(void);
 void test_neighbors(void);
 void test_neighbors_building(void);
+void test_inverted_file(void);
 void test_linear(void);
 void test_linear_curvature(void);
 void test_linear_products(void);

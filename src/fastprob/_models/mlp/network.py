@@ -6,15 +6,14 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from fastprob._kernels.normalize import log_softmax
 from fastprob._models.mlp.scaling import Scaling, with_centred_columns
 from fastprob._native import mlp as native
 from fastprob._storage.stored import Fields, require, stored_array
+from fastprob._utils.memory import aligned_zeros
 from fastprob._validation.checks import Doubles, Indices
 
-_CACHE_LINE = 64
 _BLOCK_ENTRIES = 2**20
 MAX_PARAMETERS = 2**32  # Training holds five float32 copies of each: 86 GB.
 
@@ -64,12 +63,6 @@ def _padded_shapes(sizes: Indices) -> list[tuple[int, int]]:
 
 def _count_parameters(sizes: Indices) -> int:
     return sum(map(math.prod, _padded_shapes(sizes)))
-
-
-def aligned_zeros(count: int, dtype: DTypeLike = np.float32) -> np.ndarray:
-    n_bytes = count * np.dtype(dtype).itemsize
-    block = np.zeros(n_bytes + _CACHE_LINE, np.uint8)
-    return block[-block.ctypes.data % _CACHE_LINE :][:n_bytes].view(dtype)
 
 
 def initial_network(

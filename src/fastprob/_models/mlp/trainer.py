@@ -5,8 +5,9 @@ import math
 import numpy as np
 
 from fastprob._estimator.training import TrainingSet
-from fastprob._models.mlp.network import Network, aligned_zeros
+from fastprob._models.mlp.network import Network
 from fastprob._native import mlp as native
+from fastprob._utils.memory import aligned_zeros
 from fastprob._validation.checks import Indices
 
 # The average looks back over about 1 / _RECENCY of all steps so far, and is updated a few times an epoch.
