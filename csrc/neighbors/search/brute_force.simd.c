@@ -69,20 +69,29 @@ static void widen_row(const scan *s, int64_t row, real *to) {
     for (int64_t j = 0; j < rows->matrix.n_columns && REAL_DTYPE == FP_FLOAT64; j++) to[j] = floats[j];
 }
 
-INLINE void open_group(const scan *s, row_group *group, fp_metric metric) {
+INLINE void point_at_rows(const scan *s, row_group *group, fp_metric metric, bool is_listed) {
     const fp_rows *rows = &s->batch.search->rows;
     const members *m = &group->members;
-    int64_t d = rows->matrix.n_columns, left = d % LANES;
+    int64_t d = rows->matrix.n_columns, left = d % LANES, first = m->first, last = m->count - 1;
+    const real *values = row_at(rows, first);
     bool is_widened = rows->matrix.dtype != REAL_DTYPE;
-    for (int64_t i = 0; i < m->count && is_widened; i++) widen_row(s, member_at(m, i), s->widened + i * d);
+    for (int64_t i = 0; i <= last && is_widened; i++) widen_row(s, member_at(m, i), s->widened + i * d);
+    if (is_widened) values = s->widened;
     UNROLL
     for (int i = 0; i < GROUP; i++) {
-        int64_t member = min_i64(i, m->count - 1), row = member_at(m, member);
-        group->rows[i] = is_widened ? s->widened + member * d : (const real *)rows->matrix.values + row * d;
+        int64_t member = min_i64(i, last), row = is_listed ? m->listed[member] : first + member;
+        group->rows[i] = is_listed && !is_widened ? row_at(rows, row) : values + member * d;
         if (left) group->tails[i] = v_load_first(group->rows[i] + d - left, left, 0);
         if (has_unit_rows(metric) || is_product(metric))
             group->factors[i / LANES][i % LANES] = approx_norm(rows, row);
     }
+}
+
+INLINE void open_group(const scan *s, row_group *group, fp_metric metric) {
+    if (group->members.is_listed)
+        point_at_rows(s, group, metric, true);
+    else
+        point_at_rows(s, group, metric, false);
     for (int v = 0; v < GROUP_VECTORS && has_unit_rows(metric); v++)
         group->factors[v] = -1 / group->factors[v];
 }

@@ -143,6 +143,12 @@ class Segments:
         """Return the reduced distances and numbers of the k nearest. At least k rows are allowed."""
         m, d = queries.shape
         rdists, ids = empty_nearest(m, k)
+        part = self.parts[0]
+        is_whole = request is ANY_ROW and len(part.values) == part.n_live == self.next_number
+        if is_whole and 0 < m <= queries_per_chunk(d, 2 * k):  # Spares a small search all that follows.
+            part.cache.expect(m)
+            part.block.fill(queries, (rdists, ids), request, part.n_live)
+            return rdists, ids
         asked = []
         for part in self.parts:
             narrowed, count = part.narrowed(request)
@@ -150,19 +156,12 @@ class Segments:
                 part.cache.expect(m)
                 asked.append((part, narrowed, count))
         chunk = queries_per_chunk(d, 2 * k if len(asked) == 1 else 32 * k * (len(asked) + 1))
-        if len(asked) == 1 and 0 < m <= chunk:  # Spares a small search the slicing.
-            part, narrowed, count = asked[0]
-            part.fill(queries, (rdists, ids), narrowed, count)
-            return rdists, ids
         for start in range(0, m, chunk):
             some = slice(start, start + chunk)
-            found = []
-            for part, narrowed, count in asked:
-                is_alone = len(asked) == 1
-                found.append(
-                    (rdists[some], ids[some]) if is_alone else empty_nearest(len(ids[some]), min(k, count))
-                )
-                part.fill(queries[some], found[-1], narrowed, count)
+            out = rdists[some], ids[some]
+            found = [out] if len(asked) == 1 else [empty_nearest(len(out[0]), min(k, n)) for *_, n in asked]
+            for (part, narrowed, count), into in zip(asked, found, strict=True):
+                part.fill(queries[some], into, narrowed, count)
             if len(found) > 1:
                 rdists[some], ids[some] = merge_nearest(found, k)
         return rdists, ids

@@ -69,6 +69,41 @@ static void compare_nearest(fp_status (*find)(const fp_nearest_job *), fp_search
     free_arrays();
 }
 
+// Rows of bytes under a mask, by inner product. Small integers make every product exact.
+static void compare_allowed_products(fp_status (*find)(const fp_nearest_job *), int64_t d) {
+    fp_search search = random_search(d, false);
+    int8_t *x = new_array(ROWS * d, 1);
+    float *q = new_array(QUERIES * d, sizeof *q);
+    uint8_t *allowed = new_array(ROWS, 1);
+    for (int i = 0; i < ROWS * d; i++) x[i] = (int8_t)(100 * get(search.rows.matrix.values, i));
+    for (int i = 0; i < QUERIES * d; i++) q[i] = (float)(int)(100 * get(search.queries.matrix.values, i));
+    for (int row = 0; row < ROWS; row++) allowed[row] = row % 3 == 0 && row / 50 != 2;
+    search.rows.matrix.values = x, search.rows.matrix.dtype = FP_INT8;
+    search.queries.matrix.values = q, search.queries.matrix.dtype = FP_FLOAT32;
+    search.rows.metric = search.queries.metric = FP_INNER_PRODUCT;
+    search.rows.lengths = new_array(ROWS, sizeof(fp_length));
+    search.queries.lengths = new_array(QUERIES, sizeof(fp_length));
+    CHECK(fp_measure_lengths(&search.rows) == FP_OK && fp_measure_lengths(&search.queries) == FP_OK);
+    double squares[LEAVES] = {0}, rdists[QUERIES * K];
+    for (int row = 0; row < ROWS; row++)
+        squares[row / FP_SCAN_LEAF] =
+            fmax(squares[row / FP_SCAN_LEAF], squared_norm(search.rows.lengths[row]));
+    search.leaves.largest_squares = squares, search.allowed = allowed;
+    int64_t ids[QUERIES * K];
+    CHECK(find(&(fp_nearest_job){.search = search, .k = K, .rdists = rdists, .ids = ids}) == FP_OK);
+    for (int i = 0; i < QUERIES * K; i++) {
+        int before = 0;
+        for (int row = 0; row < ROWS; row++) {
+            double rdist = 0;
+            for (int64_t j = 0; j < d; j++) rdist -= q[i / K * d + j] * x[row * d + j];
+            before += allowed[row] && (rdist < rdists[i] || (rdist == rdists[i] && row < ids[i]));
+            if (row == ids[i]) CHECK(allowed[row] && rdist == rdists[i]);
+        }
+        CHECK(before == i % K);
+    }
+    free_arrays();
+}
+
 // A root over leaves that hold the rows in their own order. The transform leaves the rows where they are, so
 // they are their own projected coordinates.
 static fp_status tree_nearest(const fp_nearest_job *shared) {
@@ -132,6 +167,8 @@ void test_neighbors(void) {
         compare_nearest(brute_force_nearest, random_search(d, false));
         compare_nearest(fp_batched_nearest, random_search(d, false));
         compare_nearest(fp_batched_nearest, random_search(d, true));
+        compare_allowed_products(brute_force_nearest, d);
+        compare_allowed_products(fp_batched_nearest, d);
         compare_soft_sums(random_search(d, false));
         if (d <= FP_MAX_COORDS) compare_nearest(tree_nearest, random_search(d, false));
     }

@@ -16,7 +16,7 @@ from fastprob._estimator.repeats import (
     row_hashes,
     sample_repeats,
 )
-from fastprob._index import LogSums, NeighborIndex, Segments, segments_of, without_rows
+from fastprob._index import METRICS, LogSums, NeighborIndex, Segments, segments_of, without_rows
 from fastprob._models.knn.cells import Merged, cell_ids, summarize
 from fastprob._models.knn.evidence import EncodedLabels, Neighbors, Ties, Voters
 from fastprob._storage.stored import Fields, require, stored_array
@@ -230,6 +230,7 @@ class Records:
     def from_fields(cls, stored: Fields) -> "Records":
         index, weights = stored["index"], stored["sample_weights"]
         require(isinstance(index, NeighborIndex), "it has no index.")
+        require(index.metric in METRICS and len(index) == index.next_number, "its index is no classifier's.")
         shape, factors = (len(index),), _stored_weights(stored["class_factors"], "the class weights", (None,))
         labels = stored_array(stored["labels"], "the labels", np.int32, shape, low=0, high=len(factors) - 1)
         weights = None if weights is None else _stored_weights(weights, "the sample weights", shape)
