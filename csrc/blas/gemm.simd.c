@@ -10,9 +10,12 @@
 #include "blas/macrokernel.h"
 #include "runtime/pool.h"
 
-// Packing pays only if enough tiles then read it: more than this many. Nor does it pay for a B so
-// small that it stays in the L1 cache as it is.
-enum { FEW_TILES = 2, CACHED_B_BYTES = 32 << 10 };
+// Packing B pays only if more than this many rows then read it. Nor does it pay for a B so small that it
+// stays in the L1 cache as it is.
+enum { FEW_ROWS = 8, CACHED_B_BYTES = 32 << 10 };
+// A wide B that is not packed, and outgrows the L2 cache, is read in flat blocks: the hardware prefetcher can
+// follow so few rows. That doubled the speed of an 8 x 2048 x 512 product in double.
+enum { STREAMED_KC = 16, STREAMED_NC = 8 * NC };
 // A task has at least this many multiply-adds, some 20 microseconds, to repay handing it to another thread.
 enum { LEAST_TASK_WORK = 1 << 20 };
 // The macro-kernel takes this many rows, some milliseconds, between two looks for an interrupt.
@@ -20,7 +23,7 @@ enum { ROWS_PER_CHECKPOINT = 4080 };
 
 static bool packs(const fp_gemm_job *job) {
     if (job->a.dtype != REAL_DTYPE || job->b.dtype != REAL_DTYPE || job->b.column_stride != 1) return true;
-    return job->m > FEW_TILES * MR && job->k * job->n * (int64_t)sizeof(real) > CACHED_B_BYTES;
+    return job->m > FEW_ROWS && job->k * job->n * (int64_t)sizeof(real) > CACHED_B_BYTES;
 }
 
 size_t gemm_scratch_bytes(const fp_gemm_job *job) {
@@ -56,8 +59,10 @@ static fp_status multiply_block(const fp_gemm_job *block, void *packed) {
 
 fp_status gemm(const fp_gemm_job *job, void *scratch) {
     if (!job->m || !job->n) return FP_OK;
+    bool streams = !packs(job) && job->n > NC / 2 && job->k * job->n > KC * NC;
     // k = 0 still takes one block, which clears C.
-    int64_t kc = even_block(max_i64(job->k, 1), KC), nc = round_up(even_block(job->n, NC), NR);
+    int64_t kc = even_block(max_i64(job->k, 1), streams ? STREAMED_KC : KC);
+    int64_t nc = round_up(even_block(job->n, streams ? STREAMED_NC : NC), NR);
     for (int64_t column = 0; column < job->n; column += nc) {
         for (int64_t first = 0; first < max_i64(job->k, 1); first += kc) {
             fp_gemm_job block = part_of(*job, 0, job->m, column, nc);

@@ -19,7 +19,7 @@ enum { PREFETCH_INTERVAL = 16, ROUNDS = KC / PREFETCH_INTERVAL, ROUND_WORDS = PR
 // B streams from the L2 cache, and the hardware alone fetches it too late: asking for it this many rows
 // ahead made large products a fifth faster on a Skylake server.
 enum { B_ROWS_AHEAD = 8 };
-// With 4, GCC shuffles the sums between registers, and the loop is a twentieth slower.
+// On the same CPU, 1 was a thirtieth slower and 4 a tenth.
 enum { UNROLLED_WORDS = 2 };
 
 INLINE int64_t words_in(int64_t k) { return ceil_div(k, PER_WORD); }
@@ -117,8 +117,8 @@ INLINE void multiply_whole_tile(const tile *t, bool by_rows) {
             for (int j = 0; j < NR; j += PER_LINE) __builtin_prefetch((const real *)next_c + j, 0, 2);
             __builtin_prefetch((const real *)next_c + NR - 1, 0, 2);
         }
-        prefetch_round(&next_a);
-        prefetch_round(&next_b);
+        if (!by_rows || p < MR * ROUND_WORDS) prefetch_round(&next_a);
+        if (next_b.step) prefetch_round(&next_b);
         for (int64_t q = p; q < p + ROUND_WORDS; q += UNROLLED_WORDS) {
             UNROLL
             for (int step = 0; step < UNROLLED_WORDS; step++) {

@@ -120,5 +120,6 @@ void test_gemm(void) {
         compare_pooled(variant % 15, 1 + variant, variant % 19, variant);
     for (int variant = 0; variant < 64; variant += 21) compare_pooled(26, 67, 259, variant);
     compare_pooled(51, 530, 21, TRANSPOSED);     // past NC
+    compare_pooled(3, 530, 259, 1);              // B is streamed
     compare_pooled(4090, 5, 3, 16 + TRANSPOSED); // past a checkpoint
 }
