@@ -125,6 +125,16 @@ def test_layouts_change_no_bit(dtype):
         )
 
 
+def test_half_precision_targets():
+    H, W, _, _ = layer(5, 4, 7, "float32")
+    check(H, W, np.random.default_rng(0).random((5, 7)).astype(ml_dtypes.bfloat16), 1e-5)
+
+
+def test_more_classes_than_the_buffer_holds():
+    H, W, _, y = layer(9, 2, 1_000_000, "float32")
+    check(H, W, y, 1e-5)
+
+
 def test_leading_axes():
     H, W, _, y = layer(6, 4, 5)
     losses, d_hidden, *_ = check(H, W, y, reduction="none")

@@ -65,6 +65,14 @@ def interrupt_top_k():
     return delay * N_THREADS
 
 
+def interrupt_head():
+    hidden, weight = np.zeros((2**12, 2**8), np.float32), np.zeros((2**18, 2**8), np.float32)
+    labels = np.zeros(len(hidden), int)
+    delay = seconds_to_stop(lambda: fp.linear_cross_entropy_grad(hidden, weight, labels), after=0.2)
+    np.testing.assert_allclose(fp.linear_cross_entropy_loss(hidden, weight[:2], labels), np.log(2), rtol=1e-6)
+    return delay
+
+
 def _index(X, y):
     return fp.NeighborIndex(X)
 
@@ -72,6 +80,7 @@ def _index(X, y):
 CASES = {
     "logsumexp": interrupt_kernel,
     "top_k": interrupt_top_k,
+    "head": interrupt_head,
     "search": lambda: interrupt_queries(_index, lambda index, X: index.search(X, 5)),
     "soft_search": lambda: interrupt_queries(_index, lambda index, X: index.soft_search(X, 5, bandwidth=2.0)),
     "soft-knn predict": lambda: interrupt_queries(

@@ -5,6 +5,7 @@
 #include "ops/softmax/batch.h"
 #include "ops/softmax/cross_entropy.h"
 #include "ops/softmax/kahan.h"
+#include "simd/half.h"
 
 INLINE bool is_dense(const fp_loss_job *job) { return !job->labels || job->smoothing; }
 
@@ -16,10 +17,10 @@ INLINE int64_t label_position(const chunk *c, class_block block, int64_t row) {
 
 // The soft targets of class k, for the vector of rows from `row`.
 INLINE vreal soft_targets(const chunk *c, int64_t k, int64_t row) {
-    const real *column = (const real *)c->job->loss.targets + k;
+    const fp_loss_job *job = &c->job->loss;
     vreal targets = {0};
     for (int64_t lane = 0; lane < min_i64(LANES, c->rows - row); lane++)
-        targets[lane] = column[c->source[row + lane] * c->job->loss.classes];
+        targets[lane] = load_as(job->targets, job->targets_dtype, c->source[row + lane] * job->classes + k);
     return targets;
 }
 

@@ -5,8 +5,8 @@
 #include "blas/blas.h"
 #include "ops/softmax/loss.h"
 
-// What the kernel allocates on any number of threads, unless `width` is past FP_HEAD_MAX_WIDTH.
-enum { FP_HEAD_MEMORY = 63 * 1000 * 1000, FP_HEAD_MAX_WIDTH = 1 << 16 };
+// What the kernel takes on any number of threads, for a width of up to 65,536.
+enum { FP_HEAD_MEMORY = 63 * 1000 * 1000 };
 
 typedef struct {
     // The sizes, targets, weights, options and losses. `logits` and `gradient` are not used, and here a
@@ -15,6 +15,7 @@ typedef struct {
     int64_t width;
     fp_operand hidden, weight; // (rows, width) and (classes, width); half precision only with float32
     const void *bias;          // (classes), or NULL
+    void *workspace;           // NULL, or `memory` bytes to use in place of an allocation
     int64_t memory;            // FP_HEAD_MEMORY, but in tests
     // Contiguous gradients. One that is NULL costs no product.
     void *d_hidden, *d_weight, *d_bias;

@@ -331,6 +331,7 @@ fp_status FP_VARIANT(fp_linear_cross_entropy)(const fp_head_job *job) {
         if (!targets_are_valid(&job->loss, row, row + 1)) return result->bad_row = row, FP_OK;
         kahan_add(&weight, weight_of(&job->loss, row));
         n_rows++;
+        if (!job->loss.labels) TRY(fp_checkpoint());
     }
     double divisor = job->loss.mean && weight.value > 0 ? weight.value : 1;
     if ((result->weights_overflow = isinf(divisor))) return FP_OK;
@@ -344,10 +345,11 @@ fp_status FP_VARIANT(fp_linear_cross_entropy)(const fp_head_job *job) {
     plan_chunks(&h, max_i64(n_rows, 1));
     arena needed = {0};
     take_buffers(&h, &needed);
-    char *block = malloc(needed.used + CACHE_LINE);
+    bool allocates = !job->workspace || needed.used + CACHE_LINE > (size_t)job->memory;
+    char *block = allocates ? malloc(needed.used + CACHE_LINE) : job->workspace;
     if (!block) return FP_NO_MEMORY;
     take_buffers(&h, &(arena){.block = block + -(uintptr_t)block % CACHE_LINE});
     fp_status status = run_chunks(&h, divisor);
-    free(block);
+    if (allocates) free(block);
     return status;
 }

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fastprob._kernels.losses import Reduction, _class_problem, _refuse_target
-from fastprob._native import head, kernels
+from fastprob._kernels.losses import Reduction, class_targets, refuse_target
+from fastprob._native import head
+from fastprob._native.outputs import new_array
 from fastprob._validation.checks import Doubles, Floats, as_weights, check_choice
 from fastprob._validation.halves import AnyFloats, as_any_floats, computed_type, widened
 
@@ -92,9 +93,9 @@ def _check_and_evaluate(
     _check_shapes(hidden.shape, weight.shape, None if bias is None else bias.shape)
     check_choice(reduction, "reduction", ("mean", "sum", "none"))
     rows, (classes, width) = hidden.shape[:-1], weight.shape
-    like_logits = np.broadcast_to(np.zeros((), _type_for(hidden, weight)), (*rows, classes))
-    _, target, _, smoothing, ignored = _class_problem(like_logits, target, label_smoothing, ignore_index)
-    target = widened(target)
+    target, smoothing, ignored = class_targets(
+        target, (*rows, classes), _type_for(hidden, weight), label_smoothing, ignore_index
+    )
     loss, d_hidden, d_weight, d_bias = evaluate(
         hidden.reshape(-1, width),
         weight,
@@ -127,14 +128,6 @@ def _type_for(hidden: AnyFloats, weight: AnyFloats) -> np.dtype[Any]:
     return np.promote_types(computed_type(hidden), computed_type(weight))
 
 
-def _widened(x: AnyFloats) -> Floats:
-    if x.itemsize > 2:
-        return x
-    wide = np.empty(x.shape, np.float32)
-    kernels.cast(np.ascontiguousarray(x), wide)
-    return wide
-
-
 def evaluate(
     hidden: AnyFloats,
     weight: AnyFloats,
@@ -155,15 +148,18 @@ def evaluate(
     """
     dtype = _type_for(hidden, weight)
     if dtype == np.float64:  # whose kernel reads no half precision
-        hidden, weight = _widened(hidden), _widened(weight)
+        hidden, weight = widened(hidden), widened(weight)
     rounds_hidden, rounds_weight = (rounded and x.itemsize == 2 for x in (hidden, weight))
     if bias is not None:
-        bias = np.ascontiguousarray(_widened(bias), dtype)
+        bias = np.ascontiguousarray(widened(bias), dtype)
     losses = np.empty(len(hidden), dtype) if reduction == "none" else None
     d_hidden = np.empty(hidden.shape, hidden.dtype if rounds_hidden else dtype) if wanted[0] else None
-    d_weight = np.empty(weight.shape, dtype) if wanted[1] else None
+    d_weight = new_array(weight.shape, dtype) if wanted[1] else None
     d_bias = np.empty_like(bias) if wanted[2] and bias is not None else None
-    narrow = np.empty(weight.shape, weight.dtype) if wanted[1] and rounds_weight else None
+    narrow = new_array(weight.shape, weight.dtype) if wanted[1] and rounds_weight else None
+    # A large workspace is recycled like a result. The kernel touches only the part that it needs.
+    is_large = any(wanted) and 2 * len(hidden) * len(weight) * dtype.itemsize > head.MEMORY
+    workspace = new_array((head.MEMORY,), np.dtype(np.uint8)) if is_large else None
     loss, bad_row = head.linear_cross_entropy(
         hidden,
         weight,
@@ -173,6 +169,7 @@ def evaluate(
         ignored,
         smoothing,
         reduction == "mean",
+        workspace,
         head.MEMORY,
         losses,
         d_hidden,
@@ -181,7 +178,7 @@ def evaluate(
         narrow,
     )
     if bad_row >= 0:
-        _refuse_target(target[bad_row], bad_row, len(weight))
+        refuse_target(target, hidden.shape[:1], bad_row, len(weight))
     return (
         dtype.type(loss) if losses is None else losses,
         d_hidden,

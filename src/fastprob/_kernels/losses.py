@@ -153,13 +153,23 @@ _Problem = tuple[Floats, NDArray[Any], bool, float, int | None]
 
 
 def _class_problem(logits: Any, target: Any, label_smoothing: Any, ignore_index: Any) -> _Problem:
-    logits, target = as_logits(logits), as_array_or_halves(target, "target")
-    shape = logits.shape
+    logits = as_logits(logits)
+    target, smoothing, ignored = class_targets(
+        target, logits.shape, computed_type(logits), label_smoothing, ignore_index
+    )
+    return logits, target, False, smoothing, ignored
+
+
+def class_targets(
+    target: Any, shape: tuple[int, ...], dtype: np.dtype[Any], label_smoothing: Any, ignore_index: Any
+) -> tuple[NDArray[Any], float, int | None]:
+    """Check the target and its two options, for logits of this shape that are computed in `dtype`."""
+    target = as_array_or_halves(target, "target")
     smoothing = check_number(label_smoothing, "label_smoothing", low=0, high=1)
     if ignore_index is not None:
         ignore_index = check_integer(ignore_index, "ignore_index", low=-_LABEL_LIMIT - 1, high=_LABEL_LIMIT)
     if target.shape == shape[:-1]:
-        return logits, _as_labels(target), False, smoothing, ignore_index
+        return _as_labels(target), smoothing, ignore_index
     if target.shape != shape:
         raise ValueError(
             f"target must have shape {shape[:-1]} for class indices or {shape} for distributions, "
@@ -169,7 +179,7 @@ def _class_problem(logits: Any, target: Any, label_smoothing: Any, ignore_index:
         raise ValueError(
             "ignore_index needs class indices as the target. Give a row sample_weight 0 instead."
         )
-    return logits, _as_probabilities(target, computed_type(logits)), False, smoothing, None
+    return _as_probabilities(target, dtype), smoothing, None
 
 
 def _binary_problem(logits: Any, target: Any) -> _Problem:
@@ -229,13 +239,14 @@ def _evaluate(
         source, target, binary, weights, ignored, smoothing, reduction == "mean", losses, gradient
     )
     if bad_row >= 0:
-        value = widened(target[(*np.unravel_index(bad_row, rows), ...)])[()]
-        _refuse_target(value, bad_row, None if binary else logits.shape[-1])
+        refuse_target(target, rows, bad_row, None if binary else logits.shape[-1])
     result = dtype.type(loss) if losses is None else losses[()]
     return result, None if gradient is None else deliver(gradient, out)
 
 
-def _refuse_target(value: Any, row: int, n_classes: int | None) -> NoReturn:
+def refuse_target(target: NDArray[Any], rows: tuple[int, ...], row: int, n_classes: int | None) -> NoReturn:
+    index: Any = (*np.unravel_index(row, rows), ...)
+    value = widened(target[index])[()]
     if n_classes is None:
         rule = "lie between 0 and 1"
     elif value.ndim:

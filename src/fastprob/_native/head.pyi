@@ -1,7 +1,6 @@
 from numpy import ndarray
 
 MEMORY: int
-MAX_WIDTH: int
 
 def linear_cross_entropy(
     hidden: ndarray,
@@ -12,6 +11,7 @@ def linear_cross_entropy(
     ignored_label: int | None,
     smoothing: float,
     mean: bool,
+    workspace: ndarray | None,
     memory: int,
     losses: ndarray | None,
     d_hidden: ndarray | None,

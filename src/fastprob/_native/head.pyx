@@ -12,7 +12,6 @@ cnp.import_array()
 cdef extern from "ops/head/head.h" nogil:
     enum:
         FP_HEAD_MEMORY
-        FP_HEAD_MAX_WIDTH
     ctypedef struct fp_loss_result:
         double loss
         int64_t bad_row
@@ -27,11 +26,13 @@ cdef extern from "ops/head/head.h" nogil:
         bint mean
         void *losses
         fp_loss_result *result
+        fp_dtype targets_dtype
     ctypedef struct fp_head_job:
         fp_loss_job loss
         int64_t width
         fp_operand hidden, weight
         const void *bias
+        void *workspace
         int64_t memory
         void *d_hidden
         void *d_weight
@@ -41,7 +42,6 @@ cdef extern from "ops/head/head.h" nogil:
     fp_status fp_linear_cross_entropy(fp_dtype dtype, const fp_head_job *job)
 
 MEMORY = FP_HEAD_MEMORY
-MAX_WIDTH = FP_HEAD_MAX_WIDTH
 
 
 def linear_cross_entropy(
@@ -53,6 +53,7 @@ def linear_cross_entropy(
     ignored_label,
     double smoothing,
     bint mean,
+    cnp.ndarray workspace,
     int64_t memory,
     cnp.ndarray losses,
     cnp.ndarray d_hidden,
@@ -68,13 +69,13 @@ def linear_cross_entropy(
     memset(&job, 0, sizeof(job))
     job.loss.rows, job.loss.classes, job.width = hidden.shape[0], weight.shape[0], weight.shape[1]
     job.loss.labels = <int64_t *>data(target) if cnp.PyArray_ISINTEGER(target) else NULL
-    job.loss.targets = data(target)
+    job.loss.targets, job.loss.targets_dtype = data(target), dtype_of(target)
     job.loss.weights = <double *>data(weights)
     job.loss.ignored_label = NULL if ignored_label is None else &ignored
     job.loss.smoothing, job.loss.mean = smoothing, mean
     job.loss.losses, job.loss.result = data(losses), &result
     job.hidden, job.weight, job.bias = operand_of(hidden), operand_of(weight), data(bias)
-    job.memory = memory
+    job.workspace, job.memory = data(workspace), memory
     job.d_hidden, job.d_weight, job.d_bias = data(d_hidden), data(d_weight), data(d_bias)
     job.d_hidden_dtype = dtype if d_hidden is None else dtype_of(d_hidden)
     job.rounded_d_weight = data(rounded_d_weight)

@@ -1,9 +1,13 @@
 """Arrays for the kernels' results.
 
 The C library hands a block of over 32 MB straight back to the system, so a loop over large batches would
-spend a third of its time on fresh pages. The last such result to be freed is kept for the next of its size,
-marked so that the system may still take its pages when it is short of memory.
+spend a third of its time on fresh pages. The last few such arrays to be freed are kept for the next of their
+size, marked so that the system may still take their pages when it is short of memory.
 """
+
+import math
+
+import numpy as np
 
 cimport numpy as cnp
 from cpython.object cimport PyObject
@@ -29,11 +33,15 @@ cdef extern from "runtime/platform.h":
 
 cdef extern from "<stdatomic.h>":
     """
-    // Whoever takes the block out owns it. There is no lock, so a fork cannot leave one held.
-    static void *_Atomic spare;
-    static void *exchange_spare(void *block) { return atomic_exchange(&spare, block); }
+    // Whoever takes a block out owns it. There is no lock, so a fork cannot leave one held.
+    // The head has three large arrays at once: a gradient, its rounded copy and its workspace.
+    enum { N_SPARES = 3 };
+    static void *_Atomic spares[N_SPARES];
+    static void *exchange_spare(int slot, void *block) { return atomic_exchange(&spares[slot], block); }
     """
-    void *exchange_spare(void *block)
+    enum:
+        N_SPARES
+    void *exchange_spare(int slot, void *block)
 
 # The first bytes of a kept block. Their page is not offered to the system.
 cdef struct Spare:
@@ -54,11 +62,23 @@ cdef void discard(Spare *block) noexcept:
         numpy_allocator.free(numpy_allocator.ctx, block, block.size)
 
 
-cdef void *take(void *context, size_t size) noexcept:
-    cdef Spare *block = <Spare *>exchange_spare(NULL)
-    if block and block.size == size:
-        return block
+cdef void keep(Spare *block) noexcept:
+    for slot in range(N_SPARES):
+        if block:
+            block = <Spare *>exchange_spare(slot, block)
     discard(block)
+
+
+cdef void *take(void *context, size_t size) noexcept:
+    cdef Spare *block
+    for slot in range(N_SPARES):
+        block = <Spare *>exchange_spare(slot, NULL)
+        if block and block.size == size:
+            return block
+        discard(<Spare *>exchange_spare(slot, block))
+    # The sizes have changed. Dropping all keeps the spares from adding to the peak of memory.
+    for slot in range(N_SPARES):
+        discard(<Spare *>exchange_spare(slot, NULL))
     return numpy_allocator.malloc(context, size)
 
 
@@ -67,7 +87,7 @@ cdef void give_back(void *context, void *memory, size_t size) noexcept:
     if block and SMALLEST_KEPT <= size <= LARGEST_KEPT:
         block.size = size
         fp_offer_pages(block + 1, size - sizeof(Spare))
-        discard(<Spare *>exchange_spare(block))
+        keep(block)
     else:
         numpy_allocator.free(context, memory, size)
 
@@ -87,10 +107,17 @@ def new_like(cnp.ndarray x, cnp.dtype dtype=None):
         return None
     if dtype is None:
         dtype = x.descr
-    if not SMALLEST_KEPT <= cnp.PyArray_SIZE(x) * dtype.itemsize <= LARGEST_KEPT:
+    if cnp.PyArray_SIZE(x) * dtype.itemsize < SMALLEST_KEPT:
         return empty_like(x, dtype)
+    return new_array((<object>x).shape, dtype)
+
+
+def new_array(tuple shape, cnp.dtype dtype):
+    """Return an empty array, in recycled memory if it is large."""
+    if not SMALLEST_KEPT <= math.prod(shape) * dtype.itemsize <= LARGEST_KEPT:
+        return np.empty(shape, dtype)
     previous = PyDataMem_SetHandler(recycling)
     try:
-        return empty_like(x, dtype)
+        return np.empty(shape, dtype)
     finally:
         PyDataMem_SetHandler(previous)
