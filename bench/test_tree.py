@@ -14,6 +14,7 @@ SHAPES = {
     "bytes": (30_000, 400, 256, 10, 10),
     "binary": (200_000, 100, 2, 2, 10),
     "continuous": (100_000, 20, None, 2, None),
+    "long": (200_000, 28, None, 2, 10),
     "many-classes": (20_000, 16, 16, 200, None),
     "wide": (200, 10_000, None, 3, None),
     "tiny": (150, 4, 30, 3, None),

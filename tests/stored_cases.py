@@ -36,6 +36,14 @@ def _with_gaps():
     return np.where(np.arange(X.size).reshape(X.shape) % 7, X, np.nan)
 
 
+def _table(rows):
+    import pandas as pd
+
+    days = np.datetime64("2024-01-01") + (100 * rows[:, 2]).astype("timedelta64[D]")
+    kinds = np.array(["low", "middle", "high"])[np.digitize(rows[:, 0], [-1, 1])]
+    return pd.DataFrame({"kind": kinds, "size": np.where(rows[:, 3] < 1, rows[:, 1], np.nan), "day": days})
+
+
 CASES = {
     **{name: lambda name=name: fitted(name, X, y) for name in ("index", *MODELS)},
     "index-grown": _grown_index,
@@ -43,6 +51,8 @@ CASES = {
     "knn-streamed": lambda: _streamed(fp.KNNClassifier(4, weights="soft", class_weight={"cat": 2})),
     "soft-knn-streamed": lambda: _streamed(fp.SoftKNNClassifier(metric="manhattan")),
     "tree-with-gaps": lambda: fp.TreeClassifier(classes=ALL_WORDS).fit(_with_gaps(), WORDS, WEIGHTS),
+    "tree-of-a-table": lambda: fp.TreeClassifier().fit(_table(X), WORDS),
+    "table-encoder": lambda: fp.TableEncoder(max_width=2).fit(_table(X), WORDS),
     "logistic-binary": lambda: fp.LogisticRegression(0.1, standardize=False).fit(X.astype(np.float32), y > 0),
     "logistic-absent-class": lambda: fp.LogisticRegression(classes=ALL_WORDS).fit(X, WORDS),
     "mlp-sparse": lambda: fp.MLPClassifier((4, 3), max_epochs=2, classes=ALL_WORDS).fit(
@@ -71,6 +81,8 @@ def stored_answers(thing, queries):
         return [thing.indices, thing.labels, thing.distances, thing.shares]
     if hasattr(thing, "kneighbors_graph"):
         return [thing.transform(queries).toarray()]
+    if list(getattr(thing, "feature_names_in_", ())) == ["kind", "size", "day"]:
+        return [(getattr(thing, "transform", None) or thing.predict_proba)(_table(queries))]
     if hasattr(thing, "steps"):
         return [thing.predict_proba(queries)]
     if not hasattr(thing, "classes_") and not isinstance(thing, fp.NeighborIndex):

@@ -2,7 +2,6 @@
 // sorting those few values turns the numbers into bins. A column that overflows its table is presorted.
 #include "data/binning.h"
 
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -25,6 +24,7 @@ typedef struct {
     column *binned, *presorted; // by feature, until they are put in order
     int64_t tile_columns, max_bins;
     int bucket_bits;
+    bool coarse;
 } binning;
 
 // A hash table with linear probing. It numbers the bit patterns of a column from 1, as they turn up.
@@ -69,12 +69,7 @@ INLINE double value_of(uint64_t pattern) {
     return value;
 }
 
-// Sort keys order as the values do. Both zeros have one key, and every NaN the last.
-INLINE uint64_t key_of(uint64_t pattern) {
-    double value = value_of(pattern) + 0.0;
-    pattern = pattern_of(value);
-    return isnan(value) ? UINT64_MAX : pattern ^ (-(pattern >> 63) | 1ull << 63);
-}
+INLINE uint64_t key_of(uint64_t pattern) { return ordered_key(value_of(pattern)); }
 
 INLINE void read_tile_as(fp_dtype dtype, fp_matrix X, int64_t first_row, int64_t n_rows, int64_t first_column,
                          int64_t n_columns, uint64_t *tile) {
@@ -216,7 +211,7 @@ static fp_status copy_keys(const binning *job, int64_t first, int64_t count, con
         if (!(columns[j].sorted = malloc((size_t)n_rows * sizeof(entry)))) return FP_NO_MEMORY;
         n_presorted++;
     }
-    for (int64_t row = 0; row < n_rows && n_presorted; row += TILE_ROWS) {
+    for (int64_t row = 0; row < n_rows && n_presorted && !job->coarse; row += TILE_ROWS) {
         int64_t n = read_tile(job->X, row, first, count, space->tile);
         for (int64_t j = 0; j < count; j++)
             for (int64_t i = 0; columns[j].sorted && i < n; i++)
@@ -241,6 +236,10 @@ static fp_status presort_column(const void *context, int64_t feature, void *scra
     column *target = &job->presorted[feature];
     int64_t n_rows = job->X->n_rows;
     if (!target->sorted) return FP_OK;
+    if (job->coarse) {
+        target->n_bins = target->missing_bin = UINT32_MAX;
+        return FP_OK;
+    }
     uint64_t *keys = memcpy(scratch, target->sorted, (size_t)n_rows * sizeof *keys);
     TRY(fp_rank_keys(keys, n_rows, target->sorted, keys + n_rows));
     count_bins(target, keys, target->sorted[n_rows - 1]);
@@ -259,19 +258,24 @@ static int64_t gather_varying(column *to, column *from, int64_t count, int64_t s
     return n_moved;
 }
 
-fp_status fp_bin_columns(const fp_matrix *X, uint16_t *bins, column *columns, int64_t *n_binned,
-                         int64_t *n_presorted) {
+fp_status fp_bin_columns(const fp_binning_job *task, column_counts *counts) {
+    const fp_matrix *X = task->X;
+    column *columns = task->columns;
     int64_t padded = round_up(X->n_columns, GROUP);
-    binning job = {X, bins, columns, .presorted = columns + padded};
+    binning job = {X, task->bins, columns, .presorted = columns + 2 * padded, .coarse = task->coarse};
     job.tile_columns = min_i64(MAX_TILE_COLUMNS, round_up(padded / MIN_TILES, GROUP));
-    job.max_bins = min_i64(MAX_BINS, max_i64(MIN_BINS, X->n_rows / ROWS_PER_BIN));
+    job.max_bins = min_i64(MAX_BINS, max_i64(max_i64(MIN_BINS, task->min_bins), X->n_rows / ROWS_PER_BIN));
     while (1 << job.bucket_bits < BUCKETS_PER_BIN * job.max_bins) job.bucket_bits++;
     arena sizing = {0};
     allocate_workspace(&job, &sizing);
     TRY(fp_parallel_for(ceil_div(X->n_columns, job.tile_columns), sizing.used, read_columns, &job));
     TRY(fp_parallel_for(X->n_columns, 2 * (size_t)X->n_rows * sizeof(entry), presort_column, &job));
     qsort(columns, (size_t)padded / GROUP, GROUP * sizeof *columns, by_last_bin_count);
-    *n_binned = gather_varying(columns, columns, padded, GROUP);
-    *n_presorted = gather_varying(columns + *n_binned, job.presorted, padded, 1);
-    return FP_OK;
+    counts->exact = gather_varying(columns, columns, padded, GROUP);
+    counts->presorted = gather_varying(job.presorted, job.presorted, padded, 1);
+    counts->coarse = task->coarse ? round_up(counts->presorted, GROUP) : 0;
+    column *coarse = columns + counts->exact, *presorted = coarse + counts->coarse;
+    gather_varying(presorted, job.presorted, counts->presorted, 1);
+    if (!counts->coarse) return FP_OK;
+    return fp_bin_coarsely(X, presorted, counts->presorted, task->bins + padded * X->n_rows, coarse);
 }

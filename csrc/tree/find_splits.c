@@ -2,6 +2,7 @@
 //   - a binned column is counted into a histogram, or for the larger of two siblings gets it by subtraction
 //   - in a node with few rows for its bins, the rows are sorted by bin instead
 //   - a presorted column stays sorted within each node, by a stable partition of the parent's part
+//   - until its nodes are presorted, such a column is counted as its coarse twin
 #include <string.h>
 
 #include "runtime/pool.h"
@@ -23,7 +24,7 @@ typedef struct {
 typedef struct {
     char *cells;
     entry *entries, *spare;
-    double *classes;
+    double *classes, *categories;
 } workspace;
 
 INLINE size_t cell_size(const builder *tree) { return tree->weights ? sizeof(double) : sizeof(int32_t); }
@@ -33,29 +34,9 @@ static workspace allocate_workspace(const level_search *job, arena *memory) {
     space.entries = arena_take(memory, job->current->max_rows, sizeof(entry));
     space.spare = arena_take(memory, 2 * job->current->max_rows, sizeof(entry));
     space.classes = arena_take(memory, 4 * job->current->max_classes, sizeof(double));
+    if (job->tree->job->categorical)
+        space.categories = arena_take(memory, category_table_size(job->current), sizeof(double));
     return space;
-}
-
-static search begin_search(const builder *tree, const node *at, int64_t index, const workspace *space) {
-    search state = {tree,
-                    at,
-                    &tree->columns[index],
-                    space->classes,
-                    .best = {.cost = INFINITY, .column = (int32_t)index},
-                    .rounder = at->weight * 0x1p16}; // keeps 36 bits of the node's weight
-    set_limit(&state, atomic_load_explicit(&at->bound, memory_order_relaxed));
-    return state;
-}
-
-static void end_search(node *at, const search *state, bool varies) {
-    if (!varies) at->constant[state->best.column] = true;
-    if (state->best.cost == INFINITY) return;
-    while (atomic_exchange_explicit(&at->locked, true, memory_order_acquire)) continue;
-    if (precedes(&state->best, &at->best)) {
-        at->best = state->best;
-        atomic_store_explicit(&at->bound, at->best.cost, memory_order_relaxed);
-    }
-    atomic_store_explicit(&at->locked, false, memory_order_release);
 }
 
 // The histograms of a group lie one after the other, as they do in `cached`.
@@ -134,9 +115,14 @@ static void scan_group(const builder *tree, node *at, int64_t first, char *cells
                (size_t)cells_between(tree, at, first, first + GROUP) * sizeof *at->cached);
     for (int64_t j = first; j < first + GROUP; j++) {
         if (at->constant[j]) continue;
-        search state = begin_search(tree, at, j, space);
+        search state;
+        begin_search(&state, tree, at, j, space->classes);
         char *own = cells + (size_t)cells_between(tree, at, first, j) * cell_size(tree);
-        end_search(at, &state, fp_scan_histogram(&state, own));
+        bool varies = is_categorical(tree, state.source)
+                          ? fp_scan_category_histogram(&state, own, space->categories)
+                          : fp_scan_histogram(&state, own);
+        end_search(at, &state, varies);
+        if (j >= tree->n_exact) at->floors[j - tree->n_exact] = state.floor;
     }
 }
 
@@ -163,8 +149,13 @@ static void sort_and_scan(const builder *tree, node *at, int64_t index, const wo
         differences |= bin_at(source, rows[i]) ^ first_bin;
     }
     if (differences) fp_sort_by_bin(space->entries, at->n_rows, source->n_bins - 1, space->spare);
-    search state = begin_search(tree, at, index, space);
-    end_search(at, &state, fp_scan_sorted(&state, space->entries, tree->slots, tree->weights));
+    search state;
+    begin_search(&state, tree, at, index, space->classes);
+    if (is_categorical(tree, source))
+        end_search(at, &state,
+                   differences && fp_scan_category_rows(&state, space->entries, space->categories));
+    else
+        end_search(at, &state, fp_scan_sorted(&state, space->entries, tree->slots, tree->weights));
 }
 
 INLINE bool needs_search(const node *at, int64_t first) {
@@ -180,7 +171,8 @@ static void search_group(const level_search *job, node *at, int64_t first, const
     const builder *tree = job->tree;
     if (!needs_search(at, first)) return;
 
-    if (first < at->n_cached_columns || counting_pays(job, at, tree->columns[first + GROUP - 1].n_bins)) {
+    if (first < at->n_cached_columns || first >= tree->n_exact ||
+        counting_pays(job, at, tree->columns[first + GROUP - 1].n_bins)) {
         count_group(tree, at, first, space->cells);
         scan_group(tree, at, first, space->cells, space);
         return;
@@ -223,19 +215,36 @@ static void partition_list(entry *list, int64_t n, const uint8_t *sides, entry *
     memcpy(list + n - n_right, spare, (size_t)n_right * sizeof *list);
 }
 
-static void search_presorted_in_siblings(const builder *tree, node *siblings, int64_t index,
-                                         const workspace *space) {
+// Fills a node's part of a list, with ranks among the node's own values as bins.
+static fp_status presort(const builder *tree, const node *at, const column *source, const workspace *space) {
+    const int32_t *rows = tree->rows + at->start;
+    uint64_t *keys = space->entries;
+    entry *list = source->sorted + at->start;
+    for (int64_t i = 0; i < at->n_rows; i++) keys[i] = key_at(&tree->job->X, source, rows[i]);
+    TRY(fp_rank_keys(keys, at->n_rows, list, space->spare));
+    for (int64_t i = 0; i < at->n_rows; i++) {
+        uint32_t index = index_of(list[i]);
+        list[i] = make_entry(keys[index] == UINT64_MAX ? source->missing_bin : bin_of(list[i]), rows[index]);
+    }
+    return FP_OK;
+}
+
+static fp_status search_presorted_in_siblings(const builder *tree, node *siblings, int64_t index,
+                                              const workspace *space) {
     entry *list = tree->columns[index].sorted;
     const node *parent = siblings->parent;
-    if (parent) {
-        if (parent->constant[index] || !(siblings[0].open || siblings[1].open)) return;
+    if (parent && parent->presorted) {
+        if (parent->constant[index] || !(siblings[0].open || siblings[1].open)) return FP_OK;
         partition_list(list + parent->start, parent->n_rows, tree->row_sides, space->spare);
     }
     for (node *at = siblings; at < siblings + (parent ? 2 : 1); at++) {
-        if (!at->open) continue;
-        search state = begin_search(tree, at, index, space);
+        if (!at->open || !at->presorted) continue;
+        if (parent && !parent->presorted) TRY(presort(tree, at, &tree->columns[index], space));
+        search state;
+        begin_search(&state, tree, at, index, space->classes);
         end_search(at, &state, fp_scan_sorted(&state, list + at->start, tree->row_slots, tree->job->weights));
     }
+    return FP_OK;
 }
 
 static fp_status search_units(const void *context, int64_t task, void *scratch) {
@@ -250,8 +259,8 @@ static fp_status search_units(const void *context, int64_t task, void *scratch) 
             if (unit < job->n_groups)
                 search_group_in_siblings(job, siblings, unit * GROUP, &space);
             else
-                search_presorted_in_siblings(job->tree, siblings, job->tree->n_binned + unit - job->n_groups,
-                                             &space);
+                TRY(search_presorted_in_siblings(job->tree, siblings,
+                                                 job->tree->n_binned + unit - job->n_groups, &space));
         }
     }
     return FP_OK;

@@ -8,17 +8,32 @@
 // has enough rows to dwarf the cost of handing out a task.
 enum { ROWS_PER_CACHED_CELL = 4, BATCH_ROWS = 1 << 13 };
 
+// Coarse bins pay from this many rows on, and for up to this many classes (bench/test_tree.py).
+enum { COARSE_MIN_ROWS = 8 * COARSE_BINS, COARSE_MAX_CLASSES = 16 };
+
 // Never of size 0, so that NULL means failure.
 static void *zeroed(int64_t count, size_t size) { return calloc((size_t)count + 1, size); }
 
+// They need the sharp bound of scan_histogram.c, which is for counts, with entropy or two classes.
+static bool uses_coarse_bins(const fp_grow_job *job) {
+    return !job->weights && job->X.n_rows >= COARSE_MIN_ROWS &&
+           job->n_classes <= (job->gini ? 2 : COARSE_MAX_CLASSES);
+}
+
 static fp_status prepare_columns(builder *tree) {
     const fp_matrix *X = &tree->job->X;
-    int64_t n_presorted;
     tree->columns = zeroed(column_capacity(X), sizeof(column));
     tree->bins_before = zeroed(column_capacity(X), sizeof(int64_t));
     if (!tree->columns || !tree->bins_before) return FP_NO_MEMORY;
-    TRY(fp_bin_columns(X, tree->job->bins, tree->columns, &tree->n_binned, &n_presorted));
-    tree->n_varying = tree->n_binned + n_presorted;
+    // Bins go by bit patterns at first, and NaN has several.
+    int64_t min_bins = tree->job->categorical ? 2 * MAX_CATEGORIES : 0;
+    column_counts counts;
+    TRY(fp_bin_columns(
+        &(fp_binning_job){X, min_bins, uses_coarse_bins(tree->job), tree->job->bins, tree->columns},
+        &counts));
+    tree->n_exact = counts.exact;
+    tree->n_binned = counts.exact + counts.coarse;
+    tree->n_varying = tree->n_binned + counts.presorted;
     for (int64_t j = 0; j < tree->n_binned; j++)
         tree->bins_before[j + 1] = tree->bins_before[j] + tree->columns[j].n_bins;
     return FP_OK;
@@ -48,6 +63,7 @@ static fp_status prepare_rows(builder *tree) {
 static void free_builder(builder *tree) {
     for (int64_t j = 0; tree->columns && j < column_capacity(&tree->job->X); j++) {
         free(tree->columns[j].bin_values);
+        free(tree->columns[j].edges);
         free(tree->columns[j].sorted);
     }
     void *arrays[] = {tree->columns, tree->bins_before, tree->terms,     tree->rows,
@@ -69,6 +85,7 @@ static void free_level(level *old) {
     free(old->nodes);
     free(old->classes);
     free(old->constant);
+    free(old->floors);
     free(old->batch_starts);
     *old = (level){0};
 }
@@ -115,9 +132,22 @@ static fp_status record_node(const fp_grow_job *job, node *at, int64_t depth, fp
                                    .impurity = impurity,
                                    .first_count = out->n_counts,
                                    .n_counts = (int32_t)at->n_classes,
-                                   .depth = (int32_t)depth};
+                                   .depth = (int32_t)depth,
+                                   .subset = -1};
     out->n_counts += at->n_classes;
     if (at->parent && at == at->parent->children) nodes[at->parent->id].left = (int32_t)at->id;
+    return FP_OK;
+}
+
+static fp_status record_subsets(const builder *tree, const level *current, fp_tree *out) {
+    for (const node *at = current->nodes; at < current->nodes + current->n_nodes; at++) {
+        if (!at->children || !is_categorical(tree, &tree->columns[at->best.column])) continue;
+        fp_subset *subsets = extend(out->subsets, out->n_subsets, 1, sizeof *subsets);
+        if (!subsets) return FP_NO_MEMORY;
+        out->subsets = subsets;
+        out->nodes[at->id].subset = out->n_subsets;
+        subsets[out->n_subsets++] = at->subset;
+    }
     return FP_OK;
 }
 
@@ -132,6 +162,19 @@ static fp_status allocate_cache(const builder *tree, node *at) {
     if (!at->n_cached_columns) return FP_OK;
     at->cached = malloc((size_t)(tree->bins_before[at->n_cached_columns] * at->width) * sizeof *at->cached);
     return at->cached ? FP_OK : FP_NO_MEMORY;
+}
+
+// Makes room for the floors of the open nodes that use the coarse columns, and shuts those in the others.
+static fp_status open_coarse_columns(const builder *tree, level *current) {
+    int64_t n_coarse = tree->n_binned - tree->n_exact, n_floors = 0;
+    node *end = current->nodes + current->n_nodes;
+    for (node *at = current->nodes; at < end; at++) n_floors += at->open && !at->presorted ? n_coarse : 0;
+    if (n_floors && !(current->floors = zeroed(n_floors, sizeof(double)))) return FP_NO_MEMORY;
+    for (node *at = current->nodes; n_coarse && at < end; at++) {
+        if (at->open && at->presorted) memset(at->constant + tree->n_exact, true, (size_t)n_coarse);
+        if (at->open && !at->presorted) at->floors = current->floors + (n_floors -= n_coarse);
+    }
+    return FP_OK;
 }
 
 // Decides which nodes to search, and batches them. Leaves n_rows at 0 if there are none.
@@ -162,7 +205,7 @@ static fp_status open_level(const builder *tree, level *current, int64_t depth) 
             batched_rows = current->n_rows;
         }
     }
-    return FP_OK;
+    return open_coarse_columns(tree, current);
 }
 
 static fp_status make_children(level *current, level *next) {
@@ -197,9 +240,11 @@ static fp_status grow(builder *tree, level levels[2], fp_tree *out) {
         TRY(open_level(tree, current, depth));
         if (!current->n_rows) return FP_OK;
         TRY(fp_find_splits(tree, current));
+        TRY(fp_refine_splits(tree, current));
         free_level(other);
         TRY(make_children(current, other));
         TRY(fp_partition_level(tree, current, out->nodes));
+        TRY(record_subsets(tree, current, out));
     }
 }
 

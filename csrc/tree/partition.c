@@ -5,6 +5,9 @@
 #include "runtime/pool.h"
 #include "tree/builder.h"
 
+// A node is presorted once its coarse histograms would have more than this many cells for each row.
+enum { COARSE_CELLS_PER_ROW = 16 };
+
 typedef struct {
     const builder *tree;
     const level *current;
@@ -44,26 +47,64 @@ void fp_count_classes(const builder *tree, node *child, const node_class *classe
     int64_t *new_slots = scratch;
     for (int64_t k = 0; k < child->n_classes; k++) new_slots[child->classes[k].parent_slot] = k;
     for (int64_t i = 0; i < n; i++) slots[i] = (int32_t)new_slots[slots[i]];
-    for (int64_t i = 0; tree->row_slots && i < n; i++)
+    child->presorted = tree->n_exact == tree->n_binned || (child->parent && child->parent->presorted) ||
+                       n * COARSE_CELLS_PER_ROW < COARSE_BINS * round_up(child->n_classes, CELL_LANES);
+    for (int64_t i = 0; tree->row_slots && child->presorted && i < n; i++)
         tree->row_slots[tree->rows[child->start + i]] = slots[i];
 }
 
-static gap find_binned_sides(const builder *tree, const node *at, uint8_t *sides) {
+// Settles the rows in the bins from `below` to `above` of a coarse column by their values. `bins` goes by
+// position, and `chosen` has room for all positions.
+static gap find_coarse_sides(const builder *tree, const node *at, int64_t below, int64_t above,
+                             const uint16_t *bins, int32_t *chosen, uint8_t *sides) {
+    const fp_matrix *X = &tree->job->X;
+    int64_t n_chosen = 0;
+    for (int64_t i = 0, n = at->n_rows; i < n; i++)
+        if (UNLIKELY((uint64_t)(bins[i] - below) <= (uint64_t)(above - below)))
+            chosen[n_chosen++] = (int32_t)i;
+    gap between = {-INFINITY, INFINITY, false};
+    for (const int32_t *i = chosen; i < chosen + n_chosen; i++) {
+        double value = matrix_value(X, dense_entry(X, tree->rows[at->start + *i], at->best.feature));
+        if (bins[*i] == at->best.bin) sides[*i] = ordered_key(value) > at->best.key;
+        if (sides[*i] && value < between.above) between.above = value; // never true of NaN
+        if (!sides[*i] && value > between.below) between.below = value;
+    }
+    return between;
+}
+
+// Also turns the node's subset from bins into codes. Returns whether missing values go left.
+static bool find_category_sides(const builder *tree, node *at, uint8_t *sides) {
     const column *source = &tree->columns[at->best.column];
-    const int32_t *rows = tree->rows + at->start;
+    fp_subset bins = at->subset;
+    for (int64_t i = 0; i < at->n_rows; i++)
+        sides[i] = !subset_has(&bins, bin_at(source, tree->rows[at->start + i]));
+    at->subset = (fp_subset){0};
+    for (uint32_t bin = 0; bin < source->missing_bin; bin++)
+        if (subset_has(&bins, bin)) subset_add(&at->subset, (uint8_t)source->bin_values[bin]);
+    return source->missing_bin < source->n_bins && subset_has(&bins, source->missing_bin);
+}
+
+static gap find_binned_sides(const builder *tree, const node *at, uint8_t *sides, void *scratch) {
+    const column *source = &tree->columns[at->best.column];
+    int32_t *chosen = scratch;
+    uint16_t *bins = (uint16_t *)(chosen + at->n_rows);
+    gather_bins(tree, at, source, bins);
     int64_t cut = at->best.bin, missing = source->missing_bin;
     int64_t goes_left = at->best.missing_left ? missing : -1;
     bool present[MAX_BINS + 1];
     memset(present, false, source->n_bins + 1);
     for (int64_t i = 0, n = at->n_rows; i < n; i++) {
-        int64_t bin = bin_at(source, rows[i]);
+        int64_t bin = bins[i];
         sides[i] = (bin > cut) & (bin != goes_left);
         present[bin] = true;
     }
-    for (int64_t i = 0; tree->row_sides && i < at->n_rows; i++) tree->row_sides[rows[i]] = sides[i];
     int64_t below = cut, above = cut + 1;
     while (below >= 0 && !present[below]) below--;
     while (above < missing && !present[above]) above++;
+    if (source->edges) {
+        gap between = find_coarse_sides(tree, at, below, above, bins, chosen, sides);
+        return (gap){between.below, between.above, present[missing]};
+    }
     return (gap){below >= 0 ? source->bin_values[below] : -INFINITY,
                  above < missing ? source->bin_values[above] : INFINITY, present[missing]};
 }
@@ -104,10 +145,17 @@ INLINE int64_t partition(void *array, size_t size, const node *at, const uint8_t
     return (int64_t)(n - n_right);
 }
 
-static void partition_node(const builder *tree, const node *at, fp_tree_node *record, char *scratch) {
+static void partition_node(const builder *tree, node *at, fp_tree_node *record, char *scratch) {
     uint8_t *sides = (uint8_t *)scratch + (size_t)at->n_rows * sizeof(double);
-    gap between = at->best.column < tree->n_binned ? find_binned_sides(tree, at, sides)
-                                                   : find_presorted_sides(tree, at, sides);
+    bool binned = at->best.column < tree->n_binned;
+    gap between = {.any_missing = true};
+    if (is_categorical(tree, &tree->columns[at->best.column]))
+        at->best.missing_left = find_category_sides(tree, at, sides);
+    else
+        between =
+            binned ? find_binned_sides(tree, at, sides, scratch) : find_presorted_sides(tree, at, sides);
+    for (int64_t i = 0; binned && at->presorted && tree->row_sides && i < at->n_rows; i++)
+        tree->row_sides[tree->rows[at->start + i]] = sides[i];
     int64_t n_left = partition(tree->rows, sizeof *tree->rows, at, sides, scratch);
     partition(tree->slots, sizeof *tree->slots, at, sides, scratch);
     if (tree->weights) partition(tree->weights, sizeof *tree->weights, at, sides, scratch);
@@ -126,7 +174,7 @@ static void partition_node(const builder *tree, const node *at, fp_tree_node *re
 static fp_status partition_batch(const void *context, int64_t batch, void *scratch) {
     const partitioning *job = context;
     for (int64_t i = job->current->batch_starts[batch]; i < job->current->batch_starts[batch + 1]; i++) {
-        const node *at = &job->current->nodes[i];
+        node *at = &job->current->nodes[i];
         if (at->children) partition_node(job->tree, at, &job->records[at->id], scratch);
     }
     return FP_OK;

@@ -1,54 +1,10 @@
-// Reading a grown tree: the leaf that a row reaches, and a node's probabilities under shrinkage.
+// What the nodes of a grown tree predict: probabilities under shrinkage, and an order of the classes.
 #include <string.h>
 
 #include "runtime/pool.h"
 #include "tree/tree.h"
 
-enum { TASK_ROWS = 1024, INTERLEAVED_ROWS = 64, TASK_VALUES = 1 << 12 };
-
-typedef struct {
-    const fp_tree *tree;
-    const fp_matrix *X;
-    int64_t *leaves;
-} descent;
-
-// Many rows descend in turn, a step each and without branches, so that their cache misses overlap.
-static void descend(const descent *job, int64_t first, int64_t count) {
-    const fp_tree_node *nodes = job->tree->nodes;
-    fp_matrix X = *job->X;
-    int64_t *reached = job->leaves + first, offsets[INTERLEAVED_ROWS];
-    int walking[INTERLEAVED_ROWS], n_walking = nodes->left < 0 ? 0 : (int)count;
-    for (int i = 0; i < count; i++) {
-        walking[i] = i;
-        reached[i] = 0;
-        offsets[i] = dense_entry(&X, first + i, 0);
-    }
-    while (n_walking) {
-        int n_left = 0;
-        for (int j = 0; j < n_walking; j++) {
-            int i = walking[j];
-            const fp_tree_node *at = &nodes[reached[i]];
-            double value = matrix_value(&X, offsets[i] + at->feature);
-            reached[i] = at->left + ((value > at->threshold) | ((value != value) & !at->missing_left));
-            walking[n_left] = i;
-            n_left += nodes[reached[i]].left >= 0;
-        }
-        n_walking = n_left;
-    }
-}
-
-static fp_status descend_rows(const void *context, int64_t task, void *scratch) {
-    (void)scratch;
-    const descent *job = context;
-    int64_t end = min_i64((task + 1) * TASK_ROWS, job->X->n_rows);
-    for (int64_t row = task * TASK_ROWS; row < end; row += INTERLEAVED_ROWS)
-        descend(job, row, min_i64(INTERLEAVED_ROWS, end - row));
-    return FP_OK;
-}
-
-fp_status fp_find_leaves(const fp_tree *tree, const fp_matrix *X, int64_t *leaves) {
-    return fp_parallel_for(ceil_div(X->n_rows, TASK_ROWS), 0, descend_rows, &(descent){tree, X, leaves});
-}
+enum { TASK_VALUES = 1 << 12 };
 
 // Hierarchical shrinkage (Agarwal et al., 2022) scales the step from a parent's frequencies to its child's by
 // w / (w + shrinkage), for the parent's weight w. Regrouped, that is a mixture of the frequencies on the

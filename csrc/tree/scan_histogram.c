@@ -2,7 +2,12 @@
 //
 // Adding rows to a side never lowers its weight times impurity. So no cut between the cuts a < b costs less
 // than left_cost(a) + right_cost(b). `bisect` halves each range of cuts until that bound rules it out.
+// Of a coarse column, it reports the single bins that it could not rule out.
 #include "tree/builder.h"
+
+// On exact bins, `concave_bound` saves more cuts than it costs only for two classes, where it holds for Gini
+// too.
+enum { CONCAVE_CLASSES = 2 };
 
 typedef int32_t counts __attribute__((vector_size(CELL_LANES * sizeof(int32_t))));
 
@@ -96,17 +101,53 @@ INLINE cut try_cut(search *state, const void *cells, int64_t bin, int64_t last, 
     return here;
 }
 
-INLINE void bisect(search *state, const void *cells, int64_t last, bool missing_left, bool weighted) {
+// How much a side's cost rises when `added` rows join a class that has `count` of its `size` rows.
+INLINE double rise(const search *state, double cost, int64_t size, int64_t count, int64_t added) {
+    const double *terms = state->tree->terms;
+    double more = terms[count + added] - terms[count];
+    if (!state->tree->job->gini) return terms[size + added] - terms[size] - more;
+    return side_cost(true, (double)(size + added), 0, ((double)size - cost) * (double)size + more) - cost;
+}
+
+// A sharper bound, for counts. With entropy, or with two classes, a side's cost has positive mixed second
+// derivatives in the class counts, so the classes' rises together are at least the sum of each one's alone.
+// That is concave in how many of the class's rows between the cuts go left, so it is least with all or none.
+INLINE double concave_bound(const search *state, const int32_t *cells, const cut *low, const cut *high,
+                            int64_t last) {
+    int64_t width = state->at->width, n_left = (int64_t)low->left_size;
+    int64_t n_right = state->at->n_rows - (int64_t)high->left_size;
+    const int32_t *below = cells + low->bin * width, *up_to = cells + high->bin * width,
+                  *all = cells + last * width;
+    double bound = low->left_cost + high->right_cost;
+    for (int64_t k = 0; k < state->at->n_classes; k++) {
+        double left = rise(state, low->left_cost, n_left, below[k], up_to[k] - below[k]);
+        double right = rise(state, high->right_cost, n_right, all[k] - up_to[k], up_to[k] - below[k]);
+        bound += left < right ? left : right;
+    }
+    return bound;
+}
+
+INLINE void bisect(search *state, const void *cells, int64_t last, bool missing_left, bool weighted,
+                   bool coarse) {
+    bool concave = coarse || (!weighted && state->at->n_classes <= CONCAVE_CLASSES);
     cut ends[16]; // the upper ends of the ranges still to do: one for each halving of MAX_BINS
     cut low = try_cut(state, cells, 0, last, missing_left, weighted);
     ends[0] = (cut){.bin = last, .left_size = state->at->size};
     for (int top = 0; top >= 0;) {
         const cut *high = &ends[top];
-        if ((high->bin - low.bin > 1) & (high->left_size - low.left_size > 1) &
-            (low.left_cost + high->right_cost <= state->limit))
+        double bound = low.left_cost + high->right_cost;
+        bool open = (coarse | (high->bin - low.bin > 1)) & (high->left_size - low.left_size > 1) &
+                    (bound <= state->limit);
+        if (open && concave) open = (bound = concave_bound(state, cells, &low, high, last)) <= state->limit;
+        if (open && high->bin - low.bin > 1) {
             ends[++top] = try_cut(state, cells, (low.bin + high->bin) / 2, last, missing_left, weighted);
-        else
-            low = ends[top--];
+            continue;
+        }
+        if (coarse && open && is_wide_bin(state->source, high->bin)) {
+            if (bound < state->floor) state->floor = bound;
+            if (state->marks) state->marks[high->bin] = true;
+        }
+        low = ends[top--];
     }
 }
 
@@ -118,28 +159,30 @@ INLINE double size_up_to(const search *state, const void *cells, int64_t bin, bo
     return (double)size;
 }
 
-// Whether one bin has all the node's rows. It can only be the first with a row of slot 0: a binary search.
+// Whether one value has all the rows. Its bin can only be the first with a row of slot 0: a binary search.
 INLINE bool is_constant(const search *state, const void *cells, int64_t last, bool weighted) {
     int64_t bin = 0;
     for (int64_t n = last + 1; n > 1; n -= n / 2)
         bin += cell(cells, (bin + n / 2 - 1) * state->at->width, weighted) > 0 ? 0 : n / 2;
+    if (state->source->edges && is_wide_bin(state->source, bin)) return false;
     return size_up_to(state, cells, bin, weighted) == size_up_to(state, cells, last, weighted) &&
            (bin == 0 || size_up_to(state, cells, bin - 1, weighted) == 0);
 }
 
-INLINE bool scan(search *state, void *cells, bool weighted) {
+INLINE bool scan(search *state, void *cells, bool weighted, bool coarse) {
     int64_t last = state->source->n_bins - 1, width = state->at->width;
     accumulate(cells, last + 1, width, weighted);
     if (is_constant(state, cells, last, weighted)) return false;
-    bisect(state, cells, last, false, weighted);
+    bisect(state, cells, last, false, weighted, coarse);
     if (state->source->missing_bin == last &&
         size_up_to(state, cells, last - 1, weighted) < size_up_to(state, cells, last, weighted)) {
         move_missing_left(cells, last, width, weighted);
-        bisect(state, cells, last - 1, true, weighted);
+        bisect(state, cells, last - 1, true, weighted, coarse);
     }
     return true;
 }
 
 bool fp_scan_histogram(search *state, void *cells) {
-    return state->tree->weights ? scan(state, cells, true) : scan(state, cells, false);
+    if (state->source->edges) return scan(state, cells, false, true);
+    return state->tree->weights ? scan(state, cells, true, false) : scan(state, cells, false, false);
 }

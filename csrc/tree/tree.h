@@ -1,6 +1,8 @@
 // Classification trees: growing one, and reading it.
 #pragma once
 
+#include <stdatomic.h>
+
 #include "data/matrix.h"
 
 // Nodes are numbered level by level, and the right child follows the left. A leaf has left = feature = -1,
@@ -11,7 +13,24 @@ typedef struct {
     double weight, impurity;
     int64_t first_count;
     int32_t n_counts, depth;
+    int64_t subset; // in a split of categories, the position of those that go left; otherwise -1
 } fp_tree_node;
+
+// A set of category codes, or of bins, a bit for each.
+enum { MAX_CATEGORIES = 256 };
+typedef struct {
+    uint8_t bits[MAX_CATEGORIES / 8];
+} fp_subset;
+
+INLINE bool subset_has(const fp_subset *set, uint64_t code) { return set->bits[code / 8] >> code % 8 & 1; }
+INLINE void subset_add(fp_subset *set, uint64_t code) { set->bits[code / 8] |= (uint8_t)(1 << code % 8); }
+
+// What a row without gaps needs of a node with a threshold. A leaf leads to itself: its threshold is
+// infinite.
+typedef struct {
+    double threshold;
+    int32_t feature, left;
+} fp_tree_step;
 
 // A node lists only the classes that it holds: heaviest first, and ties in the order of its parent.
 typedef struct {
@@ -22,7 +41,8 @@ typedef struct {
 typedef struct {
     fp_tree_node *nodes;
     fp_class_count *class_counts;
-    int64_t n_nodes, n_counts, n_classes;
+    fp_subset *subsets;
+    int64_t n_nodes, n_counts, n_subsets, n_classes;
 } fp_tree;
 
 typedef struct {
@@ -33,13 +53,30 @@ typedef struct {
     double min_weight;      // of a leaf; only with weights
     int64_t n_classes, max_depth, min_leaf;
     bool gini;
-    uint16_t *bins; // work space for binning: n_rows for each column, and for 3 more
+    // For each column, whether it holds NaN and whole numbers below MAX_CATEGORIES - 1 without order. Or
+    // NULL.
+    const bool *categorical;
+    double chance_weight; // of one observation, in the allowance for choosing among subsets; 0 for none
+    uint16_t *bins;       // work space for binning: twice n_rows for each column, and for 3 more
 } fp_grow_job;
 
-// The caller frees tree->nodes and tree->class_counts, also after a failure.
+// The caller frees the tree's three arrays, also after a failure.
 fp_status fp_grow_tree(const fp_grow_job *job, fp_tree *tree);
 
-fp_status fp_find_leaves(const fp_tree *tree, const fp_matrix *X, int64_t *leaves);
+typedef struct {
+    fp_tree tree;
+    const fp_tree_step *steps; // for each node
+    int64_t usual_depth;       // the steps that all rows take before the first look at which have arrived
+    fp_matrix X;
+    atomic_bool *finite; // cleared if X has an infinity, unless rows are selected
+    // Without a table, each row's leaf goes to `out` as an int64. With one, its row of `width` doubles does.
+    const double *table;
+    const int64_t *table_rows; // for each node
+    int64_t width;
+    void *out;
+} fp_descent_job;
+
+fp_status fp_find_leaves(const fp_descent_job *job);
 
 // Some nodes of a tree, and what to write for each.
 typedef struct {

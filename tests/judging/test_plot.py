@@ -111,3 +111,27 @@ def test_mistakes_leave_no_figure(plot, message):
     with pytest.raises((TypeError, ValueError), match=message):
         plot()
     assert not pyplot.get_fignums()
+
+
+ORDERS = pd.DataFrame(
+    {
+        "price": np.where(np.arange(150) % 9, X[:, 0], np.nan),
+        NOT_MATH: np.array(["Bern", NOT_MATH, "Oslo"])[Y],
+        "day": pd.date_range("2024-03-01", periods=150),
+    }
+)
+
+
+def test_a_tree_names_categories(ax):
+    fp.plot.tree(fp.TreeClassifier(shrinkage=0).fit(ORDERS, Y == 2), ax=ax)
+    assert any(f"{NOT_MATH} in {{Oslo}}?" in text for text in drawn_text(ax))
+
+
+def test_importances_are_sorted_and_the_rest_is_added_up(ax):
+    model = fp.TreeClassifier(shrinkage=0).fit(ORDERS, np.where(np.arange(150) % 7, Y, 0))
+    fp.plot.importances(model, max_features=2, ax=ax)
+    top = model.feature_importances_[1]
+    assert_allclose([bar.get_width() for bar in ax.patches], [top, 1 - top])
+    assert {NOT_MATH, "2 other columns"} <= set(drawn_text(ax))
+    with pytest.raises(TypeError, match="GaussianNB has no feature_importances_"):
+        fp.plot.importances(MODEL, ax=ax)

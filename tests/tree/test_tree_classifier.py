@@ -111,25 +111,30 @@ def test_bad_settings_are_named(setting):
 def test_infinity_is_refused():
     with pytest.raises(ValueError, match="infinity"):
         fp.TreeClassifier().fit([[np.nan], [np.inf]], [0, 1])
+    later = X.copy()
+    later[1500, 7] = -np.inf
+    with pytest.raises(ValueError, match="infinity in row 1500, column 7"):
+        fp.TreeClassifier(max_depth=2, shrinkage=1).fit(X, y).predict_proba(later)
 
 
 @pytest.mark.parametrize(
     ("table", "field", "value"),
     [
-        ("_nodes", "left", 1),
-        ("_nodes", "left", 2**31 - 1),
-        ("_nodes", "parent", 1),
-        ("_nodes", "feature", 64),
-        ("_nodes", "first_count", 2**63 - 1),
-        ("_nodes", "n_counts", 10**6),
-        ("_nodes", "weight", np.nan),
-        ("_tallies", "label", 10),
+        ("nodes", "left", 1),
+        ("nodes", "left", 2**31 - 1),
+        ("nodes", "parent", 1),
+        ("nodes", "feature", 64),
+        ("nodes", "first_count", 2**63 - 1),
+        ("nodes", "n_counts", 10**6),
+        ("nodes", "weight", np.nan),
+        ("nodes", "subset", 0),
+        ("class_counts", "label", 10),
     ],
 )
 def test_a_damaged_pickle_is_refused(table, field, value):
     model = fp.TreeClassifier(max_depth=3, shrinkage=1).fit(X, y)
     assert_array_equal(pickle.loads(pickle.dumps(model)).predict_proba(X), model.predict_proba(X))
-    getattr(model, table)[field][1] = value
+    getattr(model._tree, table)[field][1] = value
     with pytest.raises(ValueError, match="damaged"):
         pickle.loads(pickle.dumps(model))
 

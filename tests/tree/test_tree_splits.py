@@ -88,6 +88,20 @@ def test_splits_are_the_best(criterion, weighted, missing, n_rows, n_classes, se
     assert_best_splits(grown(X, y, weights, criterion=criterion, **settings), X, y, weights)
 
 
+@pytest.mark.parametrize(
+    ("n_classes", "settings"),
+    [(2, {}), (2, {"criterion": "gini"}), (5, {}), (2, {"min_samples_leaf": 333}), (16, {"max_depth": 3})],
+)
+@pytest.mark.parametrize("noise", [0.5, 100])
+def test_splits_inside_coarse_bins_are_found(n_classes, settings, noise):
+    rng = np.random.default_rng(0)
+    Z = rng.standard_normal((9000, 6))
+    y = (Z.sum(axis=1) + noise * rng.standard_normal(len(Z))).argsort().argsort() * n_classes // len(Z)
+    gaps = np.where(rng.random(len(Z)) < 0.1 + 0.2 * (y == 0), np.nan, Z[:, 3])
+    X = np.c_[Z[:, 0], Z[:, 1].clip(0), Z[:, 2].round(3), gaps, np.sort(Z[:, 4]), Z[:, 5].round(), 0 * y]
+    assert_best_splits(grown(X, y, **{"max_depth": 7, **settings}), X, y, None)
+
+
 @pytest.mark.parametrize("criterion", ["entropy", "gini"])
 @pytest.mark.parametrize("scale", [1e-300, 1.0, 1e290])
 def test_weights_of_any_range_fit_the_rows(criterion, scale):

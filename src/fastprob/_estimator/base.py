@@ -219,6 +219,10 @@ class ProbabilisticClassifier(Classifier):
         """Return a new float64 array (rows, classes) for features from `_queries`."""
         raise NotImplementedError
 
+    def _proba(self, X: Any) -> Doubles:
+        log_probs = self._log_proba(X)
+        return np.exp(log_probs, log_probs)
+
     def _best_columns(self, X: Any) -> Indices:
         return most_probable(self._log_proba(X))
 
@@ -268,8 +272,7 @@ class ProbabilisticClassifier(Classifier):
     def predict_proba(self, X: Any) -> Doubles:
         """Return each class's probability: (n, K), in the order of `classes_`."""
         model = self._snapshot()
-        log_probs = model._log_proba(model._queries(X))
-        return np.exp(log_probs, log_probs)
+        return model._proba(model._queries(X))
 
     def predict(self, X: Any) -> Labels:
         """Return each row's most probable label. A tie goes to the first of `classes_`."""

@@ -26,7 +26,7 @@ def predict_distribution(model: Any, X: Any) -> Distribution:
     Distribution
     """
     if hasattr(final_model(model), "predict_distribution"):
-        return final_model(model).predict_distribution(_final_features(model, X))
+        return final_model(model).predict_distribution(final_features(model, X))
     if hasattr(model, "predict_log_proba"):
         with np.errstate(divide="ignore"):
             log_probs = _class_scores(model, "predict_log_proba", X)
@@ -56,7 +56,7 @@ def predict_list(model: Any, X: Any, k: int) -> Labels:
         Column 0 is ``model.predict(X)``.
     """
     if hasattr(final_model(model), "predict_list"):
-        return final_model(model).predict_list(_final_features(model, X), k)
+        return final_model(model).predict_list(final_features(model, X), k)
     best = _predict(model, X)
     if check_integer(k, "k", low=1) == 1:
         return best[:, None]
@@ -94,7 +94,7 @@ def final_model(model: Any) -> Any:
     return last
 
 
-def _final_features(model: Any, X: Any) -> Any:
+def final_features(model: Any, X: Any) -> Any:
     """Return X as `final_model` receives it."""
     *transformers, _ = _stages(model)
     for transformer in transformers:

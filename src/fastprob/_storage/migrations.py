@@ -58,6 +58,8 @@ def _from_format_1(kind: str, state: dict[str, Any]) -> dict[str, Any]:
         for old, new in ("nodes", "nodes"), ("tallies", "class_counts"):
             table = fields.pop(old)
             fields[new] = {renamed.get(name, name): table[name] for name in table.dtype.names}
+        fields["nodes"]["subset"] = np.full(len(fields["nodes"]["left"]), -1, np.int64)
+        fields["subsets"] = np.empty((0, 32), np.uint8)
     # Public attributes keep their names, so loading them as extras puts each in its place.
     public = {name: value for name, value in state.items() if name not in private and name != "_format"}
     return {"parameters": {}, "fields": fields, "extras": public}

@@ -39,6 +39,12 @@ def date_part(dates: np.ndarray, part: str) -> Doubles:
     return (dates - days) / _HOUR
 
 
+def date_text(trend: float) -> str:
+    """Return the date, with its time of day if any, that a value of the trend stands for."""
+    moment = np.datetime64(round(trend * 86_400), "s")
+    return str(np.datetime_as_string(moment, unit="auto")).replace("T", " ")
+
+
 def sum_by_source(values: np.ndarray, columns: Sequence[Column]) -> Doubles:
     """Add up the last axis, which has an entry for each of `columns`, to one for each of the user's."""
     sources = np.array([column.source for column in columns])

@@ -55,8 +55,8 @@ def _first_odd(text: Text, values: list[Any]) -> str | None:
 
 def first_word(text: Text, chosen: list[bool]) -> str | None:
     """Return the chosen word that comes first in the column, if any."""
-    rows = np.flatnonzero(text.per_row(chosen, False)) if any(chosen) else []
-    return text.words[text.codes[rows[0]]] if len(rows) else None
+    rows = text.per_row(chosen, False)
+    return text.words[text.codes[rows.argmax()]] if rows.any() else None
 
 
 def interpret(text: Text, name: str) -> tuple[Numbers | Dates | Text, str | None]:

@@ -1,4 +1,4 @@
-"""Axes, legends and colours that the plots share."""
+"""Axes, legends, names and colours that the plots share."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -30,6 +30,14 @@ def legend(ax: Any, handles: Sequence[Any], labels: Sequence[Any], **options: An
     entries = ax.legend(handles, ["entry"] * len(handles), **options).get_texts()
     for entry, label in zip(entries, labels, strict=True):
         entry.set(text=str(label), **PLAIN)
+
+
+def names_made_by(model: Any) -> Any:
+    """Return the names of what a Pipeline hands to its last step, or None."""
+    try:
+        return getattr(model, "best_estimator_", model)[:-1].get_feature_names_out()
+    except (AttributeError, TypeError, ValueError):  # Not a Pipeline, or a step does not name its output.
+        return None
 
 
 def class_colors(n_classes: int) -> Doubles:

@@ -116,6 +116,32 @@ def tuning_curve(model: Any, *, ax: Any = None) -> Any:
     return ax
 
 
+def learning_curve(model: Any, *, ax: Any = None) -> Any:
+    """Plot the held-out loss after each round of boosting or epoch of a network, and mark the least.
+
+    Parameters
+    ----------
+    model : BoostedTreesClassifier or MLPClassifier, or a Pipeline that ends in one
+    ax : matplotlib Axes, optional
+    """
+    model = final_model(getattr(model, "estimator_", model))
+    curve = getattr(model, "tuning_curve_", {})
+    key = "epoch" if "epoch" in curve else "n_estimators"
+    if not len(curve.get(key, ())):
+        raise ValueError(
+            f"{type(model).__name__} has no learning curve. Boosted trees and networks record one when they "
+            "are fitted with early stopping, on enough rows."
+        )
+    steps, losses, unit = curve[key], curve["average_nll"], "epoch" if key == "epoch" else "round"
+    best = np.nanargmin(losses)
+    ax = axes(ax)
+    lines = [*ax.plot(steps, losses), *ax.plot(steps[best], losses[best], "o", color="0.2")]
+    legend(ax, lines, ["held-out rows", f"least: {losses[best]:.4f} at {unit} {steps[best]}"])
+    ax.set(xlabel=unit.title(), ylabel="Average negative log-likelihood")
+    ax.locator_params(axis="x", integer=True)
+    return ax
+
+
 def _by_name(predictions: Any, argument: str) -> Mapping[Any, Any]:
     if predictions is None:
         raise TypeError(f"{argument} is required, unless y is a report from fastprob.evaluate.")

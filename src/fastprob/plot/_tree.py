@@ -1,5 +1,6 @@
 """The top of a tree, as boxes and branches."""
 
+import re
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
@@ -10,11 +11,12 @@ from fastprob._judging.any_model import final_model
 from fastprob._models.tree.classifier import TreeClassifier
 from fastprob._models.tree.text import conditions
 from fastprob._validation.checks import check_integer
-from fastprob.plot._canvas import PLAIN, axes, tint
+from fastprob.plot._canvas import PLAIN, axes, names_made_by, tint
 
 _MOST_LEAVES = 128
+_MOST_CATEGORIES, _LINE_LETTERS = 5, 32
 # The room for a box, in multiples of the font size.
-_LETTER_WIDTH, _LEVEL_HEIGHT = 0.62, 7.5
+_LETTER_WIDTH, _LINE_HEIGHT, _LEVEL_HEIGHT = 0.62, 1.2, 7.5
 _FONT_SIZE = 9
 
 
@@ -36,7 +38,7 @@ def tree(
     if not isinstance(classifier, TreeClassifier):
         raise TypeError(f"model must be a fastprob.TreeClassifier, not {type(classifier).__name__}.")
     classifier._check_fitted()
-    names = classifier._given_names(_names_made_by(model) if feature_names is None else feature_names)
+    features = classifier._named_columns(names_made_by(model) if feature_names is None else feature_names)
     nodes = classifier._tree.nodes
     places = _lay_out(nodes, check_integer(max_depth, "max_depth", low=0))
     probs = np.exp(classifier._node_log_proba(np.array(list(places), np.int64)))
@@ -46,11 +48,13 @@ def tree(
         node = nodes[number]
         lines = [f"{classifier.classes_[row.argmax()]}: {row.max():.1%}", f"n = {node['weight']:,.7g}"]
         if node["left"] >= 0:
-            lines.append(conditions(node, names, digits=6)[0] + "?" if node["left"] in places else "...")
+            question = conditions(classifier._tree, node, features, digits=6, most=_MOST_CATEGORIES)[0] + "?"
+            lines += _wrapped(question) if node["left"] in places else ["..."]
         texts.append("\n".join(lines))
 
     columns, levels = (max(axis) + 1 for axis in zip(*places.values(), strict=True))
-    ax, font_size = _axes_that_fit(ax, columns * _letters_a_column(places, texts), levels)
+    height = _LEVEL_HEIGHT + 2 * _LINE_HEIGHT * max(max(text.count("\n") for text in texts) - 2, 0)
+    ax, font_size = _axes_that_fit(ax, columns * _letters_a_column(places, texts), levels * height)
     for (number, place), text, color in zip(places.items(), texts, tint(probs), strict=True):
         box = {"boxstyle": "round", "facecolor": color, "edgecolor": "0.4", "linewidth": 0.6}
         ax.text(*place, text, ha="center", va="center", size=font_size, bbox=box, **PLAIN)
@@ -64,11 +68,14 @@ def tree(
     return ax
 
 
-def _names_made_by(model: Any) -> Any:
-    try:
-        return getattr(model, "best_estimator_", model)[:-1].get_feature_names_out()
-    except (AttributeError, TypeError, ValueError):  # Not a Pipeline, or a step does not name its output.
-        return None
+def _wrapped(question: str) -> list[str]:
+    """Break a long set of categories into lines, after its commas."""
+    lines = [""]
+    for part in re.split(r"(?<=, )", question):
+        if lines[-1] and len(lines[-1] + part) > _LINE_LETTERS:
+            lines.append("")
+        lines[-1] += part
+    return [line.rstrip() for line in lines]
 
 
 def _lay_out(nodes: np.ndarray, max_depth: int) -> dict[int, tuple[float, int]]:
@@ -104,9 +111,9 @@ def _letters_a_column(places: dict[int, tuple[float, int]], texts: list[str]) ->
     return max(at_edges + between)
 
 
-def _axes_that_fit(ax: Any, letters: float, levels: int) -> tuple[Any, float]:
+def _axes_that_fit(ax: Any, letters: float, height: float) -> tuple[Any, float]:
     """Size a new figure for the text, or else the text for the given axes."""
-    needed = np.array([letters * _LETTER_WIDTH, levels * _LEVEL_HEIGHT]) / 72  # Inches a point of font size.
+    needed = np.array([letters * _LETTER_WIDTH, height]) / 72  # Inches a point of font size.
     if ax is None:
         return axes(None, tuple(needed * _FONT_SIZE + 0.1)), _FONT_SIZE
     return ax, min(_FONT_SIZE, *(ax.bbox.size / ax.figure.dpi / needed))

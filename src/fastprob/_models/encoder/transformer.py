@@ -17,7 +17,7 @@ from fastprob._models.encoder.encodings import (
     stored_encoding,
 )
 from fastprob._models.encoder.targets import Targets, folds_of, out_of_fold, target_table, targets_of
-from fastprob._storage.stored import Fields
+from fastprob._storage.stored import Fields, require
 from fastprob._validation.checks import Doubles, Floats, check_integer
 from fastprob._validation.labels import Labels
 
@@ -125,5 +125,6 @@ class TableEncoder(TransformerMixin, Estimator):
         return {"encodings": [encoding._asdict() for encoding in self._encodings]}
 
     def _restore_fitted(self, stored: Fields) -> None:
+        require(len(stored["encodings"]) >= self.n_features_in_, "a column has no encoding.")
         columns = self._columns()
         self._encodings = [stored_encoding(entry, columns) for entry in stored["encodings"]]

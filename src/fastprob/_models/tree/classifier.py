@@ -17,7 +17,9 @@ from fastprob._models.tree.text import render
 from fastprob._models.tree.tuning import tune_shrinkage
 from fastprob._native import tree as native
 from fastprob._storage.stored import Fields, fields, stored_array
+from fastprob._tables import Column, sum_by_source
 from fastprob._validation.checks import (
+    FLOAT_TYPES,
     Doubles,
     Indices,
     check_auto_or_number,
@@ -29,7 +31,9 @@ from fastprob._validation.checks import (
 
 
 class TreeClassifier(ProbabilisticClassifier):
-    """A decision tree with exact best splits, and a distribution in each leaf. NaN is a missing value.
+    """A decision tree with exact best splits, and a distribution in each leaf.
+
+    It takes a pandas, Polars or Arrow table as it is, with text, dates and gaps. NaN is a missing value.
 
     Parameters
     ----------
@@ -71,7 +75,7 @@ class TreeClassifier(ProbabilisticClassifier):
     _stored_as_is = fields(
         "shrinkage_", "feature_importances_", class_totals="_class_totals", pseudo_count="_pseudo_count"
     )
-    _takes_nan = True
+    _takes_nan = _takes_tables = True
     _derived = ("_tree",)
 
     def __init__(
@@ -100,8 +104,7 @@ class TreeClassifier(ProbabilisticClassifier):
     def apply(self, X: Any) -> Indices:
         """Return the number of the leaf that each row reaches. Nodes are numbered level by level."""
         model = self._snapshot()
-        rows = model._queries(X)
-        return native.find_leaves(model._tree, rows)
+        return model._descend(model._queries(X))
 
     def get_depth(self) -> int:
         """Return the number of splits on the longest path from the root to a leaf."""
@@ -143,19 +146,23 @@ class TreeClassifier(ProbabilisticClassifier):
             label, weight = model.classes_[probs.argmax()], model._tree.nodes["weight"][node]
             return f"{label} (p={probs.max():.3f}, n={weight:.10g})"
 
-        names, depth = model._given_names(feature_names), _depth_limit(max_depth)
-        return render(model._tree, names, describe, depth, check_flag(show_missing, "show_missing"))
+        columns, depth = model._named_columns(feature_names), _depth_limit(max_depth)
+        return render(model._tree, columns, describe, depth, check_flag(show_missing, "show_missing"))
 
-    def _given_names(self, given: Sequence[str] | None = None) -> list[str]:
-        names = getattr(self, "feature_names_in_", None) if given is None else given
+    def _named_columns(self, names: Sequence[str] | None) -> Sequence[Column]:
+        """Return `_columns`, with any other names that the caller gives the user's columns."""
         if names is None:
-            return [f"x{feature}" for feature in range(self.n_features_in_)]
+            return self._columns()
         if isinstance(names, str) or len(names) != self.n_features_in_:
             raise ValueError(f"feature_names must be a list of {self.n_features_in_} names, one a feature.")
-        return [str(name) for name in names]
+        own, given = self._feature_names(), list(map(str, names))
+        return [
+            c._replace(name=given[c.source] + c.name.removeprefix(own[c.source])) for c in self._columns()
+        ]
 
     def _fit(self, data: TrainingSet) -> None:
         shrinkage = check_auto_or_number(self.shrinkage, "shrinkage", low=0)
+        columns = self._columns() if "_schema_" in vars(self) else ()
         grow_on = partial(
             grow,
             gini=check_choice(self.criterion, "criterion", ("entropy", "gini")) == "gini",
@@ -164,6 +171,8 @@ class TreeClassifier(ProbabilisticClassifier):
             min_share=check_number(
                 self.min_weight_fraction_leaf, "min_weight_fraction_leaf", low=0, high=0.5
             ),
+            categorical=np.array([column.n_categories > 0 for column in columns], bool),
+            chance_weight=0.0 if shrinkage == 0 else 2 * data.pseudo_count,
         )
         repeats = None if shrinkage == 0 else repeats_in(data)
         with progress(self.verbose, "TreeClassifier", unit="tree") as advance:
@@ -177,9 +186,10 @@ class TreeClassifier(ProbabilisticClassifier):
         credit = (
             1.0
             if repeats is None
-            else split_credit(self._tree, shrinkage, repeats.effective_size(), data.X.shape[1])
+            else split_credit(self._tree, shrinkage, repeats.effective_size(), data.X.shape[1], columns)
         )
-        self.feature_importances_ = feature_importances(self._tree, self.n_features_in_, credit)
+        shares = feature_importances(self._tree, data.X.shape[1], credit)
+        self.feature_importances_ = sum_by_source(shares, columns) if columns else shares
 
     def _node_log_proba(self, nodes: Indices) -> Doubles:
         """Return the log-probabilities that any nodes, leaves or not, would predict."""
@@ -193,26 +203,46 @@ class TreeClassifier(ProbabilisticClassifier):
             return log_probs
         return credit_absent_classes(log_probs, self._class_totals, self._pseudo_count)
 
-    def _at_leaves(self, compute: Callable[[Indices], Doubles], leaves: Indices) -> Doubles:
-        """Return `compute(leaves)`. Where rows outnumber the leaves, each leaf is computed once."""
-        if 2 * len(leaves) <= len(self._tree.nodes):
-            return compute(leaves)
-        is_leaf = self._tree.nodes["left"] < 0
-        return compute(np.flatnonzero(is_leaf)).take((is_leaf.cumsum() - 1)[leaves], axis=0)
+    def _queries(self, X: Any) -> Any:
+        """Leave a float matrix unchecked: `_descend` checks it in the pass that reads it anyway."""
+        state = vars(self)
+        is_matrix = (
+            type(X) is np.ndarray and X.dtype in FLOAT_TYPES and X.flags.c_contiguous and X.flags.aligned
+        )
+        unnamed = "feature_names_in_" not in state and "_schema_" not in state
+        return (
+            X
+            if is_matrix and unnamed and X.shape[1:] == (state.get("n_features_in_"),)
+            else super()._queries(X)
+        )
+
+    def _descend(self, X: Any, table: Doubles | None = None) -> Any:
+        found = native.find_leaves(self._tree, X, None, table)
+        if found is None:
+            super()._queries(X)  # Raises the error that says where the infinity is.
+        return found
+
+    def _at_leaves(self, compute: Callable[[Indices], Doubles], X: Any) -> Doubles:
+        """Return `compute` of each row's leaf. Where rows outnumber leaves, each leaf is computed once."""
+        if len(X) <= len(self._tree.leaves):
+            return compute(self._descend(X))
+        return self._descend(X, compute(self._tree.leaves))
 
     def _log_proba(self, X: Any) -> Doubles:
-        return self._at_leaves(self._node_log_proba, native.find_leaves(self._tree, X))
+        return self._at_leaves(self._node_log_proba, X)
+
+    def _proba(self, X: Any) -> Doubles:
+        return self._at_leaves(lambda leaves: np.exp(self._node_log_proba(leaves)), X)
 
     def _ranking(self, X: Any) -> list[Doubles]:
-        leaves = native.find_leaves(self._tree, X)
-        scores = self._node_log_proba, partial(native.preferences, self._tree)
-        return [self._at_leaves(score, leaves) for score in scores]
+        return [self._log_proba(X), self._at_leaves(partial(native.preferences, self._tree), X)]
 
     def _fitted_fields(self) -> Fields:
         return self._tree.fields()
 
     def _restore_fitted(self, stored: Fields) -> None:
-        self._tree = stored_tree(stored, len(self.classes_), self.n_features_in_)
+        stored_array(self.feature_importances_, "the importances", np.float64, (self.n_features_in_,))
+        self._tree = stored_tree(stored, len(self.classes_), len(self._columns()))
         stored_array(self._class_totals, "the class totals", np.float64, self.classes_.shape, low=0)
         check_number(self.shrinkage_, "shrinkage_", low=0)
 
