@@ -1,12 +1,25 @@
 // The passes of rounding.h.
 #include "ops/softmax/rounding.h"
 
+#if FP_BITS == 32
+// v_round_to_bfloat16, for lanes that are not NaN.
+INLINE vuint v_round_number_to_bfloat16(vreal x) { return (vuint)x + 0x7fff + ((vuint)x >> 16 & 1); }
+#endif
+
 INLINE void scale_span(void *to, const real *from, int64_t length, real scale, fp_dtype dtype) {
     int64_t last = length - LANES;
     vreal zero = {0}; // added as in rescale_batch, where it settles the sign of a zero
+    int64_t i = 0;
+#if FP_BITS == 32
+    // A NaN anywhere in the row is in its scale too.
+    for (; dtype == FP_BFLOAT16 && isfinite(scale) && i < last; i += LANES) {
+        vhalf rounded =
+            v_upper_halves(v_round_number_to_bfloat16(v_fma(v_load(from + i), v_splat(scale), zero)));
+        memcpy((uint16_t *)to + i, &rounded, sizeof rounded);
+    }
+#endif
 #pragma GCC unroll 2
-    for (int64_t i = 0; i < last; i += LANES)
-        v_store_as(to, dtype, i, v_fma(v_load(from + i), v_splat(scale), zero));
+    for (; i < last; i += LANES) v_store_as(to, dtype, i, v_fma(v_load(from + i), v_splat(scale), zero));
     v_store_as(to, dtype, last, v_fma(v_load(from + last), v_splat(scale), zero));
 }
 
@@ -29,10 +42,32 @@ INLINE vreal result_of(vreal x, row_constants row, stored_form form, bool plain)
     return mantissa * power * row.scale;
 }
 
+// For bfloat16 rows without NaN. A lane holds two neighbours, which part and join with no shuffle. Returns
+// how many values it has done.
+INLINE int64_t round_pairs(uint16_t *to, const uint16_t *x, int64_t length, row_constants row,
+                           stored_form form) {
+    int64_t i = 0;
+#if FP_BITS == 32
+    for (; i + 2 * LANES <= length; i += 2 * LANES) {
+        vuint pairs;
+        memcpy(&pairs, x + i, sizeof pairs);
+        vuint lower = v_round_number_to_bfloat16(result_of((vreal)(pairs << 16), row, form, true));
+        vuint upper = v_round_number_to_bfloat16(result_of((vreal)(pairs & 0xffff0000), row, form, true));
+        pairs = lower >> 16 | (upper & 0xffff0000);
+        memcpy(to + i, &pairs, sizeof pairs);
+    }
+#else
+    (void)to, (void)x, (void)length, (void)row, (void)form;
+#endif
+    return i;
+}
+
 INLINE void round_piece(void *to, const void *x, int64_t length, row_constants row, stored_form form,
                         bool plain, fp_dtype dtype) {
     vreal last = v_load_as(x, dtype, length - LANES); // read first, since `to` may be x
-    int64_t i = 0;
+    // A NaN anywhere in the row is in its scale or its offset too.
+    bool in_pairs = plain && dtype == FP_BFLOAT16 && !isnan(row.scale[0] + row.offset[0]);
+    int64_t i = in_pairs ? round_pairs(to, x, length, row, form) : 0;
 #pragma GCC unroll 2
     for (; i < length - LANES; i += LANES)
         v_store_as(to, dtype, i, result_of(v_load_as(x, dtype, i), row, form, plain));
