@@ -46,7 +46,9 @@ cdef inline fp_dtype dtype_of(cnp.ndarray array) noexcept:
         return FP_BFLOAT16
     if number in (cnp.NPY_INT8, cnp.NPY_UINT8):
         return FP_INT8 if number == cnp.NPY_INT8 else FP_UINT8
-    return FP_FLOAT32 if number == cnp.NPY_FLOAT32 else FP_FLOAT16 if number == cnp.NPY_FLOAT16 else FP_FLOAT64
+    if number == cnp.NPY_FLOAT16:
+        return FP_FLOAT16
+    return FP_FLOAT32 if number == cnp.NPY_FLOAT32 else FP_FLOAT64
 
 
 cdef inline fp_operand operand_of(cnp.ndarray x) noexcept:

@@ -123,7 +123,9 @@ def overlap_in_part(cnp.ndarray a, cnp.ndarray b):
     return 0 < abs(<char *>data(a) - <char *>data(b)) < cnp.PyArray_NBYTES(a)
 
 
-def normalize(fp_softmax_kind kind, cnp.ndarray x, cnp.ndarray out, int start, int stop, double temperature=1):
+def normalize(
+    fp_softmax_kind kind, cnp.ndarray x, cnp.ndarray out, int start, int stop, double temperature=1
+):
     """Work over the axes from start to stop - 1."""
     if cnp.PyArray_SIZE(x) == 0:
         return
