@@ -4,15 +4,17 @@ import datetime as dt
 import math
 import numbers
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
 
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from fastprob._validation.checks import Doubles, Indices, as_array, column_names
+from fastprob._validation.checks import Doubles, Indices, as_array
 
 DATE = np.dtype("datetime64[us]")
+_FEW_ROWS = 32  # Up to here, finding the distinct values takes longer than reading them all.
 
 
 class Numbers(NamedTuple):
@@ -39,6 +41,10 @@ class Text(NamedTuple):
 Cells = Numbers | Dates | Text
 
 
+def subject(name: str) -> str:
+    return f"X's column {name!r}"
+
+
 def is_table(X: Any) -> bool:
     return type(X) is not np.ndarray and nw.dependencies.is_into_dataframe(X)
 
@@ -50,17 +56,22 @@ def holds_plain_numbers(table: Any) -> bool:
     return all(dtype.is_float() or dtype.is_integer() for dtype in nw.from_native(table).schema.dtypes())
 
 
-def table_cells(table: Any, position: int, zone: str | None = None) -> Cells:
-    """Return a column of a frame, or of an array of objects. Dates that have a time zone move to `zone`."""
-    name = f"X's column {(column_names(table) or range(table.shape[1]))[position]!r}"
+def native_columns(table: Any) -> list[Any]:
+    """Return the columns of a frame or an array. Narwhals would refuse a frame in which two share a name."""
     if isinstance(table, np.ndarray):
-        return _objects(table[:, position].tolist(), np.arange(len(table)), name, zone)
-    # By position, since Narwhals refuses a frame in which two columns share a name.
-    native = (
-        table.column(position)
-        if hasattr(type(table), "column")
-        else getattr(table, "iloc", table)[:, position]
-    )
+        return list(table.T)
+    if hasattr(type(table), "iloc"):
+        return [column for _, column in table.items()]
+    return table.get_columns() if hasattr(type(table), "get_columns") else table.columns
+
+
+def read_cells(native: Any, name: str, zone: str | None = None) -> Cells:
+    """Read one of `native_columns`. Dates that have a time zone move to `zone`."""
+    name = subject(name)
+    if isinstance(getattr(native, "dtype", None), np.dtype) and native.dtype.kind in "biuf":
+        return Numbers(np.asarray(native, np.float64))
+    if isinstance(native, np.ndarray):
+        return _objects(native.tolist(), np.arange(len(native)), name, zone)
     series = nw.from_native(native, series_only=True)
     dtype = series.dtype
     if dtype.is_float() or dtype.is_integer() or dtype == nw.Boolean:
@@ -85,8 +96,10 @@ def _clock_times(series: Any, zone: str | None) -> Dates:
 
 
 def _factorize(series: Any, name: str) -> tuple[list[Any], Indices]:
-    """Return the distinct values, and each row's position among them or -1."""
+    """Return the values, distinct unless there are few rows, and each row's position among them or -1."""
     native = series.to_native()
+    if len(series) <= _FEW_ROWS and series.dtype in (nw.String, nw.Categorical, nw.Enum):
+        return _without_gaps(series.to_list(), np.arange(len(series)))
     if series.implementation.is_pandas_like():
         try:
             codes, distinct = native.factorize()
@@ -106,9 +119,7 @@ def _objects(items: Sequence[Any], codes: Indices, name: str, zone: str | None) 
     """Choose the kind of a column of Python objects. A mixture is text."""
     kinds = set(map(type, items))
     if kinds != {str}:
-        gaps = np.array([*map(_is_gap, items), True])
-        codes = np.where(gaps, -1, (~gaps).cumsum() - 1)[codes]
-        items = [item for item, gap in zip(items, gaps, strict=False) if not gap]
+        items, codes = _without_gaps(items, codes)
         kinds = set(map(type, items))
     if any(issubclass(kind, complex | np.complexfloating) for kind in kinds):
         raise ValueError(f"Complex data not supported: {name} must hold real numbers.")
@@ -118,6 +129,11 @@ def _objects(items: Sequence[Any], codes: Indices, name: str, zone: str | None) 
         dates = as_dates([getattr(item, "start_time", item) for item in items], zone)
         return dates._replace(values=np.append(dates.values, np.datetime64("NaT", "us"))[codes])
     return Text(list(map(spelling, items)), codes)
+
+
+def _without_gaps(items: Sequence[Any], codes: Indices) -> tuple[list[Any], Indices]:
+    gaps = np.array([*map(_is_gap, items), True])
+    return list(compress(items, ~gaps)), np.where(gaps, -1, (~gaps).cumsum() - 1)[codes]
 
 
 def _is_gap(item: Any) -> bool:

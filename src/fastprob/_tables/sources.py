@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastprob._tables.cells import DATE, Cells, Dates, Numbers, Text, spelling
+from fastprob._tables.cells import DATE, Cells, Dates, Numbers, Text, spelling, subject
 from fastprob._tables.columns import DATE_PARTS, WEEKDAYS, Column, date_part
 from fastprob._tables.spelled import GAP_MARKS, first_word, interpret, parse_dates, parse_numbers
 from fastprob._validation.checks import Doubles, warn
@@ -68,7 +68,7 @@ class Source(NamedTuple):
                 raise self._other_kind("numbers", "dates")
             return np.full(len(cells.values), "NaT", DATE)
         if cells.zone and not self.zone:
-            warn(f"{_subject(self.name)} had no time zone in fit. It is read as {cells.zone} time.")
+            warn(f"{subject(self.name)} had no time zone in fit. It is read as {cells.zone} time.")
         return cells.values
 
     def _codes(self, cells: Cells) -> Doubles:
@@ -92,31 +92,27 @@ class Source(NamedTuple):
             absent = {word.casefold(): word for word in self.categories if word not in present}
             if word := first_word(cells, [w in unseen and w.casefold() in absent for w in cells.words]):
                 warn(
-                    f"{_subject(self.name)} has {word!r}, but had {absent[word.casefold()]!r} in fit. "
+                    f"{subject(self.name)} has {word!r}, but had {absent[word.casefold()]!r} in fit. "
                     "Case matters, so it is read as a rare category."
                 )
 
     def _report(self, odd: str | None, thing: str) -> None:
         if odd is None:
             return
-        problem = f"{_subject(self.name)} has the text {odd!r}, which is no {thing}."
+        problem = f"{subject(self.name)} has the text {odd!r}, which is no {thing}."
         if not self.from_text:
             raise ValueError(f"{problem} Convert the column to the type that it had in fit.")
         warn(f"{problem} It is read as a gap.")
 
     def _other_kind(self, now: str, then: str) -> ValueError:
-        return ValueError(f"{_subject(self.name)} holds {now}, but held {then} in fit. Convert it.")
-
-
-def _subject(name: str) -> str:
-    return f"X's column {name!r}"
+        return ValueError(f"{subject(self.name)} holds {now}, but held {then} in fit. Convert it.")
 
 
 def learn_source(name: str, cells: Cells, counts: Doubles, max_categories: int) -> tuple[Source, Cells]:
     """Return a training column's description, and its cells. Row i counts `counts[i]` times."""
     from_text = isinstance(cells, Text)
     if isinstance(cells, Text):
-        cells, warning = interpret(cells, _subject(name))
+        cells, warning = interpret(cells, subject(name))
         if warning:
             warn(warning)
     if isinstance(cells, Text):
