@@ -8,6 +8,7 @@ torch = pytest.importorskip("torch")
 ours = pytest.importorskip("fastprob.torch")
 theirs = torch.nn.functional
 
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:torch")
 CLASSES = 50_257  # GPT-2's vocabulary
 
 
@@ -38,7 +39,7 @@ def test_half_log_softmax(race, library, dtype):
 
 @libraries("fastprob", "pytorch", "pytorch-compiled")
 @pytest.mark.parametrize(("dtype", "mode"), [("bfloat16", "eager"), ("float32", "compiled")])
-def test_cross_entropy(race, library, dtype, mode):
+def test_cross_entropy(race, benchmark, library, dtype, mode):
     x, labels = logits_and_labels(dtype)
     function = (ours if library == "fastprob" else theirs).cross_entropy
 
@@ -46,7 +47,9 @@ def test_cross_entropy(race, library, dtype, mode):
         return function(x, labels, reduction="sum")
 
     compiled = mode == "compiled" if library == "fastprob" else library == "pytorch-compiled"
-    step = gradients(torch.compile(loss, fullgraph=True) if compiled else loss, x, labels=labels)
+    if compiled:  # A run without timing spares Inductor's C++ compiles.
+        loss = torch.compile(loss, fullgraph=True, backend="aot_eager" if benchmark.disabled else "inductor")
+    step = gradients(loss, x, labels=labels)
     race(f"torch cross_entropy {mode} 256x{CLASSES} {dtype}", step, elements=x.numel())
 
 
