@@ -55,3 +55,10 @@ def test_language_model(run):
     assert "torch.bfloat16 logits on fastprob's kernel" in output
     assert len(names["tokens"]) == 33
     assert "<rare>" not in output
+
+
+def test_intent_router(run):
+    names, _ = run("intent_router.py")
+    assert (names["tenants"][names["found"]] == 3).all()
+    assert names["accuracy"] > 0.9
+    assert names["lost"] < 0.12 < 0.6 < names["rejected"]

@@ -117,3 +117,21 @@ def test_the_graph_is_scikit_learns(metric, mode):
 def test_isomap_runs_on_the_graph():
     chained = make_pipeline(fp.NeighborsTransformer(8), Isomap(n_neighbors=8, metric="precomputed"))
     assert_allclose(abs(chained.fit_transform(X)), abs(Isomap(n_neighbors=8).fit_transform(X)), atol=1e-6)
+
+
+def test_recall_reaches_the_classifier_and_the_graph_and_survives_a_pickle():
+    rng = np.random.default_rng(0)
+    rows = (rng.normal(size=(12_200, 12)) @ rng.normal(size=(12, 96))).astype(np.float32)
+    (queries, rows), labels = np.split(rows, [200]), np.arange(12_000) % 50
+    exact, graph = (fp.NeighborsTransformer(10, mode="connectivity", recall=r).fit(rows) for r in (1, 0.8))
+    assert graph.transform(queries).multiply(exact.transform(queries)).sum() / 2000 > 0.75
+    model = fp.KNNClassifier(10, smoothing=0.1, recall=0.8).fit(rows, labels)
+    voters = model.explain(queries).indices
+    assert exact.transform(queries)[np.arange(200)[:, None], voters].mean() > 0.75
+    assert_array_equal(pickle.loads(pickle.dumps(model)).explain(queries).indices, voters)
+
+
+@pytest.mark.parametrize("kind", [fp.KNNClassifier, fp.NeighborsTransformer])
+def test_a_bad_recall_is_named(kind):
+    with pytest.raises(ValueError, match="recall"):
+        kind(recall=0).fit(X, y)

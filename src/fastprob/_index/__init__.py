@@ -13,13 +13,14 @@ from fastprob._index.index import (
 from fastprob._index.nearest import NO_ROW
 from fastprob._index.segments import Segments
 from fastprob._index.soft import LogSums, merge_log_sums
-from fastprob._index.structs import METRICS
+from fastprob._index.structs import METRICS, Request
 
 __all__ = [
     "METRICS",
     "NO_ROW",
     "LogSums",
     "NeighborIndex",
+    "Request",
     "Segments",
     "as_row_numbers",
     "check_bandwidth",

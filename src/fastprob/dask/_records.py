@@ -39,7 +39,8 @@ class ShardedRecords:
             return self._ask(partial(merge_neighbors, k=k), Records.nearest, Q, k)
         return join(_in_batches(partial(self.nearest, k=k), Q), axis=0)
 
-    def voters(self, Q: Floats | Delayed, k: int) -> Any:
+    def voters(self, Q: Floats | Delayed, k: int, recall: float = 1.0) -> Any:
+        """Shards are searched exactly, which meets any `recall`."""
         if isinstance(Q, Delayed):
             return self._ask(partial(merge_voters, k=k, n_classes=self.n_classes), Records.voters, Q, k)
         return join_voters(_in_batches(partial(self.voters, k=k), Q))

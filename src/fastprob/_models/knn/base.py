@@ -95,6 +95,9 @@ class RecordClassifier(ProbabilisticClassifier):
     def _rule(self) -> Any:
         raise NotImplementedError
 
+    def _prepare(self) -> None:
+        """Build at once whatever would otherwise make the answers depend on the queries so far."""
+
     def fit(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> Self:
         """Keep a copy of the rows, and tune what is "auto". If this fails, the model stays as it was.
 
@@ -114,6 +117,7 @@ class RecordClassifier(ProbabilisticClassifier):
         with self._update_lock(), self._draft() as draft:
             draft._fit_rows(X, y, sample_weight, None)
             draft._is_stream = draft._is_too_small_to_tune()
+            draft._prepare()
         return self
 
     def partial_fit(
@@ -143,6 +147,7 @@ class RecordClassifier(ProbabilisticClassifier):
             else:
                 draft._fit_rows(X, y, sample_weight, expected)
                 draft._is_stream = True
+            draft._prepare()
         return self
 
     def forget(self, numbers: ArrayLike) -> Self:
@@ -161,6 +166,7 @@ class RecordClassifier(ProbabilisticClassifier):
         with self._update_lock(), self._draft(keep_fitted=True) as draft:
             draft._check_fitted()
             draft._forget_rows(np.unique(as_row_numbers(numbers)))
+            draft._prepare()
         return self
 
     def familiarity(self, X: Any) -> Doubles:

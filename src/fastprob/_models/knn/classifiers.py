@@ -4,8 +4,9 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from fastprob._index import check_bandwidth
+from fastprob._index import check_bandwidth, check_recall
 from fastprob._models.knn.base import RecordClassifier, Votes
+from fastprob._models.knn.records import Records
 from fastprob._models.knn.rules import NearestVote, SoftVote
 from fastprob._models.knn.tuning import Trial, Tuner
 from fastprob._storage.stored import Fields, fields
@@ -23,7 +24,7 @@ _ROWS_SHOWN = 5
 
 
 class KNNClassifier(RecordClassifier):
-    """Predict the shares of the classes among the k nearest training rows, found exactly.
+    """Predict the shares of the classes among the k nearest training rows.
 
     Parameters
     ----------
@@ -38,6 +39,9 @@ class KNNClassifier(RecordClassifier):
         For ``weights="soft"`` only.
     smoothing : "auto" or float from 0 to 1
         Predict ``(1 - smoothing) * shares + smoothing / K``. 0 gives the textbook model.
+    recall : float above 0, at most 1
+        Below 1, the voters may be found approximately: this share of the true ones on average. Tuning,
+        `kneighbors` and `familiarity` stay exact.
     cv : int, splitter or list of splits, optional
         "auto" settings are chosen by leave-one-out log-likelihood, on a seeded sample if rows are many.
         Copies of a row are left out with it. `cv` replaces leave-one-out, for time series and groups.
@@ -63,6 +67,7 @@ class KNNClassifier(RecordClassifier):
     _stored_as_is = fields("n_neighbors_", "bandwidth_", weighting="_weighting")
 
     n_neighbors_: int
+    recall = 1.0  # For a stored model that has no such parameter.
 
     def __init__(
         self,
@@ -72,6 +77,7 @@ class KNNClassifier(RecordClassifier):
         weights: str = "uniform",
         bandwidth: float | str = "auto",
         smoothing: float | str = "auto",
+        recall: float = 1.0,
         cv: Any = None,
         classes: ArrayLike | None = None,
         class_weight: Any = None,
@@ -82,6 +88,7 @@ class KNNClassifier(RecordClassifier):
         self.weights = weights
         self.bandwidth = bandwidth
         self.smoothing = smoothing
+        self.recall = recall
         self.cv = cv
         self.classes = classes
         self.class_weight = class_weight
@@ -131,6 +138,7 @@ class KNNClassifier(RecordClassifier):
             raise ValueError(
                 f"n_neighbors is {k}, above the rows of positive weight (n_samples = {n_records})."
             )
+        check_recall(self.recall)
         self._weighting = check_choice(self.weights, "weights", _WEIGHTINGS)
         bandwidth = _auto_or_bandwidth(self.bandwidth)
         soft = {"bandwidth": bandwidth} if self._weighting == "soft" else {}
@@ -140,18 +148,25 @@ class KNNClassifier(RecordClassifier):
         super()._forget_rows(numbers)
         self.n_neighbors_ = min(self.n_neighbors_, len(self._records))
 
+    def _prepare(self) -> None:
+        if check_recall(self.recall) < 1 and isinstance(self._records, Records):
+            self._records.index.prepare(recall=self.recall)
+
     def _trials(self, tuner: Tuner, settings: dict[str, Any]) -> list[Trial]:
         return tuner.nearest_vote(settings["n_neighbors"], self._weighting, settings.get("bandwidth", 1.0))
 
     def _rule(self) -> NearestVote:
         k = check_integer(self.n_neighbors_, "n_neighbors_", low=1, high=len(self._records))
         bandwidth = getattr(self, "bandwidth_", 1.0)
-        return NearestVote(*self._shared_rule_fields(), k, self._weighting, bandwidth)
+        return NearestVote(
+            *self._shared_rule_fields(), k, self._weighting, bandwidth, check_recall(self.recall)
+        )
 
     def _restore_fitted(self, stored: Fields) -> None:
         super()._restore_fitted(stored)
         check_choice(self._weighting, "weights", _WEIGHTINGS)
         check_bandwidth(self._rule().bandwidth)
+        self._prepare()
 
 
 class SoftKNNClassifier(RecordClassifier):

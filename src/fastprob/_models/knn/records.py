@@ -16,7 +16,7 @@ from fastprob._estimator.repeats import (
     row_hashes,
     sample_repeats,
 )
-from fastprob._index import METRICS, LogSums, NeighborIndex, Segments, segments_of, without_rows
+from fastprob._index import METRICS, LogSums, NeighborIndex, Request, Segments, segments_of, without_rows
 from fastprob._models.knn.cells import Merged, cell_ids, summarize
 from fastprob._models.knn.evidence import EncodedLabels, Neighbors, Ties, Voters
 from fastprob._storage.stored import Fields, require, stored_array
@@ -71,11 +71,11 @@ class Records:
             return Neighbors.fillers(self.metric, len(Q), 0)
         return self._neighbors(*self._segments().nearest(Q, min(k, len(self))))
 
-    def voters(self, Q: Floats, k: int) -> Voters:
+    def voters(self, Q: Floats, k: int, recall: float = 1.0) -> Voters:
         """Return `nearest(Q, k)`, and the records that tie with the k-th."""
         if k >= len(self):
             return Voters(self.nearest(Q, k))
-        reduced, rows = self._segments().nearest(Q, k + 1)
+        reduced, rows = self._segments().nearest(Q, k + 1, Request(recall=recall))
         near = self._neighbors(reduced[:, :k], rows[:, :k])
         (queries,) = (reduced[:, k] == reduced[:, k - 1]).nonzero()
         if not len(queries):

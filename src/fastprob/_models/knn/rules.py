@@ -64,13 +64,14 @@ class NearestVote(Rule):
     k: int
     weighting: str
     bandwidth: float
+    recall: float
 
     @property
     def values_per_query(self) -> int:
         return self.k + self.n_classes
 
     def evidence(self, records: Any, Q: Any) -> Any:
-        return records.voters(Q, self.k)
+        return records.voters(Q, self.k, self.recall)
 
     @property
     def values_for_best(self) -> int:

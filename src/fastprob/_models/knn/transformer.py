@@ -7,7 +7,7 @@ from scipy import sparse
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from fastprob._estimator.base import Estimator
-from fastprob._index import METRICS, NeighborIndex
+from fastprob._index import NeighborIndex, check_recall, classifier_index
 from fastprob._storage.stored import Fields, fields, require
 from fastprob._validation.checks import check_choice, check_flag, check_integer
 
@@ -26,6 +26,8 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Es
     mode : "distance" or "connectivity"
         Whether the entries are distances, of which zeros are stored too, or ones.
     metric : "euclidean", "cosine" or "manhattan"
+    recall : float above 0, at most 1
+        Below 1, the search may be approximate, and finds this share of the true neighbours on average.
 
     Attributes
     ----------
@@ -36,21 +38,24 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Es
     __module__ = "fastprob"
     _stored_as_is = fields("n_samples_fit_", index="_index")
 
-    def __init__(self, n_neighbors: int = 5, *, mode: str = "distance", metric: str = "euclidean") -> None:
+    def __init__(
+        self, n_neighbors: int = 5, *, mode: str = "distance", metric: str = "euclidean", recall: float = 1.0
+    ) -> None:
         self.n_neighbors = n_neighbors
         self.mode = mode
         self.metric = metric
+        self.recall = recall
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Keep a copy of the rows. `y` is ignored."""
         check_integer(self.n_neighbors, "n_neighbors", low=1)
         check_choice(self.mode, "mode", _MODES)
-        metric = check_choice(self.metric, "metric", METRICS)
         with self._draft() as draft:
             rows = draft._learn_features(X)
             if not len(rows):
                 raise ValueError(f"X has 0 sample(s) (shape={rows.shape}) while a minimum of 1 is required.")
-            draft._index, draft.n_samples_fit_ = NeighborIndex(rows, metric=metric), len(rows)
+            draft._index, draft.n_samples_fit_ = classifier_index(rows, self.metric), len(rows)
+            draft._prepare()
         return self
 
     def transform(self, X: Any) -> Any:
@@ -70,7 +75,7 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Es
                 f"n_neighbors asks for {k} rows, the row itself included in a graph of distances, but there "
                 f"are too few training rows (n_samples = {model.n_samples_fit_})."
             )
-        found = model._index.search(None if X is None else model._queries(X), k)
+        found = model._index.search(None if X is None else model._queries(X), k, recall=model.recall)
         return found if check_flag(return_distance, "return_distance") else found[1]
 
     def kneighbors_graph(
@@ -83,6 +88,11 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Es
         starts = np.arange(len(indices) + 1) * indices.shape[1]
         return sparse.csr_matrix((values, indices.ravel(), starts), (len(indices), model.n_samples_fit_))
 
+    def _prepare(self) -> None:
+        """Build the approximate search at once, so that answers do not depend on the queries so far."""
+        if check_recall(self.recall) < 1:
+            self._index.prepare(recall=self.recall)
+
     @property
     def _n_features_out(self) -> int:
         return self.n_samples_fit_
@@ -91,3 +101,4 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Es
         require(isinstance(self._index, NeighborIndex), "it has no index.")
         shape = len(self._index), self._index.n_features
         require(shape == (self.n_samples_fit_, self.n_features_in_), "its index has other rows.")
+        self._prepare()
