@@ -22,6 +22,9 @@ PACKAGES = [
     "onnxruntime",
     "faiss-cpu",
     "pykdtree",
+    "lightgbm",
+    "xgboost",
+    "catboost",
 ]
 # The first pattern that a job's name matches gives its family.
 FAMILIES = {
@@ -36,6 +39,7 @@ FAMILIES = {
     "Logistic regression": "logistic",
     "Neural network": "mlp",
     "Tree": "tree",
+    "Boosted trees": "boosting",
     "Matrix product": "gemm",
 }
 

@@ -12,6 +12,7 @@ PROBABILISTIC = {
     "knn": lambda: fp.KNNClassifier(),
     "soft-knn": lambda: fp.SoftKNNClassifier(),
     "tree": lambda: fp.TreeClassifier(),
+    "boosted": lambda: fp.BoostedTreesClassifier(12, learning_rate=0.3, min_samples_leaf=3),
     "logistic": lambda: fp.LogisticRegression(),
     "lasso": lambda: fp.LogisticRegression(0.01, l1_ratio=1.0),
     "mlp": lambda: fp.MLPClassifier((12,), max_epochs=4),

@@ -53,6 +53,7 @@ CASES = {
     "tree-with-gaps": lambda: fp.TreeClassifier(classes=ALL_WORDS).fit(_with_gaps(), WORDS, WEIGHTS),
     "tree-of-a-table": lambda: fp.TreeClassifier().fit(_table(X), WORDS),
     "table-encoder": lambda: fp.TableEncoder(max_width=2).fit(_table(X), WORDS),
+    "boosted-binary": lambda: MODELS["boosted"]().fit(_with_gaps(), y > 0, WEIGHTS),
     "logistic-binary": lambda: fp.LogisticRegression(0.1, standardize=False).fit(X.astype(np.float32), y > 0),
     "logistic-absent-class": lambda: fp.LogisticRegression(classes=ALL_WORDS).fit(X, WORDS),
     "mlp-sparse": lambda: fp.MLPClassifier((4, 3), max_epochs=2, classes=ALL_WORDS).fit(

@@ -7,7 +7,7 @@ from scipy.special import expit
 
 import fastprob as fp
 
-MODELS = pytest.mark.parametrize("name", ["TreeClassifier", "MLPClassifier"])
+MODELS = pytest.mark.parametrize("name", ["TreeClassifier", "MLPClassifier", "BoostedTreesClassifier"])
 
 
 def rows(n, seed=0, intercept=0.0, noise=3):

@@ -54,6 +54,7 @@ int main(int argc, char **argv) {
             RUN(test_mlp_training);
             RUN(test_column_moments);
             RUN(test_tree);
+            RUN(test_boosting);
             RUN(test_entropy_terms);
             RUN(test_votes);
         }

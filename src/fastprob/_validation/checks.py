@@ -280,6 +280,14 @@ def check_flag(value: Any, name: str) -> bool:
     return bool(value)
 
 
+def check_random_state(seed: Any) -> np.random.Generator:
+    if isinstance(seed, np.random.RandomState):
+        seed = seed.randint(2**31 - 1)
+    if seed is not None and not isinstance(seed, np.random.Generator):
+        seed = check_integer(seed, "random_state", low=0)
+    return np.random.default_rng(seed)
+
+
 def check_auto_or_integer(value: Any, name: str, *, low: int, high: int | None = None) -> int | None:
     """Return None for "auto", and otherwise what `check_integer` does."""
     return None if _is_auto(value, name) else check_integer(value, name, low=low, high=high)

@@ -33,6 +33,7 @@ void test_mlp(void);
 void test_mlp_training(void);
 void test_column_moments(void);
 void test_tree(void);
+void test_boosting(void);
 void test_entropy_terms(void);
 void test_votes(void);
 void test_long_sorts_are_interrupted(void);

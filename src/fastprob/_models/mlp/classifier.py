@@ -19,7 +19,7 @@ from fastprob._models.mlp.trainer import Trainer
 from fastprob._native import mlp as native
 from fastprob._native.runtime import all_finite
 from fastprob._storage.stored import Fields, fields, stored_array
-from fastprob._validation.checks import Doubles, check_flag, check_integer, check_number
+from fastprob._validation.checks import Doubles, check_flag, check_integer, check_number, check_random_state
 
 _LARGEST_SIZE = 2**30
 # By default, an epoch has at least _LEAST_BATCHES batches if it can.
@@ -144,7 +144,7 @@ class MLPClassifier(ProbabilisticClassifier):
         max_epochs = check_integer(self.max_epochs, "max_epochs", low=1)
         patience = check_integer(self.patience, "patience", low=1)
         early_stopping = check_flag(self.early_stopping, "early_stopping")
-        rng = _check_random_state(self.random_state)
+        rng = check_random_state(self.random_state)
         self._class_totals, self._pseudo_count = data.class_totals, data.pseudo_count
         data = _without_absent_classes(data)
         rows, stopping, n_observations = np.arange(data.n_rows), None, float(data.n_rows)
@@ -228,14 +228,6 @@ def _check_hidden_sizes(sizes: Any) -> list[int]:
     if len(sizes) >= native.MAX_LAYERS:
         raise ValueError(f"hidden_layer_sizes may have at most {native.MAX_LAYERS - 1} layers.")
     return [check_integer(size, "Each of hidden_layer_sizes", low=1, high=_LARGEST_SIZE) for size in sizes]
-
-
-def _check_random_state(seed: Any) -> np.random.Generator:
-    if isinstance(seed, np.random.RandomState):
-        seed = seed.randint(2**31 - 1)
-    if seed is not None and not isinstance(seed, np.random.Generator):
-        seed = check_integer(seed, "random_state", low=0)
-    return np.random.default_rng(seed)
 
 
 def _without_absent_classes(data: TrainingSet) -> TrainingSet:

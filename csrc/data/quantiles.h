@@ -1,0 +1,27 @@
+// Quantile binning into bytes. A column is cut at rising *edges*, and a value's bin is the number of edges
+// below it. NaN has the bin after the last, n_edges + 1.
+#pragma once
+
+#include "data/matrix.h"
+
+enum { MAX_EDGES = 254, TILE_ROWS = 256 };
+
+typedef struct {
+    int64_t n_columns;
+    const int64_t *columns; // the column of X behind each
+    const int64_t *starts;  // column j has the edges from starts[j] up to starts[j + 1]
+    const double *edges;
+} fp_binning;
+
+INLINE int edge_count(const fp_binning *binning, int64_t column) {
+    return (int)(binning->starts[column + 1] - binning->starts[column]);
+}
+
+// Writes each column's edges to its row of MAX_EDGES in `edges`. They lie midway between values, and give
+// the bins about equal weight, or each value a bin if there are few. `weights` may be NULL.
+fp_status fp_quantile_edges(const fp_matrix *X, const double *weights, double *edges, int64_t *n_edges);
+
+// Bins n_rows <= stride rows of a dense X, from `first` on. Column j goes to tile + j * stride, padded with
+// 0.
+void fp_bin_tile(const fp_binning *binning, const fp_matrix *X, int64_t first, int64_t n_rows, int64_t stride,
+                 uint8_t *tile);
