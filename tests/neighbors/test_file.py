@@ -228,6 +228,7 @@ def damaged(content, rng):
             {"strategy": "batched scan", "transform": TRANSFORMS["principal components"]},
         ),
         ("inner_product", "low rank", 30, {"strategy": "batched scan"}),
+        ("euclidean", "low rank", 70, {"strategy": "inverted file"}),
         ("manhattan", "ties", 6, {"strategy": "batched scan", "group_repeats": True}),
     ],
 )
@@ -239,6 +240,7 @@ def test_fuzzed_files_give_an_answer_or_a_value_error(tmp_path, monkeypatch, met
     with planner.force(**plan):
         index = fp.NeighborIndex(X, metric=metric)
         index.remove(9)
+        index.prepare(recall=0.9)
         index.save(tmp_path / "index")
         content = (tmp_path / "index").read_bytes()
         for _ in range(FUZZ_ROUNDS):
@@ -248,6 +250,7 @@ def test_fuzzed_files_give_an_answer_or_a_value_error(tmp_path, monkeypatch, met
                 index.search(Q[:1], 2, allowed=np.arange(min(index.next_number, 9999)) % 3 > 0)
                 assert index.search(Q, 20)[1].max() < index.next_number
                 index.radius_search(Q[:2], 1)
+                index.search(Q[:9], 5, recall=0.9)
             except ValueError as error:
                 assert "damaged" in str(error) or "allowed must" in str(error)  # noqa: PT017
                 n_refused += 1
