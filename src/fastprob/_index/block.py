@@ -48,7 +48,9 @@ class Block:
             else:
                 fill_nearest(self.cache, queries, out, request)
             return
-        is_tight, is_few = n_allowed <= costs.gather_share * n, len(queries) <= costs.brute_force_queries
+        is_few = len(queries) <= costs.brute_force_queries
+        share = costs.listed_share if is_few and self.cache.prober else costs.gather_share
+        is_tight = n_allowed <= share * n
         if planner.forced.strategy:
             fill_nearest(self.cache, queries, out, request)
         elif is_few and is_tight:

@@ -71,6 +71,7 @@ class Costs(NamedTuple):
     review_growth: int = 8  # The axes are chosen again each time the queries grow by this factor,
     settled_queries: int = 4096  # until there are this many.
     gather_share: float = 1 / 8  # Of the rows. If a filter allows fewer, they are searched by themselves.
+    listed_share: float = 1 / 14  # The same for a few queries, where an inverted file could serve them.
     prepared_neighbors: int = 10  # The k that bounds are chosen for, when they are built before any query.
     soft_project_queries: int = 256  # The least m for which soft sums use bounds.
     soft_neighbors: int = 8  # The k for which those are chosen.
