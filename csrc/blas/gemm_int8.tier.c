@@ -154,14 +154,10 @@ INLINE void multiply_all(const fp_gemm_int8_job *job, int first, int vectors) {
 // One dot product for each wanted entry, with the columns across the lanes. The last vector may read past
 // A's row, where B has zeros.
 static void multiply_entries(fp_gemm_int8_job job) {
-    enum { PREFETCH_ROWS = 3 };   // far enough to hide a cache miss, near enough for a short list of rows
-    enum { STREAM_BYTES = 4096 }; // the same for a stream, where the latency is the memory's
+    enum { PREFETCH_ROWS = 3 }; // far enough to hide a cache miss, near enough for a short list of rows
     int8_panel panel = open_panel(job.panel, job.k);
-    bool is_stream = job.is_streamed && job.rows[job.m - 1] == job.m - 1;
     for (int64_t i = 0; i < job.m; i++) {
         const uint8_t *a = row_of(&job, i), *ahead = row_of(&job, i + PREFETCH_ROWS);
-        for (int64_t j = 0; is_stream && j < job.a_stride; j += CACHE_LINE)
-            __builtin_prefetch((const void *)((uintptr_t)a + (uintptr_t)(STREAM_BYTES + j)), 0, 2);
         uint32_t passed = 0;
         for (uint32_t wanted = job.wanted[i]; wanted; wanted &= wanted - 1) {
             unsigned row = __builtin_ctz(wanted);
@@ -180,6 +176,68 @@ static void multiply_entries(fp_gemm_int8_job job) {
     }
 }
 
+INLINE vreal add_as_integers(vreal a, vreal b) { return (vreal)((vint)a + (vint)b); }
+DEFINE_REDUCTIONS(sum_integers, sum_integers_each, add_as_integers)
+
+// Prefetches a stream of `size` bytes, this far ahead: about twice the memory's latency times its bandwidth.
+enum { STREAM_BYTES = 4096 };
+typedef struct {
+    const uint8_t *stream;
+    int64_t fetched, size;
+} prefetcher;
+
+INLINE void fetch_up_to(prefetcher *p, int64_t end) {
+    for (end = min_i64(end, p->size); p->fetched < end; p->fetched += CACHE_LINE)
+        __builtin_prefetch(p->stream + p->fetched, 0, 2);
+}
+
+// A matrix-vector product (GEMV) for LANES rows of A that follow each other, and one row of B. The epilogue
+// has a row of A in each lane. Returns the bits of the rows that pass.
+INLINE uint32_t multiply_rows(const fp_gemm_int8_job *job, int8_panel panel, const uint8_t *a, unsigned row,
+                              prefetcher *ahead) {
+    const int8_t *b = panel.rows + row * panel.row_stride;
+    vreal dots[LANES], terms[PART_LANES];
+    for (int i = 0; i < LANES; i++) {
+        const uint8_t *from = a + i * job->a_stride;
+        fetch_up_to(ahead, from - job->a + job->a_stride + STREAM_BYTES);
+        vint dot = {0};
+        for (int64_t j = 0; j < job->k; j += VECTOR_BYTES)
+            dot += widen(multiply_add((vsums){0}, load_bytes(from + j), load_bytes(b + j)));
+        dots[i] = (vreal)dot;
+    }
+    vint c = (vint)sum_integers_each(dots) + (SIGNED_A ? 0 : panel.correction[row / LANES][row % LANES]);
+    UNROLL
+    for (int i = 0; i < PART_LANES;
+         i++) // Part p holds the terms of row 4 p + i, in fp_int8_row_terms' order.
+        terms[i] = v_load_parts((const float *)(a + i * job->a_stride + job->k), job->a_stride);
+    v_transpose_parts(terms);
+    const float *own = job->b_terms + row;
+    vreal sum = v_fma(v_splat(own[FP_INT8_U * PANEL_ROWS]), terms[2], terms[3]);
+    sum = v_fma(v_splat(own[FP_INT8_V * PANEL_ROWS]), terms[1], sum);
+    sum = v_fma(__builtin_convertvector(c, vreal) * terms[0], v_splat(own[FP_INT8_SCALE * PANEL_ROWS]), sum);
+    return v_mask_bits(sum >= own[FP_INT8_THRESHOLD * PANEL_ROWS]);
+}
+
+// For a few rows of B, against rows of A without gaps.
+static void multiply_stream(fp_gemm_int8_job job) {
+    int8_panel panel = open_panel(job.panel, job.k);
+    prefetcher ahead = {job.a, 0, job.m * job.a_stride};
+    int64_t i = 0;
+    for (; i + LANES <= job.m; i += LANES) {
+        vuint passed = {0}, wanted;
+        for (uint32_t rows = job.any_wanted; rows; rows &= rows - 1) {
+            unsigned row = __builtin_ctz(rows),
+                     bits = multiply_rows(&job, panel, job.a + i * job.a_stride, row, &ahead);
+            passed |= (((vuint){0} + bits) >> (vuint)v_lane_numbers() & 1) << row;
+        }
+        memcpy(&wanted, job.wanted + i, sizeof wanted);
+        wanted &= passed;
+        memcpy(job.wanted + i, &wanted, sizeof wanted);
+    }
+    job.m -= i, job.rows += i, job.wanted += i;
+    multiply_entries(job);
+}
+
 // Rough cycle counts of the 16-bit kernels. They only choose between two ways
 // to the same result.
 INLINE bool tiles_are_cheaper(const fp_gemm_int8_job *job, bool both_vectors) {
@@ -192,7 +250,10 @@ INLINE bool tiles_are_cheaper(const fp_gemm_int8_job *job, bool both_vectors) {
 fp_status FP_VARIANT(fp_gemm_int8)(const fp_gemm_int8_job *job) {
     FP_PREFER_FEATURE(fp_gemm_int8, job);
     bool low = (job->any_wanted & ((1u << LANES) - 1)) != 0, high = job->any_wanted >> LANES != 0;
-    if (!tiles_are_cheaper(job, low && high))
+    bool is_stream = job->is_streamed && job->rows[job->m - 1] == job->m - 1;
+    if (is_stream && __builtin_popcount(job->any_wanted) <= LANES / 4)
+        multiply_stream(*job);
+    else if (!tiles_are_cheaper(job, low && high))
         multiply_entries(*job);
     else if (low && high)
         multiply_all(job, 0, PANEL_VECTORS);

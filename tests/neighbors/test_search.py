@@ -112,7 +112,7 @@ def test_added_rows_are_found_and_never_narrowed(metric):
 
 def test_many_queries_go_in_chunks(monkeypatch):
     monkeypatch.setattr("fastprob._index.segments.queries_per_chunk", lambda d, result: 7)
-    monkeypatch.setattr("fastprob._index.segments._MAX_ROWS", 64)
+    monkeypatch.setattr("fastprob._index.planner.MAX_ROWS", 64)
     X, Q = hostile("ties", 0, 200, 30, 4, "f4")
     assert_same(fp.NeighborIndex(X).search(Q, 70), plain_scan(X, Q, 70))
     assert_same(fp.NeighborIndex(X).search(None, 3), plain_scan(X, None, 3))

@@ -40,9 +40,12 @@ void estimate_pairs(const estimator *e, const survivors *rows, int first, estima
         out->members[i] = rows->members[places[i]];
         out->values[i] = v_splat(INFINITY), out->error_bounds[i] = v_splat(0);
     }
+    // With few queries a row takes less time than the memory needs to answer.
+    int64_t rows_ahead =
+        e->batch->size <= MOST_APPROX_QUERIES ? 1 + 4096 / row_bytes(&e->batch->search->rows) : 1;
     for (int i = 0; i < out->count; i++) {
         int64_t row = e->leaf_rows[out->members[i]],
-                ahead = e->leaf_rows[out->members[min_i64(i + 1, out->count - 1)]];
+                ahead = e->leaf_rows[out->members[min_i64(i + rows_ahead, out->count - 1)]];
         lane_set lanes = rows->lanes[places[i]] >> first & one_vector;
         WITH_CONSTANT_METRIC(e->batch->search->rows.metric, estimate_row, e, lanes, row, ahead, out, i);
     }

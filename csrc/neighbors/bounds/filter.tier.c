@@ -138,6 +138,13 @@ int64_t order_leaves(const batch *b, neighbor *leaves) {
         if (by_product) square -= search->leaves.largest_squares[leaf] * scale * scale;
         leaves[count++] = make_neighbor(square, leaf);
     }
-    if (n_coords || by_product) fp_select_neighbors(leaves, count, count, true);
+    if (!n_coords && !by_product) return count;
+    // A few queries are bound by memory, which is best read in order once the nearest leaves set the radii.
+    enum { LEAVES_PER_NEAR_ONE = 16 };
+    bool is_few = search->queries.matrix.n_rows <= QUERY_BLOCK && !by_product;
+    int64_t near = is_few ? ceil_div(count, LEAVES_PER_NEAR_ONE) : count;
+    fp_select_neighbors(leaves, count, near, true);
+    for (int64_t i = near; i < count; i++) leaves[i] = make_neighbor(0, (int64_t)leaves[i]);
+    fp_select_neighbors(leaves + near, count - near, count - near, true);
     return count;
 }

@@ -26,13 +26,12 @@ def merge_log_sums(parts: Sequence[LogSums], bandwidth: float) -> LogSums:
     if len(parts) == 1:
         return parts[0]
     # A part whose every term is zero has no say in the shift.
-    shift = np.min([np.where(sums.max(axis=1) > -np.inf, own, np.inf) for sums, own in parts], axis=0)
+    sums, own = (np.array(arrays) for arrays in zip(*parts, strict=True))
+    shift = np.where(sums.max(axis=2) > -np.inf, own, np.inf).min(axis=0)
     shift[np.isinf(shift)] = 0
-    total = np.full_like(parts[0][0], -np.inf)
     with np.errstate(over="ignore"):
-        for sums, own in parts:
-            np.logaddexp(total, sums - (np.maximum(own - shift, 0) / bandwidth**2)[:, None], out=total)
-    return total, shift
+        sums -= (np.maximum(own - shift, 0) / bandwidth**2)[:, :, None]
+        return np.logaddexp.reduce(sums, axis=0), shift
 
 
 class SoftSummer:

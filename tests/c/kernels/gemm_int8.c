@@ -41,7 +41,8 @@ static void check_product(int n, int64_t m, int64_t k, int row_gap, uint32_t all
     float *terms = new_array(FP_INT8_N_TERMS * n, sizeof(float)), *thresholds = terms + FP_INT8_THRESHOLD * n;
     for (int j = 0; j < n; j++)
         terms[FP_INT8_SCALE * n + j] = 0.5f, terms[FP_INT8_U * n + j] = 5, terms[FP_INT8_V * n + j] = j;
-    fp_gemm_int8_job job = {m, k, a, stride, rows, passed, .panel = panel, .b_terms = terms};
+    fp_gemm_int8_job job = {
+        m, k, a, stride, rows, passed, .panel = panel, .b_terms = terms, .is_streamed = m > 16};
     for (int i = 0; i < m; i++) {
         rows[i] = (uint8_t)(i * row_gap);
         for (int j = 0; j < n; j++) wanted[i] |= (uint32_t)(uniform() < density) << j & allowed;
@@ -76,5 +77,6 @@ void test_gemm_int8(void) {
             check_product(n, ms[i % 3], ks[i / 3 % 5], 1 + i % 2, halves[i / 15], 1);
             check_product(n, ms[i % 3], ks[i / 3 % 5], 1 + i % 2, halves[i / 15], 1.0 / n);
         }
+        for (int i = 0; i < 5; i++) check_product(n, 32 + i, ks[i], 1, 1u << i | 1u << (n - 1), 0.7);
     }
 }
