@@ -25,6 +25,7 @@ PACKAGES = [
     "lightgbm",
     "xgboost",
     "catboost",
+    "rabitqlib",
 ]
 # The first pattern that a job's name matches gives its family.
 FAMILIES = {
@@ -35,6 +36,8 @@ FAMILIES = {
     "PyTorch autograd": "torch",
     "Soft-kNN": "soft-kNN",
     "Index: filter, file and radius": "index (filter|reopen|radius)",
+    "Index: one exact query": "index exact",
+    "Index: approximate search": "index recall",
     "Exact kNN": ".*kNN",
     "Logistic regression": "logistic",
     "Neural network": "mlp",
