@@ -177,10 +177,14 @@ static void multiply_entries(fp_gemm_int8_job job) {
 }
 
 INLINE vreal add_as_integers(vreal a, vreal b) { return (vreal)((vint)a + (vint)b); }
+__attribute__((unused)) // the reduction of a single vector
 DEFINE_REDUCTIONS(sum_integers, sum_integers_each, add_as_integers)
 
-// Prefetches a stream of `size` bytes, this far ahead: about twice the memory's latency times its bandwidth.
-enum { STREAM_BYTES = 4096 };
+    // Prefetches a stream of `size` bytes, this far ahead: about twice the memory's latency times its
+    // bandwidth.
+    enum {
+        STREAM_BYTES = 4096
+    };
 typedef struct {
     const uint8_t *stream;
     int64_t fetched, size;
