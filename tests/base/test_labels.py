@@ -127,8 +127,11 @@ def test_reordered_columns_whose_names_are_not_text(model, names):
     model = pickle.loads(pickle.dumps(clone(model).fit(table, y)))
     assert not hasattr(model, "feature_names_in_")
     assert model.score(table, y) == model.score(table.to_numpy(), y) == 1
-    with pytest.raises(ValueError, match="same order"):
-        model.predict(table.iloc[:, [0, 2, 1]])
+    if model._takes_tables:
+        assert model.score(table.iloc[:, [0, 2, 1]], y) == 1
+    else:
+        with pytest.raises(ValueError, match="same order"):
+            model.predict(table.iloc[:, [0, 2, 1]])
     assert model.fit(table.to_numpy(), y).score(table.iloc[:, [0, 2, 1]], [0, 2, 1] * 10) == 1
 
 

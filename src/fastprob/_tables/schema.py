@@ -77,7 +77,10 @@ def learn_table(X: Any, sample_weight: Any, max_categories: int) -> tuple[Floats
     check_matrix_shape((n_rows, len(names)), "X")
     weights = as_weights(1.0 if sample_weight is None else sample_weight, n_rows)
     counts = np.where(weights > 0, np.maximum(weights, 1), 0)
-    learned = [learn_source(name, read_cells(column, name), counts, max_categories) for name, column in zip(names, native_columns(X), strict=True)]
+    learned = [
+        learn_source(name, read_cells(column, name), counts, max_categories)
+        for name, column in zip(names, native_columns(X), strict=True)
+    ]
     schema = Schema(source for source, _ in learned)
     plain = schema.sources == tuple(map(Source, names))
     return schema.matrix([cells for _, cells in learned], n_rows), None if plain else schema
@@ -102,7 +105,10 @@ def read_table(X: Any, schema: Schema | None, state: Mapping[str, Any], model: s
             return as_matrix(X, "X", allow_nan=True)
         schema = Schema.of_numbers(str(names[position]) for position in positions)
     columns = native_columns(X)
-    cells = [read_cells(columns[i], source.name, source.zone) for i, source in zip(positions, schema.sources, strict=True)]
+    cells = [
+        read_cells(columns[i], source.name, source.zone)
+        for i, source in zip(positions, schema.sources, strict=True)
+    ]
     for source, column in zip(schema.sources, cells, strict=True):
         source.warn_of_case(column)
     return schema.matrix(cells, len(X))
