@@ -125,6 +125,11 @@ def test_rare_unseen_and_surplus_values_share_the_last_code():
         read(TABLE, TABLE.assign(city=TABLE.city.str.upper()))
 
 
+def test_any_white_space_is_one_space():
+    assert not read(one(["New York", "New\N{NO-BREAK SPACE}York", "New  York\n"])).any()
+    assert fitted(one(["New York", "New\tYork"]))._columns()[0].categories == ("New York",)
+
+
 def test_categories_that_are_numbers_go_by_value():
     assert_array_equal(
         read(one([7, 7, 30, 30], dtype="category"), one([7.0, 30, 8, nan])).ravel(), [1, 0, 2, nan]

@@ -168,5 +168,5 @@ def spelling(value: Any) -> str:
     """Return the text by which a category is known: 7, 7.0 and " 7" are one, and so are True and "TRUE"."""
     if isinstance(value, float | np.floating) and math.isfinite(value) and value == int(value):
         return str(int(value))
-    word = (value.decode(errors="replace") if isinstance(value, bytes) else str(value)).strip()
+    word = " ".join((value.decode(errors="replace") if isinstance(value, bytes) else str(value)).split())
     return word.title() if word in ("true", "TRUE", "false", "FALSE") else word
