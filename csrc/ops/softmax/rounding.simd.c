@@ -4,6 +4,20 @@
 #if FP_BITS == 32
 // v_round_to_bfloat16, for lanes that are not NaN.
 INLINE vuint v_round_number_to_bfloat16(vreal x) { return (vuint)x + 0x7fff + ((vuint)x >> 16 & 1); }
+
+// Stores the upper halves of the lanes of a, and then of b. AVX-512 packs two vectors with the shuffles that
+// narrowing one takes. Its pack alternates between a and b every 64 bits, which the permutation undoes.
+INLINE void store_upper_halves(uint16_t *to, vuint a, vuint b) {
+#if VECTOR_BYTES == 64
+    x86_int packed = _mm512_packus_epi32((x86_int)(a >> 16), (x86_int)(b >> 16));
+    packed = _mm512_permutexvar_epi64(_mm512_set_epi64(7, 5, 3, 1, 6, 4, 2, 0), packed);
+    memcpy(to, &packed, sizeof packed);
+#else
+    vhalf first = v_upper_halves(a), second = v_upper_halves(b);
+    memcpy(to, &first, sizeof first);
+    memcpy(to + LANES, &second, sizeof second);
+#endif
+}
 #endif
 
 INLINE void scale_span(void *to, const real *from, int64_t length, real scale, fp_dtype dtype) {
@@ -12,10 +26,10 @@ INLINE void scale_span(void *to, const real *from, int64_t length, real scale, f
     int64_t i = 0;
 #if FP_BITS == 32
     // A NaN anywhere in the row is in its scale too.
-    for (; dtype == FP_BFLOAT16 && isfinite(scale) && i < last; i += LANES) {
-        vhalf rounded =
-            v_upper_halves(v_round_number_to_bfloat16(v_fma(v_load(from + i), v_splat(scale), zero)));
-        memcpy((uint16_t *)to + i, &rounded, sizeof rounded);
+    for (; dtype == FP_BFLOAT16 && isfinite(scale) && i + LANES <= last; i += 2 * LANES) {
+        vuint a = v_round_number_to_bfloat16(v_fma(v_load(from + i), v_splat(scale), zero));
+        vuint b = v_round_number_to_bfloat16(v_fma(v_load(from + i + LANES), v_splat(scale), zero));
+        store_upper_halves((uint16_t *)to + i, a, b);
     }
 #endif
 #pragma GCC unroll 2
