@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
+import fastprob as fp
 from fastprob._validation import checks
 
 
@@ -45,6 +46,26 @@ def test_pytorch_tensors():
     tensor = torch.ones(2, 3, requires_grad=True)
     assert checks.as_floats(tensor.T, "x").ctypes.data == tensor.data_ptr()
     assert checks.as_floats(tensor.bfloat16(), "x").dtype == np.float32
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32", "float16", "bfloat16"])
+def test_pytorch_tensors_stay_resizable(dtype):
+    torch = pytest.importorskip("torch")
+    logits, labels = torch.zeros(3, 2, dtype=getattr(torch, dtype)), torch.tensor([0, 1, 1])
+    assert_array_equal(fp.softmax(logits.T, axis=0), np.full((2, 3), 0.5))
+    assert fp.cross_entropy_loss(logits, labels) == pytest.approx(np.log(2))
+    assert logits.resize_(100).shape == labels.resize_(100).shape == (100,)
+
+
+def test_unusual_pytorch_tensors():
+    torch = pytest.importorskip("torch")
+    lazily_negated = torch.tensor([1j, 2j]).conj().imag
+    assert_array_equal(checks.as_array(lazily_negated, "x"), [-1, -2])
+    assert_array_equal(checks.as_array(torch.tensor([True, False]), "x"), [True, False])
+    assert checks.as_array(torch.empty(0, 3), "x").shape == (0, 3)
+    for tensor in torch.ones(2, device="meta"), torch.ones(2).to_sparse():
+        with pytest.raises(TypeError, match="x cannot be read as an array"):
+            checks.as_array(tensor, "x")
 
 
 def test_unaligned_memory_is_copied():

@@ -48,7 +48,7 @@ def as_array(value: Any, name: str) -> NDArray[Any]:
     if hasattr(type(value), "detach"):
         # A PyTorch tensor. NumPy can view neither one that records gradients nor bfloat16.
         narrow = value.is_floating_point() and value.element_size() < 4
-        value = value.detach().float() if narrow else value.detach()
+        value = _unlocked_view(value.detach().float() if narrow else value.detach())
     elif _is_arrow(value):
         value = _without_dictionaries(value)
     elif hasattr(type(value), "__dask_graph__") and shuffles_in(value):
@@ -59,6 +59,19 @@ def as_array(value: Any, name: str) -> NDArray[Any]:
         raise ValueError(f"{name} must be a rectangular array, with rows of one length: {error}") from None
     except TypeError as error:
         raise TypeError(f"{name} cannot be read as an array: {error}") from None
+
+
+def _unlocked_view(tensor: Any) -> Any:
+    """View a dense CPU tensor through DLPack, since np.asarray would forbid any later resizing of it.
+
+    Resizing moves the memory, so the view must not outlive the call. Other tensors stay as they are.
+    """
+    torch = sys.modules.get("torch")
+    if not torch or getattr(type(tensor), "__torch_dispatch__", None) is not torch.Tensor.__torch_dispatch__:
+        return tensor
+    if not tensor.is_cpu or tensor.layout is not torch.strided or tensor.is_quantized:
+        return tensor
+    return np.from_dlpack(tensor.resolve_conj().resolve_neg())
 
 
 def _is_arrow(value: Any) -> bool:
