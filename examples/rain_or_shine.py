@@ -1,7 +1,7 @@
-"""Will it rain tomorrow? From a table with text columns and gaps to a verdict and a decision.
+"""Will it rain tomorrow? From a table with text, dates and gaps to a verdict, a decision and the reasons.
 
     python examples/rain_or_shine.py                      # a synthetic table
-    python examples/rain_or_shine.py weather.csv --target RainTomorrow --drop Date RISK_MM
+    python examples/rain_or_shine.py weather.csv --target RainTomorrow --dates Date --drop RISK_MM
 
 Drop every column that is not known when the forecast is made, such as tomorrow's rainfall.
 """
@@ -10,11 +10,8 @@ import argparse
 
 import numpy as np
 import pandas as pd
-from sklearn.compose import make_column_selector, make_column_transformer
-from sklearn.impute import SimpleImputer
 from sklearn.model_selection import train_test_split
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import fastprob as fp
 
@@ -37,36 +34,29 @@ def synthetic_weather(days=3000):
     return table.mask(rng.random(table.shape) < 0.03)
 
 
-def with_features(classifier):
-    """Fill and scale the numbers, and give each value of a text column a column of its own."""
-    numbers = make_pipeline(SimpleImputer(add_indicator=True, keep_empty_features=True), StandardScaler())
-    text = OneHotEncoder(handle_unknown="ignore", sparse_output=False, max_categories=60)
-    features = make_column_transformer(
-        (numbers, make_column_selector(dtype_include="number")), remainder=text
-    )
-    return make_pipeline(features, classifier)
-
-
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
 parser.add_argument("csv", nargs="?", help="your own table")
 parser.add_argument("--target", default="tomorrow", help="the column to predict")
 parser.add_argument("--drop", nargs="*", default=[], help="columns to leave out")
+parser.add_argument("--dates", nargs="*", default=[], help="columns that hold dates")
+parser.add_argument("--plot", help="a file for a picture of what each column contributes")
 options = parser.parse_args()
 
 print(f"Data: {options.csv or 'a synthetic table, not real weather'}\n")
-table = pd.read_csv(options.csv) if options.csv else synthetic_weather()
+table = pd.read_csv(options.csv, parse_dates=options.dates) if options.csv else synthetic_weather()
 table = table.drop(columns=options.drop).dropna(subset=options.target)
 X, X_test, y, y_test = train_test_split(
     table.drop(columns=options.target), table[options.target], random_state=0
 )
 
-classifiers = {
-    "constant": fp.ConstantClassifier(),
-    "kNN": fp.KNNClassifier(),
+models = {
+    "constant": make_pipeline(fp.TableEncoder(), fp.ConstantClassifier()),
+    "logistic": make_pipeline(fp.TableEncoder(), fp.LogisticRegression()),
     "tree": fp.TreeClassifier(),
-    "logistic": fp.LogisticRegression(),
+    "boosted": fp.BoostedTreesClassifier(),
 }
-models = {name: with_features(classifier).fit(X, y) for name, classifier in classifiers.items()}
+for model in models.values():
+    model.fit(X, y)
 report = fp.evaluate(models, X_test, y_test)
 print(report)
 
@@ -78,3 +68,14 @@ print(f"\nIf missing {rare!r} costs 5 and any other mistake 1, {report.best} pay
 for rule, choice in {"the likeliest label": p.mode(), "the least expected cost": p.decide(costs)}.items():
     cost = np.mean((choice != y_test) * np.where(y_test == rare, 5, 1))
     print(f"  {cost:.3f} by choosing {rule}")
+
+print(f"\nThe top of the tree:\n{models['tree'].to_text(max_depth=2)}")
+
+boosted, row = models["boosted"], X_test[:1]
+label, parts = boosted.classes_[-1], boosted.contributions(row)[0]
+parts = (parts if parts.ndim == 1 else parts[-1])[:-1]
+print(f"\nBoosting gives the first test row {boosted.predict_proba(row)[0, -1]:.1%} for {label}, moved")
+for column in np.argsort(-abs(parts))[:5]:
+    print(f"  {parts[column]:+.2f} by {X.columns[column]} = {row.iat[0, column]}")
+if options.plot:
+    fp.plot.contributions(boosted, X_test).figure.savefig(options.plot)

@@ -30,6 +30,7 @@ def test_rain_or_shine(run):
     assert names["report"].best == "logistic"
     by_mode, by_cost = map(float, re.findall(r"(\S+) by choosing", output))
     assert by_cost < by_mode
+    assert re.search(r"[-+]\d\.\d\d by humidity = ", output)
 
 
 def test_rain_or_shine_reads_a_file(run, tmp_path):

@@ -127,7 +127,7 @@ def test_reordered_columns_whose_names_are_not_text(model, names):
     model = pickle.loads(pickle.dumps(clone(model).fit(table, y)))
     assert not hasattr(model, "feature_names_in_")
     assert model.score(table, y) == model.score(table.to_numpy(), y) == 1
-    if model._takes_tables:
+    if getattr(getattr(model, "estimator_", model), "_takes_tables", False):
         assert model.score(table.iloc[:, [0, 2, 1]], y) == 1
     else:
         with pytest.raises(ValueError, match="same order"):

@@ -135,3 +135,33 @@ def test_importances_are_sorted_and_the_rest_is_added_up(ax):
     assert {NOT_MATH, "2 other columns"} <= set(drawn_text(ax))
     with pytest.raises(TypeError, match="GaussianNB has no feature_importances_"):
         fp.plot.importances(MODEL, ax=ax)
+
+
+@pytest.mark.parametrize(("labels", "label"), [(Y == 2, True), (Y == 2, False), (Y, 1)])
+def test_contributions_of_one_row(ax, labels, label):
+    model = fp.BoostedTreesClassifier(10, early_stopping=False).fit(ORDERS, labels)
+    fp.plot.contributions(model, ORDERS[:1], label=label, ax=ax)
+    parts = model.contributions(ORDERS[:1])[0]
+    parts = parts[1] if parts.ndim == 2 else parts if label else -parts
+    assert_allclose([bar.get_width() for bar in ax.patches], sorted(parts[:-1], key=abs, reverse=True))
+    assert {"price = (missing)", "day = 2024-03-01", f"{NOT_MATH} = {ORDERS.iat[0, 1]}"} <= set(
+        drawn_text(ax)
+    )
+
+
+def test_contributions_of_many_rows(ax):
+    model = fp.BoostedTreesClassifier(10, early_stopping=False).fit(ORDERS, Y == 2)
+    fp.plot.contributions(model, pl.from_pandas(ORDERS), ax=ax)
+    assert_allclose(ax.collections[0].get_offsets()[::3, 0], model.contributions(ORDERS)[:, 1])
+    assert NOT_MATH in drawn_text(ax)
+    with pytest.raises(ValueError, match="label must be one of"):
+        fp.plot.contributions(model, ORDERS, label="late", ax=ax)
+
+
+def test_learning_curve(ax):
+    model = fp.BoostedTreesClassifier(15).fit(ORDERS, Y)
+    assert_array_equal(
+        fp.plot.learning_curve(model, ax=ax).lines[0].get_ydata(), model.tuning_curve_["average_nll"]
+    )
+    with pytest.raises(ValueError, match="no learning curve"):
+        fp.plot.learning_curve(MODEL, ax=ax)
