@@ -19,17 +19,26 @@ void test_tree(void) {
     int32_t *labels = new_array(ROWS, sizeof *labels);
     for (int64_t row = 0; row < ROWS; row++)
         labels[row] = (get(x, row * COLUMNS + 2) > -0.3) + (get(x, row * COLUMNS + 2) > 0.5);
-    fp_grow_job job = {.X = {.values = x, .dtype = dtype, .n_rows = ROWS, .n_columns = COLUMNS},
-                       .labels = labels,
-                       .rows_per_weight = 1,
-                       .n_classes = CLASSES,
-                       .max_depth = ROWS,
-                       .min_leaf = 1,
-                       .bins = new_array(ROWS * (COLUMNS + 3), sizeof(uint16_t))};
+    fp_grow_job job = {
+        .X = {.values = x, .dtype = dtype, .n_rows = ROWS, .n_columns = COLUMNS, .n_values = ROWS * COLUMNS},
+        .labels = labels,
+        .rows_per_weight = 1,
+        .n_classes = CLASSES,
+        .max_depth = ROWS,
+        .min_leaf = 1,
+        .bins = new_array(2 * ROWS * (COLUMNS + 3), sizeof(uint16_t))};
     fp_tree tree;
     CHECK(fp_grow_tree(&job, &tree) == FP_OK && tree.n_nodes == 5);
     int64_t *leaves = new_array(ROWS, sizeof *leaves);
-    CHECK(fp_find_leaves(&tree, &job.X, leaves) == FP_OK);
+    fp_tree_step *steps = new_array(tree.n_nodes, sizeof *steps);
+    for (int32_t i = 0; i < tree.n_nodes; i++) {
+        const fp_tree_node *node = &tree.nodes[i];
+        steps[i] = node->left < 0 ? (fp_tree_step){INFINITY, 0, i}
+                                  : (fp_tree_step){node->threshold, node->feature, node->left};
+    }
+    atomic_bool finite = true;
+    fp_descent_job descent = {tree, steps, .usual_depth = 1, .X = job.X, .finite = &finite, .out = leaves};
+    CHECK(fp_find_leaves(&descent) == FP_OK && finite);
     for (int64_t row = 0; row < ROWS; row++) {
         const fp_tree_node *leaf = &tree.nodes[leaves[row]];
         CHECK(leaves[row] == walk(&tree, x, row));
@@ -37,6 +46,7 @@ void test_tree(void) {
     }
     free(tree.nodes);
     free(tree.class_counts);
+    free(tree.subsets);
     free_arrays();
 }
 
