@@ -148,7 +148,15 @@ def test_index(metric, n, m, d, k, data):
         index = fp.NeighborIndex(X, metric=metric)
         return *index.search(Q, k), *index.soft_search(Q, k, bandwidth=2.0)
 
-    got = assert_like_clean_copy(ask, X, Q)
+    if X.dtype.name in ("float16", "int8", "uint8"):
+        # Rows in their own type give the same neighbours, and soft weights that differ in rounding.
+        got, wanted = outcome(ask, X, Q), outcome(ask, clean(X), clean(Q))
+        assert (got is None) == (wanted is None)
+        if got:
+            assert_allclose(got[2], wanted[2], rtol=1e-4, atol=1e-6)
+            assert_identical([*got[:2], got[3]], [*wanted[:2], wanted[3]])
+    else:
+        got = assert_like_clean_copy(ask, X, Q)
     sizes = np.abs(np.concatenate([X, Q], dtype=float))
     if d and k <= n and ((sizes > 1e-100) & (sizes < 1e100)).all():
         distances = cdist(clean(Q), clean(X), metric.replace("manhattan", "cityblock"))
@@ -226,7 +234,8 @@ def assert_survives_junk(function, *required):
     signature = inspect.signature(function)
     good = signature.bind(*required).arguments
     function(**good)
-    for parameter in signature.parameters:
+    named = [name for name, item in signature.parameters.items() if item.kind != item.VAR_KEYWORD]
+    for parameter in named:
         for junk in JUNK:
             try:
                 function(**{**good, parameter: junk.copy() if isinstance(junk, np.ndarray) else junk})

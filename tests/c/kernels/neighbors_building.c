@@ -110,8 +110,23 @@ static void compare_packing(int64_t n_coords, bool of_boxes) {
     free_arrays();
 }
 
+// Row i is a copy of row i % DISTINCT.
+static void compare_equal_rows(int64_t d) {
+    enum { DISTINCT = 5, COPIES = 3, N = DISTINCT * COPIES };
+    void *x = random_reals(N * d, 1);
+    for (int64_t i = DISTINCT * d; i < N * d; i++) put(x, i, get(x, i - DISTINCT * d));
+    int32_t slots[2 * N] = {0}, numbers[N], members[N];
+    fp_rows rows = {.matrix = {.values = x, .dtype = dtype, .n_rows = N, .n_columns = d},
+                    .metric = FP_EUCLIDEAN};
+    CHECK(fp_group_equal_rows(&(fp_equal_rows_job){rows, slots, numbers, members}) == FP_OK);
+    for (int i = 0; i < N; i++)
+        CHECK(numbers[i] == i % DISTINCT && members[i] == i / COPIES + i % COPIES * DISTINCT);
+    free_arrays();
+}
+
 void test_neighbors_building(void) {
     for (int64_t d = 1; d <= 70; d++) {
+        compare_equal_rows(d);
         compare_lengths(d);
         compare_orthonormal(d);
     }
