@@ -7,9 +7,9 @@ from scipy import sparse
 from scipy.special import log_softmax
 
 import fastprob as fp
+from fastprob._estimator.scaling import standardization
 from fastprob._estimator.training import training_set
 from fastprob._models.mlp.network import initial_network
-from fastprob._models.mlp.scaling import standardization
 from fastprob._models.mlp.trainer import Trainer
 from fastprob._native import mlp as native
 

@@ -10,10 +10,10 @@ from numpy.typing import ArrayLike
 
 from fastprob._estimator.base import ProbabilisticClassifier
 from fastprob._estimator.progress import progress
+from fastprob._estimator.scaling import standardization
 from fastprob._estimator.training import TrainingSet
 from fastprob._estimator.tuning import credit_absent_classes, repeats_in, tuning_curve
 from fastprob._models.mlp.network import initial_network, stored_network
-from fastprob._models.mlp.scaling import standardization
 from fastprob._models.mlp.stopping import EarlyStopping, split_rows
 from fastprob._models.mlp.trainer import Trainer
 from fastprob._native import mlp as native

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastprob._estimator.scaling import Scaling, with_centred_columns
 from fastprob._kernels.normalize import log_softmax
-from fastprob._models.mlp.scaling import Scaling, with_centred_columns
 from fastprob._native import mlp as native
 from fastprob._storage.stored import Fields, require, stored_array
 from fastprob._utils.memory import aligned_zeros

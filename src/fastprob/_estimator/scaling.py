@@ -1,4 +1,4 @@
-"""The standardisation inside a network."""
+"""The standardisation inside a network or a learned metric."""
 
 import math
 from typing import Any, NamedTuple
