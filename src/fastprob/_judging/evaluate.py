@@ -86,6 +86,12 @@ def _judge(
     name: Any, model: Any, X: Any, truth: Truth, k: int, points: ArrayLike
 ) -> tuple[Scores, Outcomes | None]:
     """Predict, and score the lists."""
+    if hasattr(type(model), "__array__"):
+        stored = Outcomes(truth, model, owner=f"the model {name!r}")
+        ranked = stored.distribution.top(min(len(stored.distribution.classes), max(k, np.size(points))))
+        shares = share_by_rank(Truth.of(truth.labels, truth.weights), ranked)
+        by_rank = accuracy_by_rank(shares[:k])
+        return Scores(float(by_rank[0]), by_rank, mean_points(shares, points), np.nan), stored
     start = perf_counter()
     distribution = predict_distribution(model, X) if gives_probabilities(model) else None
     middle = perf_counter()

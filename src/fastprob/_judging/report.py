@@ -169,7 +169,7 @@ class Report(storage.Stored, Mapping[Any, Scores]):
             _number(scores.accuracy, ".1%"),
             _number(scores.rank_accuracy[2] if len(scores.rank_accuracy) > 2 else math.nan, ".1%"),
             _number(scores.list_score, ".2f"),
-            f"{scores.predict_seconds * 1000:,.1f} ms",
+            "-" if math.isnan(scores.predict_seconds) else f"{scores.predict_seconds * 1000:,.1f} ms",
         )
 
 
