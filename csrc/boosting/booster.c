@@ -19,19 +19,11 @@ enum {
 static int bits_for(double x) { return x > 0 ? ilogb(x) + 1 : 0; }
 
 // Gives the sums all the precision that cannot overflow, for |gradient| <= 1 and Hessian <= 1/4.
-static packing plan_packing(const fp_boosting *problem, const double *weights) {
-    double total = (double)problem->X.n_rows, count = total;
-    if (weights) {
-        total = count = 0;
-        for (int64_t row = 0; row < problem->X.n_rows; row++) {
-            total += weights[row];
-            count += (double)row_count(problem, weights[row]);
-        }
-    }
-    packing p = {.count_bits = bits_for(count)};
-    int gradient_room = 62 - GRADIENT_BITS - bits_for(total);
+packing fp_plan_packing(const fp_boosting *problem, const fp_member *member) {
+    packing p = {.count_bits = bits_for(member->total_count)};
+    int gradient_room = 62 - GRADIENT_BITS - bits_for(member->total_weight);
     int hessian_room = gradient_room + 2 - p.count_bits;
-    if (!weights) {
+    if (!problem->is_weighted) {
         gradient_room = 0;
         hessian_room = hessian_room < 0 ? hessian_room : 0;
         p.hessian_shift = -hessian_room;
@@ -117,7 +109,7 @@ fp_status fp_new_booster(const fp_boosting *problem, fp_booster **booster) {
     lay_out(b, &(arena){.block = (char *)b->memory + -(uintptr_t)b->memory % CACHE_LINE});
     cut_searches(&b->rows, b->search_starts);
     for (int64_t m = 0; m < problem->n_members; m++)
-        b->packings[m] = plan_packing(problem, problem->members[m].weights);
+        b->packings[m] = fp_plan_packing(problem, &problem->members[m]);
     return FP_OK;
 }
 

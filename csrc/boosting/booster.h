@@ -5,6 +5,7 @@
 #pragma once
 
 #include "boosting/bundles.h"
+#include "runtime/random.h"
 
 enum {
     GRADIENT_BITS = 24, // after the binary point: all that a float's probability holds near 1
@@ -24,6 +25,8 @@ typedef struct {
     double gradient_unit, hessian_unit;     // the value of 1 in a sum
 } packing;
 
+packing fp_plan_packing(const fp_boosting *problem, const fp_member *member);
+
 INLINE int64_t count_of(const packing *p, sums s) { return s[1] & (((int64_t)1 << p->count_bits) - 1); }
 INLINE double gradient_of(const packing *p, sums s) { return (double)s[0] * p->gradient_unit; }
 INLINE double hessian_of(const packing *p, sums s) {
@@ -42,6 +45,11 @@ typedef struct {
     sums right;
     fp_split split;
 } candidate;
+
+// A tie goes to the lower column, so the order of the search, and with it the bundles, change nothing.
+INLINE bool is_better(const candidate *a, const candidate *b) {
+    return a->gain > b->gain || (a->gain == b->gain && a->gain > 0 && a->split.column < b->split.column);
+}
 
 typedef struct {
     sums total;
@@ -84,6 +92,10 @@ struct fp_booster {
     void *memory;
 };
 
+INLINE uint64_t tree_seed(const fp_boosting *problem, int64_t round, int64_t tree) {
+    return random_at(random_at(problem->seed, round), tree);
+}
+
 INLINE int64_t part_start(const fp_booster *b, int64_t part) {
     return min_i64(part * b->part_rows, b->problem->n_padded);
 }
@@ -97,21 +109,28 @@ INLINE double newton_step(const grower *g, sums s, double low, double high) {
     return step < low ? low : step > high ? high : step;
 }
 
+// Which rows of a divided leaf are listed for the next histogram.
+typedef enum { LIST_LEFT, LIST_RIGHT, LIST_NONE } listed_side;
+
 // Replaces `best` by any better split of the leaf in the bundles from `first` up to `end`.
 void fp_search_bundles(const grower *g, const leaf *node, int64_t first, int64_t end, candidate *best);
+// The same for all columns, in a histogram without bundles: see shards.h.
+void fp_search_columns(const grower *g, const leaf *node, const sums *histogram, candidate *best);
 
 #ifdef FP_TIER
-// Readies the grower for a tree: sets the gradients and the bag, and puts all rows in leaf 0.
-fp_status FP_VARIANT(fp_start_tree)(const grower *g, uint64_t seed);
+// Readies the grower for a tree: sets the member, the gradients and the bag, and puts all rows in leaf 0.
+fp_status FP_VARIANT(fp_start_tree)(grower *g, int64_t round, int64_t tree);
 // Adds each row's leaf value to its score.
 fp_status FP_VARIANT(fp_add_tree)(const grower *g, const float *values);
+// Sums the weights of the bag's rows by leaf.
+void FP_VARIANT(fp_weigh_leaves)(const grower *g, int64_t n_leaves, double *covers);
 // Renews `maxima` and `rests`, and sums the held-out loss.
 fp_status FP_VARIANT(fp_evaluate_members)(const fp_booster *b, double *loss);
 
 // Moves the rows that `chosen` sends right to `new_leaf`, and lists the bag's rows on one side. Without
 // `chosen`, it lists those of `old_leaf`.
 fp_status FP_VARIANT(fp_route_rows)(const grower *g, const candidate *chosen, int old_leaf, int new_leaf,
-                                    bool list_right);
+                                    listed_side side);
 // Sums the listed rows. `histogram` gets the first share, and `partials` the others.
 fp_status FP_VARIANT(fp_sum_listed_rows)(const grower *g, sums *histogram);
 #endif

@@ -52,14 +52,16 @@ FP_TIER_KERNEL(fp_forest_shapley, fp_shapley_job)
 // Training. Several *members* are boosted side by side on the same bins, each on its own rows. Their arrays
 // have an entry for each row up to `n_padded`, a multiple of TILE_ROWS.
 typedef struct {
-    const uint64_t *training; // a bit for each row, clear in the padding
-    const double *weights;    // under 2, and not padded. NULL: all 1
-    const float *held_out;    // each row's weight in the held-out loss. NULL: there is none
-    float *scores;            // (n_scores, n_padded), updated by each round
+    const uint64_t *training;         // a bit for each row, clear in the padding
+    const double *weights;            // under 2, and not padded. NULL: all 1
+    const float *held_out;            // each row's weight in the held-out loss. NULL: there is none
+    float *scores;                    // (n_scores, n_padded), updated by each round
+    double total_weight, total_count; // of the rows of all shards, whether it trains on them or not
 } fp_member;
 
 typedef struct {
     fp_matrix X;
+    int64_t first_row; // the rows before X, if it is a shard: see shards.h
     fp_binning binning;
     const uint8_t *is_categorical;
     const int8_t *monotonic;    // for each column: 1 if the score must not fall with it, -1 if not rise, or 0
@@ -69,6 +71,7 @@ typedef struct {
     const float *soft_labels;   // (classes, n_padded), in place of `labels`, or NULL
     const fp_member *members;
     int64_t n_members;
+    bool is_weighted;       // whether the members have weights
     double rows_per_weight; // a row counts as max(1, weight * rows_per_weight) toward min_leaf
     int64_t max_leaves, min_leaf;
     double learning_rate, lam, category_lam; // the penalties are positive, in the units of the weights

@@ -22,5 +22,10 @@ typedef struct {
     uint8_t *by_bundle;                  // the transpose, kept only if the bundles are few
 } bundled_rows;
 
+// Where a column begins in a histogram without bundles, in which each has all its bins, and that of NaN.
+INLINE int64_t column_slot(const fp_binning *binning, int64_t column) {
+    return binning->starts[column] + 2 * column;
+}
+
 fp_status fp_bundle_rows(const fp_boosting *problem, bundled_rows *rows);
 void fp_free_bundled_rows(bundled_rows *rows);

@@ -2,7 +2,6 @@
 #include "boosting/booster.h"
 #include "ops/softmax/cross_entropy.h"
 #include "runtime/pool.h"
-#include "runtime/random.h"
 
 INLINE vreal target_of(const fp_boosting *p, int64_t label, int64_t row) {
     if (p->soft_labels) return v_load(p->soft_labels + label * p->n_padded + row);
@@ -32,6 +31,12 @@ static uint64_t bernoulli_bits(uint64_t seed, int share) {
         bits = share >> digit & 1 ? bits | draw : bits & draw;
     }
     return share < 256 ? bits : UINT64_MAX;
+}
+
+// The draws of 64 rows from any row on. Each run of 64 rows, counted through all shards, has a seed.
+static uint64_t drawn_rows(uint64_t seed, int share, int64_t row) {
+    uint64_t bits = bernoulli_bits(random_at(seed, row / 64), share) >> row % 64;
+    return row % 64 ? bits | bernoulli_bits(random_at(seed, row / 64 + 1), share) << (64 - row % 64) : bits;
 }
 
 typedef struct {
@@ -66,12 +71,17 @@ static fp_status start_part(const void *context, int64_t part, void *scratch) {
     }
     int share = (int)ceil(256 * p->row_share);
     for (int64_t word = start / 64; word < end / 64; word++)
-        g->bag[word] = g->member->training[word] & bernoulli_bits(random_at(job->seed, word), share);
+        g->bag[word] = g->member->training[word] & drawn_rows(job->seed, share, p->first_row + 64 * word);
     memset(g->row_leaves + start, 0, (size_t)(end - start));
     return FP_OK;
 }
 
-fp_status FP_VARIANT(fp_start_tree)(const grower *g, uint64_t seed) {
+fp_status FP_VARIANT(fp_start_tree)(grower *g, int64_t round, int64_t tree) {
+    const fp_boosting *p = g->booster->problem;
+    g->member = &p->members[tree / p->n_scores];
+    g->packing = &g->booster->packings[tree / p->n_scores];
+    g->score = tree % p->n_scores;
+    uint64_t seed = tree_seed(p, round, tree);
     return fp_parallel_for(g->booster->n_parts, 0, start_part, &(pass){.g = g, .seed = seed});
 }
 
@@ -87,6 +97,14 @@ static fp_status add_to_part(const void *context, int64_t part, void *scratch) {
 
 fp_status FP_VARIANT(fp_add_tree)(const grower *g, const float *values) {
     return fp_parallel_for(g->booster->n_parts, 0, add_to_part, &(pass){.g = g, .values = values});
+}
+
+void FP_VARIANT(fp_weigh_leaves)(const grower *g, int64_t n_leaves, double *covers) {
+    const double *weights = g->member->weights;
+    memset(covers, 0, (size_t)n_leaves * sizeof *covers);
+    for (int64_t row = 0; row < g->booster->problem->X.n_rows; row++)
+        covers[g->row_leaves[row]] +=
+            (weights ? weights[row] : 1) * (double)(g->bag[row / 64] >> row % 64 & 1);
 }
 
 // Stores the rows' normalizers, and returns their losses.
@@ -113,14 +131,17 @@ static fp_status evaluate_run(const void *context, int64_t task, void *scratch) 
     const fp_boosting *p = b->problem;
     int64_t n_runs = ceil_div(p->n_padded, LOSS_ROWS), m = task / n_runs, start = task % n_runs * LOSS_ROWS;
     const fp_member *member = &p->members[m];
-    vreal total = v_splat(0);
+    double totals[LANES] = {0}; // not floats, so that it hardly matters where shards begin
     for (int64_t row = start; row < min_i64(start + LOSS_ROWS, p->n_padded); row += LANES) {
         vreal loss = p->n_scores == 1 ? binary_terms_at(p, member->scores, row).loss
                                       : softmax_loss(p, member->scores, row, b->maxima + m * p->n_padded,
                                                      b->rests + m * p->n_padded);
-        if (member->held_out) total += v_load(member->held_out + row) * loss;
+        if (!member->held_out) continue;
+        loss *= v_load(member->held_out + row);
+        for (int lane = 0; lane < LANES; lane++) totals[lane] += loss[lane];
     }
-    b->losses[task] = v_sum(total);
+    for (int lane = 1; lane < LANES; lane++) totals[0] += totals[lane];
+    b->losses[task] = totals[0];
     return FP_OK;
 }
 

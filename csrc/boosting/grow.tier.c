@@ -2,16 +2,8 @@
 #include <stdatomic.h>
 #include <string.h>
 
-#include "boosting/booster.h"
+#include "boosting/leaves.h"
 #include "runtime/pool.h"
-#include "runtime/random.h"
-
-// In log-odds, before the learning rate. Where a rare class's Hessian is tiny, Newton's step would overshoot.
-static const double MAX_STEP = 10;
-
-static bool can_split(const grower *g, const leaf *node) {
-    return count_of(g->packing, node->total) >= 2 * g->booster->problem->min_leaf;
-}
 
 static void release_histogram(grower *g, leaf *node) {
     if (node->histogram) g->unused[g->n_unused++] = node->histogram;
@@ -66,7 +58,7 @@ static fp_status find_splits(grower *g, leaf *summed, leaf *sibling) {
     for (int side = 0; side < 1 + (sibling != NULL); side++) {
         leaf *node = side ? sibling : summed;
         for (int64_t task = 0; task < g->booster->n_searches; task++)
-            if (g->proposals[2 * task + side].gain > node->best.gain)
+            if (is_better(&g->proposals[2 * task + side], &node->best))
                 node->best = g->proposals[2 * task + side];
         if (node->best.gain == 0) release_histogram(g, node);
     }
@@ -76,7 +68,7 @@ static fp_status find_splits(grower *g, leaf *summed, leaf *sibling) {
 static fp_status sum_whole_leaf(grower *g, int number, int n_leaves) {
     leaf *node = &g->leaves[number];
     node->histogram = take_histogram(g, n_leaves, node);
-    TRY(FP_VARIANT(fp_route_rows)(g, NULL, number, 0, false));
+    TRY(FP_VARIANT(fp_route_rows)(g, NULL, number, 0, LIST_LEFT));
     return FP_VARIANT(fp_sum_listed_rows)(g, node->histogram);
 }
 
@@ -85,7 +77,7 @@ static fp_status start_root(grower *g, uint64_t seed) {
     for (g->n_unused = 0; g->n_unused < b->n_histograms; g->n_unused++)
         g->unused[g->n_unused] = g->histograms + g->n_unused * b->n_slots;
     leaf *root = g->leaves;
-    *root = (leaf){.low = -MAX_STEP, .high = MAX_STEP, .seed = seed};
+    *root = new_root(seed);
     TRY(sum_whole_leaf(g, 0, 1));
     for (int64_t share = 0; share < b->n_shares; share++) {
         const sums *histogram = share ? g->partials + (share - 1) * b->n_slots : root->histogram;
@@ -94,37 +86,24 @@ static fp_status start_root(grower *g, uint64_t seed) {
     return find_splits(g, root, NULL);
 }
 
-// Under a monotone constraint, the middle of the children's steps bounds all the leaves below them.
-static void bound_children(const grower *g, int monotonic, leaf *left, leaf *right) {
-    if (!monotonic) return;
-    double low = left->low, high = left->high;
-    double middle = (newton_step(g, left->total, low, high) + newton_step(g, right->total, low, high)) / 2;
-    (monotonic > 0 ? left : right)->high = (monotonic > 0 ? right : left)->low = middle;
-}
-
 static fp_status split_leaf(grower *g, int number, int new_leaf) {
     const fp_boosting *p = g->booster->problem;
     leaf *left = &g->leaves[number], *right = &g->leaves[new_leaf];
     candidate chosen = left->best;
-    *right = (leaf){
-        .total = chosen.right, .low = left->low, .high = left->high, .seed = random_at(left->seed, -1)};
-    left->total -= chosen.right;
-    left->seed = random_at(left->seed, -2);
-    left->best.gain = 0;
-    bound_children(g, p->monotonic[chosen.split.column], left, right);
+    divide_leaf(g, left, right);
 
     bool goes_on = new_leaf + 1 < p->max_leaves && (can_split(g, left) || can_split(g, right));
     if (goes_on && !left->histogram) {
         TRY(sum_whole_leaf(g, number, new_leaf));
         TRY(fp_parallel_for(g->booster->n_searches, 0, finish_bundles, &(finishing){g, left, NULL, false}));
     }
-    bool right_is_smaller = count_of(g->packing, right->total) < count_of(g->packing, left->total);
-    TRY(FP_VARIANT(fp_route_rows)(g, &chosen, number, new_leaf, right_is_smaller));
+    listed_side side = goes_on ? smaller_side(g, left, right) : LIST_NONE;
+    TRY(FP_VARIANT(fp_route_rows)(g, &chosen, number, new_leaf, side));
     if (!goes_on) {
         release_histogram(g, left);
         return FP_OK;
     }
-    leaf *smaller = right_is_smaller ? right : left, *larger = right_is_smaller ? left : right;
+    leaf *smaller = side == LIST_RIGHT ? right : left, *larger = side == LIST_RIGHT ? left : right;
     sums *fresh = take_histogram(g, new_leaf, left);
     larger->histogram = left->histogram;
     smaller->histogram = fresh;
@@ -132,22 +111,10 @@ static fp_status split_leaf(grower *g, int number, int new_leaf) {
     return find_splits(g, smaller, larger);
 }
 
-static void find_covers(const grower *g, int n_leaves, double *covers) {
-    const double *weights = g->member->weights;
-    for (int i = 0; i < n_leaves; i++)
-        covers[i] = weights ? 0 : (double)count_of(g->packing, g->leaves[i].total);
-    for (int64_t row = 0; weights && row < g->booster->problem->X.n_rows; row++)
-        covers[g->row_leaves[row]] += weights[row] * (double)(g->bag[row / 64] >> row % 64 & 1);
-}
-
 static fp_status grow_tree(grower *g, const fp_round_job *job, int64_t tree) {
     const fp_boosting *p = g->booster->problem;
-    g->member = &p->members[tree / p->n_scores];
-    g->packing = &g->booster->packings[tree / p->n_scores];
-    g->score = tree % p->n_scores;
-    uint64_t seed = random_at(random_at(p->seed, job->round), tree);
-    TRY(FP_VARIANT(fp_start_tree)(g, seed));
-    TRY(start_root(g, random_at(seed, -1)));
+    TRY(FP_VARIANT(fp_start_tree)(g, job->round, tree));
+    TRY(start_root(g, tree_seed(p, job->round, tree)));
 
     int64_t at = tree * p->max_leaves;
     int n_leaves = 1;
@@ -164,14 +131,12 @@ static fp_status grow_tree(grower *g, const fp_round_job *job, int64_t tree) {
     }
     job->n_splits[tree] = n_leaves - 1;
 
-    // Friedman's (2001) factor for K classes, whose scores all move at once.
-    double rate = p->learning_rate * (p->n_scores > 1 ? 1 - 1 / (double)p->n_scores : 1);
     float values[MAX_LEAVES];
     for (int i = 0; i < n_leaves; i++) {
-        const leaf *node = &g->leaves[i];
-        job->values[at + i] = values[i] = (float)(rate * newton_step(g, node->total, node->low, node->high));
+        job->values[at + i] = values[i] = leaf_value(g, &g->leaves[i]);
+        job->covers[at + i] = (double)count_of(g->packing, g->leaves[i].total);
     }
-    find_covers(g, n_leaves, job->covers + at);
+    if (p->is_weighted) FP_VARIANT(fp_weigh_leaves)(g, n_leaves, job->covers + at);
     return FP_VARIANT(fp_add_tree)(g, values);
 }
 

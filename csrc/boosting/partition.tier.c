@@ -9,7 +9,7 @@ typedef struct {
     fp_split split; // on the bytes of the bundle
     int64_t bundle; // negative: no row moves
     uint8_t new_leaf;
-    bool list_right;
+    listed_side side;
 } routing;
 
 // Appends first + i for each set bit i. It writes four at a time, since the loop's end is hard to predict.
@@ -62,15 +62,16 @@ static fp_status route_part(const void *context, int64_t part, void *scratch) {
             const uint8_t *bins = rows.by_bundle ? rows.by_bundle + job.bundle * n_padded + row : gathered;
             moved = route_word(&job.split, job.new_leaf, bins, leaves + row);
         }
-        list = list_bits(list, (job.list_right ? moved : inside & ~moved) & bag[row / 64], row);
+        if (job.side != LIST_NONE)
+            list = list_bits(list, (job.side == LIST_RIGHT ? moved : inside & ~moved) & bag[row / 64], row);
     }
     job.g->n_listed[part] = list - part_list(job.g, part);
     return FP_OK;
 }
 
 fp_status FP_VARIANT(fp_route_rows)(const grower *g, const candidate *chosen, int old_leaf, int new_leaf,
-                                    bool list_right) {
-    routing job = {.g = g, .bundle = -1, .new_leaf = (uint8_t)new_leaf, .list_right = list_right};
+                                    listed_side side) {
+    routing job = {.g = g, .bundle = -1, .new_leaf = (uint8_t)new_leaf, .side = side};
     if (chosen) {
         const feature *f = chosen->feature;
         job.split = chosen->split;
@@ -78,6 +79,7 @@ fp_status FP_VARIANT(fp_route_rows)(const grower *g, const candidate *chosen, in
         if (f->is_shared) {
             job.split.first = (uint8_t)(f->offset + chosen->split.first);
             job.split.last = (uint8_t)(f->offset + f->n_bins - 1);
+            if (chosen->split.first == f->n_bins) job.bundle = -1; // only gaps move, and this shard has none
         }
     }
     job.split.leaf = (uint8_t)old_leaf;

@@ -3,13 +3,15 @@
 // A step w on rows with the sums G and H changes the loss by about G w + (H + lam) w^2 / 2. A side's *merit*
 // is minus twice that, which is G^2 / (H + lam) at the best w. A split's gain is its sides' merit less the
 // leaf's.
+#include <math.h>
 #include <string.h>
 
 #include "boosting/booster.h"
-#include "runtime/random.h"
 
 // A smaller gain, relative to the leaf's merit, may be a rounding error.
 static const double LEAST_RELATIVE_GAIN = 1e-10;
+// A column's splits are tried from this share of the best gain so far, so that rounding hides no tie.
+static const double NEAR_TIE = 0.999;
 
 typedef struct {
     const grower *g;
@@ -19,6 +21,7 @@ typedef struct {
     double lam, merit; // the leaf's own
     double to_beat;    // the merit of the best split so far
     int monotonic;
+    int64_t always_drawn; // a column that is searched whatever the draws
 } search;
 
 static double merit_of(const search *s, sums side, double step) {
@@ -111,7 +114,7 @@ static void search_categories(search *s, const feature *f, const sums *bins, can
         order[at].key = key, order[at].total = total, order[at].bin = is_last ? RARE : bin;
     }
     // A free choice among many subsets gains by chance alone, about in proportion to the categories.
-    double cost = s->g->booster->problem->category_cost * (double)max_i64(0, n - 2), to_beat = s->to_beat;
+    double cost = s->g->booster->problem->category_cost * (double)max_i64(0, n - 2);
     s->to_beat += cost;
     int n_right = 0;
     for (int i = 0; i + 1 < n; i++) {
@@ -120,7 +123,6 @@ static void search_categories(search *s, const feature *f, const sums *bins, can
         if (count >= s->min_leaf && s->count - count >= s->min_leaf && beats(s, right))
             n_right = i + 1, best_right = right;
     }
-    s->to_beat = n_right ? s->to_beat - cost : to_beat;
     if (!n_right) return;
     // Categories without rows go with the rare ones, or else with the majority.
     bool rare_right = 2 * count_of(p, best_right) > s->count;
@@ -130,25 +132,48 @@ static void search_categories(search *s, const feature *f, const sums *bins, can
     memset(split.set, rare_right ? 255 : 0, SET_BYTES);
     for (int i = 0; i < n; i++)
         if ((i < n_right) != rare_right) split.set[order[i].bin / 8] ^= (uint8_t)(1 << order[i].bin % 8);
-    *best = (candidate){s->to_beat - s->merit, f, best_right, split};
+    *best = (candidate){s->to_beat - cost - s->merit, f, best_right, split};
+}
+
+static search start_search(const grower *g, const leaf *node) {
+    const fp_boosting *p = g->booster->problem;
+    search s = {g, node, *g->packing, p->min_leaf, count_of(g->packing, node->total), .lam = p->lam};
+    s.merit = merit_of(&s, node->total, newton_step(g, node->total, node->low, node->high));
+    s.always_drawn = random_below(node->seed, p->binning.n_columns);
+    return s;
+}
+
+INLINE void search_feature(search *s, const feature *f, const sums *bins, candidate *best) {
+    const fp_boosting *p = s->g->booster->problem;
+    uint64_t seed = random_at(s->node->seed, f->column);
+    if (random_fraction(seed) >= p->column_share && f->column != s->always_drawn) return;
+    double least = LEAST_RELATIVE_GAIN * fabs(s->merit), near_best = NEAR_TIE * best->gain;
+    s->to_beat = s->merit + (near_best > least ? near_best : least);
+    s->monotonic = p->monotonic[f->column];
+    candidate own;
+    own.gain = 0;
+    if (p->is_categorical[f->column])
+        search_categories(s, f, bins, &own);
+    else
+        search_numbers(s, f, bins, mix_bits(seed), &own);
+    if (is_better(&own, best)) *best = own;
 }
 
 void fp_search_bundles(const grower *g, const leaf *node, int64_t first, int64_t end, candidate *best) {
-    const fp_boosting *p = g->booster->problem;
     const bundled_rows *rows = &g->booster->rows;
-    search s = {g, node, *g->packing, p->min_leaf, count_of(g->packing, node->total), .lam = p->lam};
-    s.merit = merit_of(&s, node->total, newton_step(g, node->total, node->low, node->high));
-    s.to_beat = s.merit + best->gain + LEAST_RELATIVE_GAIN * (s.merit < 0 ? -s.merit : s.merit);
-    int64_t always_drawn = random_below(node->seed, p->binning.n_columns);
+    search s = start_search(g, node);
     for (int64_t i = rows->first_feature[first]; i < rows->first_feature[end]; i++) {
         const feature *f = &rows->features[i];
-        uint64_t seed = random_at(node->seed, f->column);
-        if (random_fraction(seed) >= p->column_share && f->column != always_drawn) continue;
-        const sums *bins = node->histogram + rows->first_slot[f->bundle] + f->offset;
-        s.monotonic = p->monotonic[f->column];
-        if (p->is_categorical[f->column])
-            search_categories(&s, f, bins, best);
-        else
-            search_numbers(&s, f, bins, mix_bits(seed), best);
+        search_feature(&s, f, node->histogram + rows->first_slot[f->bundle] + f->offset, best);
     }
+}
+
+void fp_search_columns(const grower *g, const leaf *node, const sums *histogram, candidate *best) {
+    const fp_binning *binning = &g->booster->problem->binning;
+    search s = start_search(g, node);
+    for (int32_t j = 0; j < binning->n_columns; j++) {
+        feature alone = {.column = j, .n_bins = edge_count(binning, j) + 1};
+        search_feature(&s, &alone, histogram + column_slot(binning, j), best);
+    }
+    best->feature = NULL;
 }

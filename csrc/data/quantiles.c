@@ -6,11 +6,9 @@
 
 #include "data/sort.h"
 #include "runtime/pool.h"
-#include "runtime/random.h"
 
 enum {
-    SAMPLE_ROWS = 1 << 15, // 128 for each bin
-    TASK_COLUMNS = 8,      // a cache line of doubles
+    TASK_COLUMNS = 8, // a cache line of doubles
     PREFETCH_ROWS = 16,
     SEARCHES = 8, // binary searches side by side, to hide the wait for each load
 };
@@ -111,7 +109,6 @@ static fp_status find_edges(const void *context, int64_t task, void *scratch) {
     workspace w = lay_out(&(arena){.block = scratch}, n);
     double lowest[TASK_COLUMNS], highest[TASK_COLUMNS];
     for (int64_t j = 0; j < width; j++) lowest[j] = INFINITY, highest[j] = -INFINITY;
-    // A stratified sample: one random row from each of n equal runs.
     for (int64_t i = 0; i < n; i++) {
         int64_t start = X->n_rows * i / n, end = X->n_rows * (i + 1) / n;
         for (int64_t row = start; row < end; row++) {
@@ -123,7 +120,7 @@ static fp_status find_edges(const void *context, int64_t task, void *scratch) {
                 highest[j] = x > highest[j] ? x : highest[j];
             }
         }
-        int64_t row = start + random_below(mix_bits((uint64_t)i), end - start);
+        int64_t row = sampled_row(X->n_rows, n, i);
         for (int64_t j = 0; j < width; j++)
             w.sample[j * n + i] = matrix_value(X, dense_entry(X, row, first + j));
         w.sample_weights[i] = job->weights ? job->weights[row] : 1;
@@ -136,8 +133,9 @@ static fp_status find_edges(const void *context, int64_t task, void *scratch) {
     return FP_OK;
 }
 
-fp_status fp_quantile_edges(const fp_matrix *X, const double *weights, double *edges, int64_t *n_edges) {
-    edges_job job = {X, weights, edges, n_edges, min_i64(X->n_rows, SAMPLE_ROWS)};
+fp_status fp_quantile_edges(const fp_matrix *X, const double *weights, int64_t n_sampled, double *edges,
+                            int64_t *n_edges) {
+    edges_job job = {X, weights, edges, n_edges, n_sampled};
     arena sizes = {0};
     lay_out(&sizes, job.n_sampled);
     return fp_parallel_for(ceil_div(X->n_columns, TASK_COLUMNS), sizes.used, find_edges, &job);

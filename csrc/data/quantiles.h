@@ -3,6 +3,7 @@
 #pragma once
 
 #include "data/matrix.h"
+#include "runtime/random.h"
 
 enum { MAX_EDGES = 254, TILE_ROWS = 256 };
 
@@ -17,9 +18,17 @@ INLINE int edge_count(const fp_binning *binning, int64_t column) {
     return (int)(binning->starts[column + 1] - binning->starts[column]);
 }
 
+// Row i of a stratified sample: one random row from each of n_sampled equal runs.
+INLINE int64_t sampled_row(int64_t n_rows, int64_t n_sampled, int64_t i) {
+    int64_t start = n_rows * i / n_sampled, end = n_rows * (i + 1) / n_sampled;
+    return start + random_below(mix_bits((uint64_t)i), end - start);
+}
+
 // Writes each column's edges to its row of MAX_EDGES in `edges`. They lie midway between values, and give
-// the bins about equal weight, or each value a bin if there are few. `weights` may be NULL.
-fp_status fp_quantile_edges(const fp_matrix *X, const double *weights, double *edges, int64_t *n_edges);
+// the bins about equal weight, or each value a bin if there are few. They come from n_sampled rows and the
+// columns' extremes. `weights` may be NULL.
+fp_status fp_quantile_edges(const fp_matrix *X, const double *weights, int64_t n_sampled, double *edges,
+                            int64_t *n_edges);
 
 // Bins n_rows <= stride rows of a dense X, from `first` on. Column j goes to tile + j * stride, padded with
 // 0.

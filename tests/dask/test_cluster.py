@@ -16,7 +16,7 @@ from scipy import sparse
 
 import fastprob as fp
 from fastprob._models.knn.records import Records
-from fastprob.dask import _rows
+from fastprob.dask import _boosting_rounds, _rows
 
 rng = np.random.default_rng(0)
 # Whole numbers, so that many distances tie. The rows are sorted by label, so that chunks lack classes.
@@ -93,21 +93,21 @@ def test_rows_stay_where_they_are(client, n_chunks):
 
 
 def test_sparse_shards_can_be_copied_in_the_middle_of_tuning(client, monkeypatch):
-    fetch = _rows.fetch
+    fetch = _rows.fetch_sum
 
     def fetch_and_copy_the_shards(values):
         result = fetch(values)
         client.replicate(client.futures_of(values))
         return result
 
-    monkeypatch.setattr(_rows, "fetch", fetch_and_copy_the_shards)
+    monkeypatch.setattr(_rows, "fetch_sum", fetch_and_copy_the_shards)
     model = fp.dask.LogisticRegression().fit(spread(X).map_blocks(sparse.csr_array), spread(y))
     want = fp.LogisticRegression(model.lam_).fit(X, y)
     assert_allclose(model.predict_proba(Q), want.predict_proba(Q), atol=0.01)
 
 
 def test_a_worker_closed_during_a_fit(client, monkeypatch):
-    fetch, rounds = _rows.fetch, []
+    fetch, rounds = _rows.fetch_sum, []
 
     def fetch_and_lose_a_worker(values):
         rounds.append(values)
@@ -116,11 +116,29 @@ def test_a_worker_closed_during_a_fit(client, monkeypatch):
         return fetch(values)
 
     want = fp.dask.LogisticRegression(0.01).fit(spread(X), spread(y))
-    monkeypatch.setattr(_rows, "fetch", fetch_and_lose_a_worker)
+    monkeypatch.setattr(_rows, "fetch_sum", fetch_and_lose_a_worker)
     got = fp.dask.LogisticRegression(0.01).fit(spread(X), spread(y))
     assert len(rounds) > 6
     assert_array_equal(got.coef_, want.coef_)
     assert_allclose(got.coef_, fp.LogisticRegression(0.01).fit(X, y).coef_, atol=1e-7)
+
+
+def test_boosting_outlives_a_worker_and_the_copying_of_shards(client, monkeypatch):
+    finish, rounds = _boosting_rounds._finish, []
+
+    def finish_after_a_mishap(trees, shards, states):
+        rounds.append(trees)
+        if len(rounds) == 3:
+            close_worker(client, busiest_worker(client))
+        finish(trees, shards, states)
+        if len(rounds) == 1:
+            client.replicate(client.futures_of([*shards, *states]))
+
+    monkeypatch.setattr(_boosting_rounds, "_finish", finish_after_a_mishap)
+    got = fp.dask.BoostedTreesClassifier(4, max_leaf_nodes=4).fit(spread(X), spread(y))
+    want = fp.BoostedTreesClassifier(4, max_leaf_nodes=4).fit(X, y)
+    assert len(rounds) == 4
+    assert_array_equal(got.predict_proba(Q), want.predict_proba(Q))
 
 
 def test_a_worker_closed_during_a_search(client, tmp_path):

@@ -3,8 +3,15 @@
 They use the active `distributed.Client`, or Dask's local scheduler without one.
 """
 
+from fastprob.dask._boosting import BoostedTreesClassifier
 from fastprob.dask._knn import KNNClassifier, SoftKNNClassifier
 from fastprob.dask._linear import LogisticRegression
 from fastprob.dask._metrics import average_nll
 
-__all__ = ["KNNClassifier", "LogisticRegression", "SoftKNNClassifier", "average_nll"]
+__all__ = [
+    "BoostedTreesClassifier",
+    "KNNClassifier",
+    "LogisticRegression",
+    "SoftKNNClassifier",
+    "average_nll",
+]

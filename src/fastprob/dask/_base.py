@@ -89,7 +89,9 @@ class LazyClassifier(ProbabilisticClassifier):
     def _answers(self, X: Any, answer: Answer, forms: Sequence[Form]) -> list[Any]:
         """Return a lazy array for each form, chunked like X. With several forms, `answer` gives a tuple."""
         blocks = self._query_blocks(X, self._most_queries(sum(sum(shape) for shape, _ in forms)))
-        answers = [answer(task(_checked, self._takes_sparse)(block)) for block in blocks.values]
+        answers = [
+            answer(task(_checked, self._takes_sparse, self._takes_nan)(block)) for block in blocks.values
+        ]
         arrays = []
         for i, (shape, dtype) in enumerate(forms):
             parts = [
@@ -110,8 +112,8 @@ class LazyClassifier(ProbabilisticClassifier):
         return local
 
 
-def _checked(allow_sparse: bool, block: Any) -> Any:
-    return as_features(block, allow_sparse=allow_sparse, allow_nan=False)
+def _checked(allow_sparse: bool, allow_nan: bool, block: Any) -> Any:
+    return as_features(block, allow_sparse=allow_sparse, allow_nan=allow_nan)
 
 
 def _best_labels(classes: Labels, log_probs: Doubles) -> Labels:

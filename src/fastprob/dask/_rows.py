@@ -1,10 +1,9 @@
 """The logistic solver's `Rows`, as the sum of shards on the workers."""
 
-import operator
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import partial, reduce
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -17,7 +16,7 @@ from fastprob._estimator.training import TrainingSet
 from fastprob._models.linear.rows import Transform
 from fastprob._models.linear.shard import Shard
 from fastprob._validation.checks import Indices
-from fastprob.dask._tasks import combined, fetch, fetch_each, keep, task
+from fastprob.dask._tasks import aligned, fetch_each, fetch_sum, keep, task
 
 # A subset of a shard: the name of the method that makes it, and its arguments.
 Step = tuple[str, tuple[int, ...]]
@@ -64,7 +63,7 @@ class Chunk:
 
     def _make_subset(self, steps: tuple[Step, ...], rule: RepeatRule | None) -> Shard:
         if not steps:
-            whole = Shard(replace(self.data, X=_aligned(self.data.X)))
+            whole = Shard(replace(self.data, X=aligned(self.data.X)))
             return whole if self._rows is None else whole.take(self._rows)
         parent, (method, arguments) = self._subset(steps[:-1], rule), steps[-1]
         if method == "thinned":
@@ -88,7 +87,7 @@ def _summed(method: str) -> Callable[..., Any]:
 
     def total(rows: "ShardedRows", *arguments: Any) -> Any:
         report = task(_report, rows.view, method, arguments)
-        return _aligned(fetch([combined([report(chunk) for chunk in rows.chunks], _add)])[0])
+        return fetch_sum([report(chunk) for chunk in rows.chunks])
 
     return total
 
@@ -145,21 +144,7 @@ def _take(rows: Indices, chunk: Chunk) -> Chunk:
 
 
 def _report(view: View, method: str, arguments: tuple[Any, ...], chunk: Chunk) -> Any:
-    return getattr(chunk.shard(view), method)(*_aligned(arguments))
-
-
-def _add(reports: list[Any]) -> Any:
-    if isinstance(reports[0], tuple):
-        return tuple(_add(list(entries)) for entries in zip(*reports, strict=True))
-    with np.errstate(over="ignore", invalid="ignore"):  # The solver checks the sums, and recovers.
-        return reduce(operator.add, reports)
-
-
-def _aligned(value: Any) -> Any:
-    """An array from the network may start at any byte, which C does not allow."""
-    if isinstance(value, tuple):
-        return tuple(map(_aligned, value))
-    return np.require(value, requirements="A") if isinstance(value, np.ndarray) else value
+    return getattr(chunk.shard(view), method)(*aligned(arguments))
 
 
 @sizeof.register(Chunk)

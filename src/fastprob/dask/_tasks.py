@@ -1,10 +1,13 @@
 """Tasks, and values that stay on the workers. Dask recomputes those that a lost worker held."""
 
+import operator
 import uuid
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any
 
 import dask
+import numpy as np
 from dask.delayed import Delayed
 from dask.utils import funcname
 
@@ -50,3 +53,22 @@ def fetch(values: Sequence[Delayed]) -> list[Any]:
 
 def fetch_each(function: Callable[[Any], Any], values: Sequence[Delayed]) -> list[Any]:
     return fetch([task(function)(value) for value in values])
+
+
+def fetch_sum(parts: Sequence[Delayed]) -> Any:
+    """Add up numbers, arrays or tuples of them on the workers."""
+    return aligned(fetch([combined(parts, _add)])[0])
+
+
+def _add(reports: list[Any]) -> Any:
+    if isinstance(reports[0], tuple):
+        return tuple(_add(list(entries)) for entries in zip(*reports, strict=True))
+    with np.errstate(over="ignore", invalid="ignore"):  # The logistic solver checks the sums, and recovers.
+        return reduce(operator.add, reports)
+
+
+def aligned(value: Any) -> Any:
+    """An array from the network may start at any byte, which C does not allow. Tuples may hold arrays."""
+    if isinstance(value, tuple):
+        return getattr(value, "_make", tuple)(map(aligned, value))
+    return np.require(value, requirements="A") if isinstance(value, np.ndarray) else value

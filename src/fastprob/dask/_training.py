@@ -1,6 +1,7 @@
 """The arguments of `fit` as chunks on the workers. Only the totals of their labels reach the client."""
 
 from collections.abc import Callable
+from functools import partial
 from itertools import accumulate
 from typing import Any
 
@@ -26,7 +27,12 @@ class TrainingChunks:
         (self.seen,) = fetch([combined([task(_seen)(batch) for batch in self._batches], add_totals)])
 
     def build(
-        self, encoding: LabelEncoding, make: Callable[..., Any], *, allow_sparse: bool = False
+        self,
+        encoding: LabelEncoding,
+        make: Callable[..., Any],
+        *,
+        allow_sparse: bool = False,
+        allow_nan: bool = False,
     ) -> tuple[list[Delayed], list[int]]:
         """Return `make(start, X, encoded)` for each chunk that has weight, and its number of rows.
 
@@ -37,9 +43,8 @@ class TrainingChunks:
         chunks = zip(
             self._first_rows, accumulate([0, *self._sizes]), self._features, self._encoded, strict=False
         )
-        shards = keep(
-            [task(_shard, make, allow_sparse, row, start)(X, rows) for row, start, X, rows in chunks]
-        )
+        check = partial(as_features, allow_sparse=allow_sparse, allow_nan=allow_nan)
+        shards = keep([task(_shard, make, check, row, start)(X, rows) for row, start, X, rows in chunks])
         fetch_each(_nothing, shards)  # Raises here if a chunk is refused.
         del self._features, self._batches  # Dask would count their memory beside the shards'.
         sizes = [size for size in self._sizes if size]
@@ -77,10 +82,15 @@ def _nothing(shard: Any) -> None:
 
 
 def _shard(
-    make: Callable[..., Any], allow_sparse: bool, first_row: int, start: int, X: Any, rows: EncodedBatch
+    make: Callable[..., Any],
+    check: Callable[[Any], Any],
+    first_row: int,
+    start: int,
+    X: Any,
+    rows: EncodedBatch,
 ) -> Any:
     try:
-        X = as_features(X, allow_sparse=allow_sparse, allow_nan=False)
+        X = check(X)
     except ValueError as error:
         raise ValueError(f"In the chunk that starts at row {first_row}: {error}") from None
     return make(start, X if rows.kept is None else X[rows.kept], rows)

@@ -1,8 +1,36 @@
-#include "boosting/boosting.h"
-
+#include "boosting/shards.h"
 #include "families.h"
 
 enum { ROWS = 700, PADDED = 768, COLUMNS = 3, CATEGORIES = 200, LEAVES = 4, ROUNDS = 6 };
+
+// Grows the first tree's first split from the histogram of a shard with all the rows.
+static void check_shard(fp_boosting problem, const fp_split *expected) {
+    fp_member member = problem.members[0];
+    member.scores = new_array(PADDED, sizeof(float));
+    problem.members = &member;
+    int64_t n_slots = column_slot(&problem.binning, COLUMNS);
+    static sums histogram[COLUMNS * (MAX_EDGES + 2)];
+    fp_booster *booster;
+    double loss, covers[2];
+    CHECK(fp_new_booster(&problem, &booster) == FP_OK);
+    CHECK(fp_evaluate_shard(&(fp_evaluate_job){booster, &loss}) == FP_OK);
+    CHECK(fp_sum_leaves(&(fp_sum_leaves_job){.tree.booster = booster, .histograms = histogram}) == FP_OK);
+    fp_summed_leaf root = fp_summed_root(&problem, 0, 0, histogram), left, right;
+    fp_search_leaf(&root, histogram);
+    CHECK(!memcmp(&root.node.best.split, expected, sizeof *expected));
+
+    fp_divide_leaf(&root, &left, &right);
+    fp_shard_tree tree = {.booster = booster, .n_splits = 1, .splits = expected};
+    CHECK(fp_sum_leaves(&(fp_sum_leaves_job){tree, (uint8_t[]){LIST_RIGHT}, histogram}) == FP_OK);
+    sums total = {0};
+    for (int64_t slot = 0; slot < n_slots; slot++) total += histogram[slot];
+    CHECK(total[0] == COLUMNS * right.node.total[0] && total[1] == COLUMNS * right.node.total[1]);
+    CHECK(fp_apply_tree(&(fp_apply_tree_job){tree, (float[]){0, 1}, covers}) == FP_OK);
+    double moved = 0;
+    for (int64_t row = 0; row < ROWS; row++) moved += member.scores[row];
+    CHECK(moved > 0 && covers[1] == moved && covers[0] == ROWS - moved);
+    fp_free_booster(booster);
+}
 
 // The label is 1 if column 0 is positive and the category in column 2 is a multiple of 3.
 void test_boosting(void) {
@@ -19,7 +47,7 @@ void test_boosting(void) {
     fp_matrix X = {.values = x, .dtype = dtype, .n_rows = ROWS, .n_columns = COLUMNS};
     double *found = new_array(COLUMNS * MAX_EDGES, sizeof *found), edges[COLUMNS * MAX_EDGES];
     int64_t n_edges[COLUMNS], edge_starts[COLUMNS + 1] = {0}, columns[] = {0, 1, 2};
-    CHECK(fp_quantile_edges(&X, NULL, found, n_edges) == FP_OK && n_edges[0] == 16 &&
+    CHECK(fp_quantile_edges(&X, NULL, ROWS, found, n_edges) == FP_OK && n_edges[0] == 16 &&
           n_edges[1] == MAX_EDGES);
     n_edges[2] = CATEGORIES - 1;
     for (int j = 0; j < COLUMNS; j++) {
@@ -28,7 +56,10 @@ void test_boosting(void) {
         edge_starts[j + 1] = edge_starts[j] + n_edges[j];
     }
 
-    fp_member member = {.training = training, .scores = new_array(PADDED, sizeof(float))};
+    fp_member member = {.training = training,
+                        .scores = new_array(PADDED, sizeof(float)),
+                        .total_weight = ROWS,
+                        .total_count = ROWS};
     fp_boosting problem = {.X = X,
                            .binning = {COLUMNS, columns, edge_starts, edges},
                            .is_categorical = (uint8_t[]){0, 0, 1},
@@ -60,6 +91,7 @@ void test_boosting(void) {
         starts[t + 1] = at + n_splits;
     }
     fp_free_booster(booster);
+    check_shard(problem, splits);
 
     fp_forest forest = {problem.binning, ROUNDS, 1, starts, splits, values, covers, (double[]){0}};
     int64_t depth = fp_link_splits(&forest);

@@ -13,9 +13,10 @@ from fastprob._estimator.tuning import tuning_curve
 from fastprob._kernels import log_softmax
 from fastprob._models.boosting.forest import shapley_values, stored_forest
 from fastprob._models.boosting.importances import feature_importances
+from fastprob._models.boosting.local_rows import LocalRows
+from fastprob._models.boosting.plan import Plan
 from fastprob._models.boosting.settings import MAX_ROWS, default_settings, monotonic_signs
-from fastprob._models.boosting.stopping import split_rows
-from fastprob._models.boosting.training import boost
+from fastprob._models.boosting.training import Rows, boost
 from fastprob._native import boosting as native
 from fastprob._storage.stored import Fields, fields, stored_array
 from fastprob._validation.checks import (
@@ -160,23 +161,39 @@ class BoostedTreesClassifier(ProbabilisticClassifier):
         return {name: value for name, value in given.items() if value is not None}
 
     def _fit(self, data: TrainingSet) -> None:
-        given, columns = self._given_settings(), self._columns()
+        self._fit_rows(LocalRows(data))
+
+    def _fit_rows(self, rows: Rows) -> None:
+        given, columns, summary = self._given_settings(), self._columns(), rows.summary
+        n_rows, n_classes = summary.n_rows, len(summary.class_totals)
         stops_early, rng = (
             check_flag(self.early_stopping, "early_stopping"),
             check_random_state(self.random_state),
         )
         monotonic = monotonic_signs(self.monotonic, self._feature_names(), columns)
-        if monotonic.any() and data.n_classes > 2:
-            raise ValueError(f"monotonic needs two classes, but y has {data.n_classes}.")
-        if data.n_rows > MAX_ROWS:
+        if monotonic.any() and n_classes > 2:
+            raise ValueError(f"monotonic needs two classes, but y has {n_classes}.")
+        if n_rows > MAX_ROWS:
             raise ValueError(f"X may have at most {MAX_ROWS} rows for boosted trees.")
 
-        splits, n_observations = split_rows(data, self.cv, rng) if stops_early else ([], data.n_rows)
-        settings = default_settings(data, n_observations, bool(splits))._replace(**given)
-        total = None if splits else settings.n_rounds
+        n_splits, n_observations = rows.hold_out(self.cv, rng) if stops_early else (0, n_rows)
+        stops_early = n_splits > 0
+        settings = default_settings(n_rows, len(columns), n_classes, n_observations, stops_early)._replace(
+            **given
+        )
+        plan = Plan(
+            summary,
+            settings,
+            rows.binning(columns),
+            is_categorical=np.array([column.n_categories > 0 for column in columns]),
+            monotonic=monotonic,
+            totals=rows.member_totals(settings.min_leaf),
+            seed=int(rng.integers(2**63)),
+        )
+        total = None if stops_early else settings.n_rounds
         with progress(self.verbose, "BoostedTreesClassifier", total, "round") as advance:
-            result = boost(data, columns, splits, settings, monotonic, int(rng.integers(2**63)), advance)
-        if splits and "n_rounds" not in given and result.n_rounds == settings.n_rounds:
+            result = boost(rows, plan, stops_early, advance)
+        if stops_early and "n_rounds" not in given and result.n_rounds == settings.n_rounds:
             message = (
                 f"The held-out loss was still falling after {result.n_rounds} rounds. Raise learning_rate."
             )

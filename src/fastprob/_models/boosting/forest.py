@@ -10,6 +10,7 @@ from fastprob._storage.stored import Fields, require, stored_array
 from fastprob._tables import Column
 from fastprob._validation.checks import Doubles, Indices
 
+SAMPLE_ROWS = 2**15  # For the edges: 128 for each bin.
 _SPLIT_FIELDS = "column", "leaf", "first", "last", "is_categorical"
 _SET_BYTES = native.SPLIT["set"].itemsize
 
@@ -26,9 +27,11 @@ class Binning(NamedTuple):
     edges: Doubles
 
     @classmethod
-    def learn(cls, X: np.ndarray, weights: Doubles | None, columns: Sequence[Column]) -> "Binning":
-        """Give each category a bin, and cut the other columns at their quantiles."""
-        edges, counts = native.quantile_edges(X, weights)
+    def learn(
+        cls, X: np.ndarray, weights: Doubles | None, columns: Sequence[Column], n_sampled: int
+    ) -> "Binning":
+        """Give each category a bin, and cut the other columns at the quantiles of a sample."""
+        edges, counts = native.quantile_edges(X, weights, n_sampled)
         positions = np.arange(native.MAX_EDGES)
         for j, column in enumerate(columns):
             if column.n_categories:

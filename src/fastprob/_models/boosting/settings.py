@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastprob._estimator.training import TrainingSet
 from fastprob._native import boosting as native
 from fastprob._tables import Column
 
@@ -26,19 +25,20 @@ class Settings(NamedTuple):
     category_lam: float = 10.0
 
 
-def default_settings(data: TrainingSet, n_observations: float, stops_early: bool) -> Settings:
+def default_settings(
+    n_rows: int, n_columns: int, n_classes: int, n_observations: float, stops_early: bool
+) -> Settings:
     """docs/boosting.md lists the tables that these were chosen on."""
     if not stops_early:
         return Settings(100, 0.1, 31, 0.1)
-    n_classes = data.n_classes
     return Settings(
         n_rounds=5000,
         learning_rate=0.06 if n_observations * n_classes <= 200_000 else 0.12,
         max_leaves=63 if n_observations > 100_000 else round(min(max(n_observations / 100, 6), 31)),
         lam=1.0 if n_classes <= 2 else 0.1,
         # Where weights count observations, to leave out a row would be to leave out many at once.
-        row_share=0.8 if n_observations <= data.n_rows else 1.0,
-        column_share=max(0.4, 4 / data.X.shape[1]),
+        row_share=0.8 if n_observations <= n_rows else 1.0,
+        column_share=max(0.4, 4 / n_columns),
         # Few cuts at random places smooth the scores, where the rows are too few to place a cut well.
         max_cuts=math.ceil(min(max((n_observations / n_classes / 200) ** 1.5, 2), native.MAX_EDGES)),
     )
