@@ -11,6 +11,7 @@ PROBABILISTIC = {
     "constant": lambda: fp.ConstantClassifier(),
     "knn": lambda: fp.KNNClassifier(),
     "soft-knn": lambda: fp.SoftKNNClassifier(),
+    "learned-metric": lambda: fp.SoftKNNClassifier(metric="learned"),
     "tree": lambda: fp.TreeClassifier(),
     "boosted": lambda: fp.BoostedTreesClassifier(12, learning_rate=0.3, min_samples_leaf=3),
     "logistic": lambda: fp.LogisticRegression(),

@@ -68,6 +68,7 @@ CASES = {
     ),
     "knn-forgetful": lambda: fitted("knn", X, y).forget([0, 7, 59]),
     "neighbors-transformer": lambda: fp.NeighborsTransformer(3).fit(X),
+    "metric-learner": lambda: fp.MetricLearner(2).fit(X, y),
     "votes": lambda: fitted("knn", X, y).explain(QUERIES),
 }
 
@@ -82,6 +83,8 @@ def stored_answers(thing, queries):
         return [thing.indices, thing.labels, thing.distances, thing.shares]
     if hasattr(thing, "kneighbors_graph"):
         return [thing.transform(queries).toarray()]
+    if isinstance(thing, fp.MetricLearner):
+        return [thing.transform(queries)]
     if list(getattr(thing, "feature_names_in_", ())) == ["kind", "size", "day"]:
         return [(getattr(thing, "transform", None) or thing.predict_proba)(_table(queries))]
     if hasattr(thing, "steps"):

@@ -40,6 +40,7 @@ __all__ = [
     "KNNClassifier",
     "LogisticRegression",
     "MLPClassifier",
+    "MetricLearner",
     "NeighborIndex",
     "NeighborsTransformer",
     "Report",
@@ -81,6 +82,7 @@ _LAZY_NAMES = {
     "KNNClassifier": "_models.knn",
     "LogisticRegression": "_models.linear",
     "MLPClassifier": "_models.mlp.classifier",
+    "MetricLearner": "_models.knn",
     "NeighborsTransformer": "_models.knn",
     "SoftKNNClassifier": "_models.knn",
     "TableEncoder": "_models.encoder.transformer",
@@ -103,7 +105,13 @@ if TYPE_CHECKING:
     from fastprob._models.boosting.classifier import BoostedTreesClassifier
     from fastprob._models.constant import ConstantClassifier
     from fastprob._models.encoder.transformer import TableEncoder
-    from fastprob._models.knn import KNNClassifier, NeighborsTransformer, SoftKNNClassifier, Votes
+    from fastprob._models.knn import (
+        KNNClassifier,
+        MetricLearner,
+        NeighborsTransformer,
+        SoftKNNClassifier,
+        Votes,
+    )
     from fastprob._models.linear import LogisticRegression
     from fastprob._models.lists.conformal import ConformalClassifier
     from fastprob._models.lists.embedding import EmbeddingClassifier

@@ -57,6 +57,7 @@ int main(int argc, char **argv) {
             RUN(test_boosting);
             RUN(test_entropy_terms);
             RUN(test_votes);
+            RUN(test_metric_loss);
         }
     }
     RUN(test_long_sorts_are_interrupted);

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy.special import expit
 
 import fastprob as fp
-from fastprob._models.knn.tuning import Tuner
+from fastprob._models.knn.held_out import Source
 
 each_kind = pytest.mark.parametrize("kind", [fp.KNNClassifier, fp.SoftKNNClassifier])
 
@@ -108,4 +108,4 @@ def test_a_stray_repeat_counts_only_if_it_is_heavy(class_weight, is_merged):
     X, y = noisy_rows(3000)
     X[1], y[:2] = X[0], 2
     records = fp.KNNClassifier(1, smoothing=0, class_weight=class_weight).fit(X, y)._records
-    assert len(Tuner.of(records, 3, None, None, print).records) == 3000 - is_merged
+    assert len(Source.leave_one_out(records).records) == 3000 - is_merged

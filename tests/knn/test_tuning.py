@@ -9,7 +9,7 @@ from sklearn.base import clone
 from sklearn.model_selection import GroupKFold, TimeSeriesSplit
 
 import fastprob as fp
-from fastprob._models.knn.held_out import hold_out
+from fastprob._models.knn.held_out import Source, hold_out
 from fastprob._models.knn.soft_shares import SoftShares
 
 AUTO = {
@@ -111,7 +111,7 @@ def test_the_sampled_tail_stands_for_all_far_rows():
     X, _ = noisy_rows(2000)
     y = X[:, 0] > 0
     records = fp.SoftKNNClassifier(1.0, smoothing=0).fit(X, y)._records
-    held_out = hold_out(records, None, 2000, 64, tail=True)
+    held_out = hold_out([Source(records)], 2000, 64, tail=True)
     assert_allclose(held_out.near.weights.sum(axis=1).mean(), 1999, rtol=0.2)
     want = (softmax(-squares_to_others(X) / 1.5**2, axis=1) * (y == y[:, None])).sum(axis=1)
     assert abs(SoftShares(held_out).of_truth(1.5) - want).mean() < 0.05
@@ -145,7 +145,7 @@ def test_a_sample_follows_the_weights():
     X, _ = noisy_rows(2000)
     y = np.arange(2000) < 10
     records = fp.KNNClassifier(1, smoothing=0, class_weight="balanced").fit(X, y)._records
-    held_out = hold_out(records, None, 200, 1, tail=False)
+    held_out = hold_out([Source(records)], 200, 1, tail=False)
     assert held_out.labels.sum() == 10
     assert_allclose(np.average(held_out.labels, weights=held_out.weights), 0.5, atol=0.06)
 
@@ -202,5 +202,5 @@ def test_no_smoothing_still_tunes_the_rest(kind):
 def test_the_sampled_tail_never_misses_a_heavy_row():
     X, y = noisy_rows(1000)
     records = fp.SoftKNNClassifier(1.0, smoothing=0).fit(X, y, np.r_[1e6, np.ones(999)])._records
-    near = hold_out(records, [(np.arange(900), np.arange(900, 1000))], 100, 32, tail=True).near
+    near = hold_out([Source(records, np.arange(900), np.arange(900, 1000))], 100, 32, tail=True).near
     assert_allclose(near.weights.sum(axis=1), 1e6, rtol=0.01)

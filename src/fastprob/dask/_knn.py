@@ -12,6 +12,7 @@ from fastprob._models import knn as local
 from fastprob._models.knn.base import BATCH_VALUES, RecordClassifier, Votes, row_numbers, votes
 from fastprob._models.knn.evidence import Neighbors
 from fastprob._models.knn.familiarity import nearest_distances
+from fastprob._models.knn.metric.records import LEARNED
 from fastprob._storage.stored import Fields
 from fastprob._validation.checks import Indices, check_choice, check_flag, check_integer
 from fastprob.dask._base import Answer, LazyClassifier
@@ -38,6 +39,11 @@ class _ShardedClassifier(LazyClassifier, RecordClassifier):
         raise TypeError("On Dask, a model cannot forget rows. Fit again, or call to_local().forget(numbers).")
 
     def _fit_rows(self, X: Any, y: Any, sample_weight: Any, expected: Any) -> None:
+        if self.metric == LEARNED:
+            raise ValueError(
+                f'On Dask, metric cannot be "{LEARNED}". Fit a fastprob.MetricLearner on a sample of rows, '
+                "and pass X.map_blocks(learner.transform)."
+            )
         self._metric = check_choice(self.metric, "metric", METRICS)
         chunks = TrainingChunks(self._training_features(X), y, sample_weight)
         self._records = self._shards(chunks, self._learn_classes(chunks.seen, expected), 0)

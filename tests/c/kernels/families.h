@@ -36,6 +36,7 @@ void test_tree(void);
 void test_boosting(void);
 void test_entropy_terms(void);
 void test_votes(void);
+void test_metric_loss(void);
 void test_long_sorts_are_interrupted(void);
 
 // All memory is zeroed, and lasts until `free_arrays`.

@@ -14,9 +14,11 @@ from fastprob._estimator.base import ProbabilisticClassifier
 from fastprob._estimator.batches import Batch, LabelEncoding, LabelTotals, add_totals, splits_of
 from fastprob._estimator.progress import progress
 from fastprob._estimator.tuning import tuning_curve
-from fastprob._index import NeighborIndex, as_row_numbers, classifier_index, segments_of
+from fastprob._index import METRICS, NeighborIndex, as_row_numbers, classifier_index, segments_of
 from fastprob._models.knn.familiarity import nearest_distances
-from fastprob._models.knn.held_out import Splits
+from fastprob._models.knn.held_out import Source, Splits
+from fastprob._models.knn.metric.learner import MetricLearner
+from fastprob._models.knn.metric.records import LEARNED, learn_records
 from fastprob._models.knn.records import Records
 from fastprob._models.knn.tuning import Trial, Tuner
 from fastprob._storage.stored import Fields, fields, require, stored_array
@@ -25,6 +27,7 @@ from fastprob._validation.checks import (
     Floats,
     Indices,
     check_auto_or_number,
+    check_choice,
     check_flag,
     check_integer,
     check_number,
@@ -63,6 +66,8 @@ class RecordClassifier(ProbabilisticClassifier):
 
     _stored_as_is = fields(
         "smoothing_",
+        "metric_learner_",
+        all_natural="_all_natural_",
         class_totals="_class_totals",
         removed_rows="_removed",
         is_stream="_is_stream",
@@ -77,6 +82,8 @@ class RecordClassifier(ProbabilisticClassifier):
     verbose: bool
 
     smoothing_: float
+    metric_learner_: MetricLearner  # With a learned metric only. The records are then of mapped rows.
+    _all_natural_: bool | None = None  # With a learned metric: whether the rows' repeats are natural.
     _records: Any  # `Records`, or their like on a cluster.
     _removed: Indices  # For each row that was forgotten or had no weight, how many records come before it.
     _seen: LabelTotals
@@ -116,7 +123,7 @@ class RecordClassifier(ProbabilisticClassifier):
         """
         with self._update_lock(), self._draft() as draft:
             draft._fit_rows(X, y, sample_weight, None)
-            draft._is_stream = draft._is_too_small_to_tune()
+            draft._is_stream = draft._is_too_small_to_tune() and self.metric != LEARNED
             draft._prepare()
         return self
 
@@ -144,6 +151,10 @@ class RecordClassifier(ProbabilisticClassifier):
             if draft.__sklearn_is_fitted__():
                 draft._add_rows(X, y, sample_weight, expected)
                 draft._review_settings()
+            elif self.metric == LEARNED:
+                raise ValueError(
+                    f'metric="{LEARNED}" learns its map in fit. Call fit first, and then partial_fit.'
+                )
             else:
                 draft._fit_rows(X, y, sample_weight, expected)
                 draft._is_stream = True
@@ -176,7 +187,7 @@ class RecordClassifier(ProbabilisticClassifier):
         rows. The first call after a change to the rows also searches for a sample of 2,048 of them.
         """
         model = self._snapshot()
-        rows, usual = model._queries(X), nearest_distances(model._records)
+        rows, usual = model._queries(X), nearest_distances(model._records, model._all_natural_)
         return model._in_batches(rows, lambda records, Q: records.nearest(Q, 1), usual.familiarity, 8)
 
     def predict_list(self, X: Any, k: int) -> Labels:
@@ -189,6 +200,10 @@ class RecordClassifier(ProbabilisticClassifier):
         k, rule = check_integer(k, "k", low=1, high=len(model.classes_)), model._rule()
         ask, answer = partial(rule.list_evidence, length=k), partial(rule.ranking, length=k)
         return model.classes_[model._in_batches(rows, ask, answer, rule.values_per_query + 32 * k)]
+
+    def _queries(self, X: Any) -> Any:
+        rows, learner = super()._queries(X), self.__dict__.get("metric_learner_")
+        return rows if learner is None else learner._apply(rows, learner._map, np.float32)
 
     def _log_proba(self, X: Floats) -> Doubles:
         rule = self._rule()
@@ -227,6 +242,8 @@ class RecordClassifier(ProbabilisticClassifier):
         )
 
     def _fit_rows(self, X: Any, y: Any, sample_weight: Any, expected: Any) -> None:
+        if check_choice(self.metric, "metric", (*METRICS, LEARNED)) == LEARNED:
+            return self._fit_mapped_rows(self._learn_features(X), y, sample_weight)
         index = classifier_index(X, self.metric)  # It checks X in the pass that copies it.
         self.n_features_in_ = index.n_features
         self.__dict__.update(name_attributes(X))
@@ -241,6 +258,16 @@ class RecordClassifier(ProbabilisticClassifier):
         self._records = Records(self.metric, index, labels, encoding.class_factors, rows.sample_weights)
         self._removed = rows.removed_rows()
         self._tune()
+
+    def _fit_mapped_rows(self, X: Floats, y: Any, sample_weight: Any) -> None:
+        batch = Batch(y, sample_weight, len(X))
+        encoding = self._learn_classes(batch.seen)
+        rows = batch.encode(encoding)
+        self._settings(len(rows.encoded))  # A bad one should not wait for the map.
+        self._removed = rows.removed_rows()
+        self.metric_learner_ = MetricLearner(cv=self.cv, verbose=self.verbose)
+        self._records, self._all_natural_, sources = learn_records(self.metric_learner_, X, rows, encoding)
+        self._tune(sources)
 
     def _add_rows(self, X: Any, y: Any, sample_weight: Any, expected: Any) -> None:
         X = self._queries(X)
@@ -294,15 +321,15 @@ class RecordClassifier(ProbabilisticClassifier):
         self._seen, self.classes_, self._class_totals = seen, encoding.classes, encoding.class_totals
         return encoding
 
-    def _tune(self) -> None:
-        """Set the fitted settings."""
+    def _tune(self, sources: Callable[[], list[Source]] | None = None) -> None:
+        """Set the fitted settings, by default from the records as they are."""
         settings = self._settings(len(self._records))
         tuned = [name for name, value in settings.items() if value is None]
         trials = []
         if tuned and len(self._records) > 1:
-            splits = self._splits()
+            held_out = (sources or self._sources)()
             with progress(self.verbose, "Tuning", unit="search") as advance:
-                tuner = Tuner.of(self._records, self.n_features_in_, splits, settings["smoothing"], advance)
+                tuner = Tuner(held_out, self._width, settings["smoothing"], advance)
                 trials = self._trials(tuner, settings)
         best = min(trials, default=_UNTUNED)
         for name, value in settings.items():
@@ -311,6 +338,17 @@ class RecordClassifier(ProbabilisticClassifier):
         if tuned:
             columns = {name: [getattr(trial, name) for trial in trials] for name in tuned}
             self.tuning_curve_ = tuning_curve([trial.average_nll for trial in trials], **columns)
+
+    def _sources(self) -> list[Source]:
+        if (splits := self._splits()) is None:
+            return [Source.leave_one_out(self._records)]
+        return [Source(self._records, *split) for split in splits]
+
+    @property
+    def _width(self) -> int:
+        """The number of the records' columns."""
+        learner = self.__dict__.get("metric_learner_")
+        return self.n_features_in_ if learner is None else learner._n_features_out
 
     def _note_review(self) -> None:
         self._n_reviewed = len(self._records)
@@ -365,7 +403,10 @@ class RecordClassifier(ProbabilisticClassifier):
     def _restore_fitted(self, stored: Fields) -> None:
         self._records = records = Records.from_fields(stored)
         shape = self.classes_.shape
-        require(records.index.n_features == self.n_features_in_, "its rows have the wrong width.")
+        if (learner := self.__dict__.get("metric_learner_")) is not None:
+            fits = isinstance(learner, MetricLearner) and learner.n_features_in_ == self.n_features_in_
+            require(fits, "its learned metric is of other columns.")
+        require(records.index.n_features == self._width, "its rows have the wrong width.")
         require(records.class_factors.shape == shape, "its rows have other classes.")
         self._class_totals = stored_array(
             self._class_totals, "the totals", np.float64, shape, low=0, finite=True

@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastprob._estimator.repeats import row_hashes
-from fastprob._models.knn.cells import Merged
+from fastprob._models.knn.cells import Merged, cell_ids
 from fastprob._models.knn.evidence import EncodedLabels, Neighbors, Ties, join
-from fastprob._models.knn.records import Drawn
+from fastprob._models.knn.records import Drawn, rule_of
 from fastprob._utils.sampling import random_fractions
 from fastprob._validation.checks import Doubles, Indices
 
@@ -21,6 +21,35 @@ THINNING = 8
 # Ties come as a weight for each query and class. This bounds their memory.
 _MOST_CLASS_WEIGHTS = 2**21
 _QUERY_STREAM, _TAIL_STREAM = 1, 2
+
+
+class Source(NamedTuple):
+    """Records, and which of them are held out from which."""
+
+    records: Any
+    training: Indices | None = None  # Ids. None: all, and each held-out record is left out in turn.
+    held_out: Indices | None = None  # None: all.
+    merged: Merged | None = None  # If the records are cells.
+
+    @classmethod
+    def leave_one_out(
+        cls, records: Any, all_natural: bool | None = None, among: Indices | None = None
+    ) -> "Source":
+        """Repeated rows are merged, and held out by the rule for those. `among` needs local records."""
+        merged = None
+        if (rule := rule_of(records, all_natural)).has_repeats:
+            cells, merged = records.merged(rule)
+            if merged is not None and among is not None:
+                found = records.cells()
+                among = cell_ids(found, records.n_classes)[np.isin(found.first_ids, among)]
+            records = cells
+        return cls(records, None, among, merged)
+
+    @property
+    def most_neighbors(self) -> int:
+        if self.training is not None:
+            return len(self.training)
+        return len(self.records) - (self.merged is None)  # Part of a cell may stay.
 
 
 @dataclass(frozen=True)
@@ -37,31 +66,21 @@ class HeldOut:
         return self.near.labels == self.labels[:, None]
 
 
-def hold_out(
-    records: Any,
-    splits: Splits | None,
-    n_queries: int,
-    width: int,
-    *,
-    tail: bool,
-    merged: Merged | None = None,
-) -> HeldOut:
+def hold_out(sources: Sequence[Source], n_queries: int, width: int, *, tail: bool) -> HeldOut:
     """Search for at least the `width` nearest neighbours of about `n_queries` held-out rows.
 
-    Without splits, each record is left out alone, or by the rule for repeated rows if they are `merged`.
     With `tail`, more entries follow the nearest, and their weights are raised so that they stand for all the
     farther records. Without it, the entries include every row that ties with the last.
     """
     queries, found, loss_weights = [], [], []
-    for training, rows, weights in _folds(records, splits, n_queries):
-        fold = _Queries.of(rows, splits is None, merged)
+    for training, fold, weights in _folds(sources, n_queries):
         queries.append(fold)
         loss_weights.append(weights)
         if tail:
             near = fold.nearest(training, width)
             found.append(join([near, *_tail(training, fold, near)], axis=1))
         else:
-            found += [part.voters(training, width) for part in fold.batches(records.n_classes)]
+            found += [part.voters(training, width) for part in fold.batches(training.n_classes)]
     widest = max(near.width for near in found)
     near = join([near.first(widest) for near in found], axis=0) if len(found) > 1 else found[0]
     labels = np.concatenate([fold.rows.labels for fold in queries])
@@ -159,21 +178,22 @@ class _Queries:
         return replace(near, weights=weights, counts=counts).without(dropped)
 
 
-def _folds(records: Any, splits: Splits | None, n_queries: int) -> Iterator[tuple[Any, Drawn, Doubles]]:
+def _folds(sources: Sequence[Source], n_queries: int) -> Iterator[tuple[Any, _Queries, Doubles]]:
     """Yield training records, a sample of the rows held out from them, and those rows' weights in the loss.
 
     A row is drawn in proportion to its weight, so that a rare but heavy class is not missed. Those lighter
     than `cutoff` are drawn with probability weight / cutoff, and then count as `cutoff`.
     """
-    folds: Sequence[tuple[Indices | None, Indices | None]] = splits or [(None, None)]
     cutoff = 0.0
-    if sum(len(records if test is None else test) for _, test in folds) > n_queries:
-        cutoff = sum(records.total_weight(partial(_among, test)) for _, test in folds) / n_queries
-    for train, test in folds:
+    if sum(len(records if test is None else test) for records, _, test, _ in sources) > n_queries:
+        cutoff = (
+            sum(records.total_weight(partial(_among, test)) for records, _, test, _ in sources) / n_queries
+        )
+    for records, train, test, merged in sources:
         rows = records.rows(partial(_drawn, test, cutoff))
         if len(rows.ids):
             training = records if train is None else records.where(partial(_among, train))
-            yield training, rows, np.maximum(rows.weights, cutoff)
+            yield training, _Queries.of(rows, train is None, merged), np.maximum(rows.weights, cutoff)
 
 
 def _among(among: Indices | None, ids: Indices, weights: Doubles) -> np.ndarray:

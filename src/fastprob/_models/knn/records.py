@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from fastprob._estimator.repeats import (
     RepeatRule,
     RepeatSample,
     merge_cells,
+    repeat_rule,
     row_hashes,
     sample_repeats,
 )
@@ -235,6 +236,14 @@ class Records:
         labels = stored_array(stored["labels"], "the labels", np.int32, shape, low=0, high=len(factors) - 1)
         weights = None if weights is None else _stored_weights(weights, "the sample weights", shape)
         return cls(index.metric, index, labels, factors, weights)
+
+
+def rule_of(records: Any, all_natural: bool | None = None) -> RepeatRule:
+    """Return the rule for repeated rows. Mapped rows do not look discrete, so they need `all_natural`."""
+    rule = repeat_rule(records.repeat_samples())
+    if all_natural is None:
+        return rule
+    return replace(rule, has_repeats=rule.has_repeats or all_natural, all_natural=all_natural)
 
 
 def _stored_weights(value: Doubles, name: str, shape: tuple[int | None]) -> Doubles:

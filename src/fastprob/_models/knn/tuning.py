@@ -1,16 +1,14 @@
 """The choice of k, bandwidth and smoothing by held-out log-likelihood. One search serves all candidates."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastprob._estimator.repeats import repeat_rule
 from fastprob._estimator.tuning import best_smoothing, smoothed_nll
-from fastprob._models.knn.cells import Merged
-from fastprob._models.knn.held_out import THINNING, HeldOut, Splits, hold_out
+from fastprob._models.knn.held_out import THINNING, HeldOut, Source, hold_out
 from fastprob._models.knn.rules import ballots
 from fastprob._models.knn.soft_shares import SoftShares
 from fastprob._validation.checks import Doubles
@@ -46,27 +44,14 @@ class Trial(NamedTuple):
 class Tuner:
     """Each public method takes None for a setting to choose, and returns what it tried."""
 
-    records: Any
+    sources: Sequence[Source]  # Of the same rows.
     n_features: int
-    splits: Splits | None
     smoothing: float | None
     advance: Callable[..., None]
-    merged: Merged | None = None  # If the records are cells.
 
-    @classmethod
-    def of(
-        cls,
-        records: Any,
-        n_features: int,
-        splits: Splits | None,
-        smoothing: float | None,
-        advance: Callable[..., None],
-    ) -> "Tuner":
-        """Without splits, repeated rows are merged, and held out by the rule for those."""
-        merged = None
-        if splits is None and (rule := repeat_rule(records.repeat_samples())).has_repeats:
-            records, merged = records.merged(rule)
-        return cls(records, n_features, splits, smoothing, advance, merged)
+    @property
+    def records(self) -> Any:
+        return self.sources[0].records
 
     def nearest_vote(self, k: int | None, weighting: str, bandwidth: float | None) -> list[Trial]:
         if k is not None:
@@ -106,9 +91,7 @@ class Tuner:
 
     @property
     def _most_neighbors(self) -> int:
-        if self.splits is not None:
-            return max(len(train) for train, _ in self.splits)
-        return len(self.records) - (self.merged is None)  # Part of a cell may stay.
+        return max(source.most_neighbors for source in self.sources)
 
     def _ever_wider(self, widest: int, *, tail: bool) -> Iterator[HeldOut]:
         widest = min(widest, self._most_neighbors)
@@ -129,7 +112,7 @@ class Tuner:
         entries = width * (1 + math.log(len(self.records) / width, THINNING) if tail else 1)
         most = min(_MOST_QUERIES, max(int(_MOST_ENTRIES / entries), _FEWEST_QUERIES // 8))
         n_queries = min(max(int(share * len(self.records)), fewest), most)
-        held_out = hold_out(self.records, self.splits, n_queries, width, tail=tail, merged=self.merged)
+        held_out = hold_out(self.sources, n_queries, width, tail=tail)
         self.advance(neighbors=width)
         return held_out
 
@@ -163,7 +146,7 @@ class Tuner:
 
         trials = [attempt(bandwidth) for bandwidth in shares.grid()]
         # Among natural repeats the nearest rows are many, and it may be best to hear no others at all.
-        while self.merged and len(trials) > 1 and trials[0] == min(trials):
+        while self.sources[0].merged and len(trials) > 1 and trials[0] == min(trials):
             if trials[1].average_nll - trials[0].average_nll < _NEGLIGIBLE_GAIN:
                 break
             trials.insert(0, attempt(max(trials[0].bandwidth ** 2 / trials[1].bandwidth, _NARROWEST)))

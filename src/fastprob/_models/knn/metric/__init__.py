@@ -1,0 +1,1 @@
+"""The learned metric: a linear map under which soft-kNN predicts well."""
