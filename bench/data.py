@@ -1,4 +1,4 @@
-"""Seeded synthetic data for the suites."""
+"""Seeded synthetic rows, for memory limits and for shapes that `real_data.py` lacks."""
 
 from functools import cache
 

@@ -1,6 +1,7 @@
-"""Which libraries take part in a benchmark."""
+"""Which libraries take part in a benchmark, and what they are asked."""
 
 from importlib.util import find_spec
+from itertools import cycle
 
 import pytest
 
@@ -15,6 +16,12 @@ def libraries(*names):
     return pytest.mark.parametrize(
         "library", [pytest.param(name, marks=_skip_if_absent(name)) for name in names]
     )
+
+
+def one_at_a_time(answer, queries):
+    """Return a call that answers the next query each time. Repeating one would time a warm cache."""
+    rows = cycle([query[None] for query in queries])
+    return lambda: answer(next(rows))
 
 
 def _skip_if_absent(name):

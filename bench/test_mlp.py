@@ -1,33 +1,36 @@
 """Training a ReLU network with Adam, and predicting with it."""
 
-from functools import cache, partial
+from functools import partial
 from itertools import pairwise
 
-import numpy as np
 import pytest
-from peers import libraries
+from peers import libraries, one_at_a_time
+from real_data import load
 from sklearn import neural_network
 
 import fastprob as fp
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
-EPOCHS, BATCH_SIZE, CLASSES = 3, 200, 10
-# rows, columns, share of zeros, hidden layers
+EPOCHS, BATCH_SIZE = 3, 200
+# The data set, its first rows, and the hidden layers.
 SHAPES = {
-    "half-blank": (20_000, 784, 0.5, (100,)),
-    "full": (20_000, 784, 0, (100,)),
-    "deep": (10_000, 128, 0, (256, 256, 256)),
-    "small": (20_000, 16, 0, (32,)),
+    "pixels": ("fashion", 20_000, (100,)),
+    "embeddings": ("sentences", 20_000, (100,)),
+    "deep": ("letter", 16_000, (256, 256, 256)),
+    "small": ("letter", 16_000, (32,)),
 }
 
 
-@cache
 def table(shape):
-    n_rows, n_columns, zeros, _ = SHAPES[shape]
-    rng = np.random.default_rng(0)
-    X = np.maximum(rng.random((n_rows, n_columns), "f4") - np.float32(zeros), 0)
-    return X, X[:, :CLASSES].argmax(axis=1)
+    data, n_rows, _ = SHAPES[shape]
+    return load(data).X[:n_rows], load(data).y[:n_rows]
+
+
+def name_of(shape):
+    X, y = table(shape)
+    data, _, hidden = SHAPES[shape]
+    return f"{data}, layers {'-'.join(map(str, [X.shape[1], *hidden, y.max() + 1]))}"
 
 
 def estimator(library, hidden):
@@ -40,7 +43,7 @@ def fit_pytorch(hidden, X, y):
     import torch
 
     X, y = torch.from_numpy(X), torch.from_numpy(y)
-    layers = [torch.nn.Linear(*pair) for pair in pairwise([X.shape[1], *hidden, CLASSES])]
+    layers = [torch.nn.Linear(*pair) for pair in pairwise([X.shape[1], *hidden, int(y.max()) + 1])]
     network = torch.nn.Sequential(*[part for layer in layers for part in (torch.nn.ReLU(), layer)][1:])
     optimizer = torch.optim.Adam(network.parameters(), fused=True)
     for _ in range(EPOCHS):
@@ -56,12 +59,18 @@ def test_fit(race, library, shape):
     X, y = table(shape)
     hidden = SHAPES[shape][-1]
     fit = partial(fit_pytorch, hidden) if library == "pytorch" else estimator(library, hidden).fit
-    race(f"mlp fit {shape}", partial(fit, X, y), rounds=3, rows=EPOCHS * len(X))
+    race(
+        f"mlp fit: {name_of(shape)}, {EPOCHS} epochs of {len(X)} rows",
+        partial(fit, X, y),
+        rounds=3,
+        rows=EPOCHS * len(X),
+    )
 
 
 @libraries("fastprob", "sklearn")
 @pytest.mark.parametrize("n_rows", [1, 20_000])
 def test_predict(race, library, n_rows):
-    X, y = table("full")
+    X, y = table("pixels")
     model = estimator(library, (100,)).fit(X[:1000], y[:1000])
-    race(f"mlp predict {n_rows} rows", partial(model.predict_proba, X[:n_rows]), rows=n_rows)
+    call = one_at_a_time(model.predict_proba, X) if n_rows == 1 else partial(model.predict_proba, X[:n_rows])
+    race(f"mlp predict: {n_rows} rows of {name_of('pixels')}", call, rows=n_rows)

@@ -8,25 +8,29 @@ from functools import partial
 import numpy as np
 import pytest
 from data import clustered, gaussian
-from peers import libraries
+from peers import libraries, one_at_a_time
+from real_data import load
 
 import fastprob as fp
 
 # Data, rows, columns, queries, k, metric.
 SEARCHES = [
+    ("shuttle", 43_500, 9, 14_500, 8, "euclidean"),
+    ("letter", 16_000, 16, 4000, 8, "euclidean"),
+    ("satellite", 4435, 36, 2000, 8, "manhattan"),
+    ("spam", 3000, 57, 1601, 8, "euclidean"),
+    ("fashion", 60_000, 784, 2000, 8, "euclidean"),
+    ("fashion", 60_000, 784, 100, 8, "euclidean"),
+    ("sentences", 110_000, 384, 2000, 8, "cosine"),
+    ("sentences", 110_000, 384, 1, 8, "euclidean"),
+    ("sentences", 30_000, 384, 1000, 1000, "euclidean"),
     ("gaussian", 1_000_000, 3, 100_000, 8, "euclidean"),
     ("gaussian", 100_000, 8, 10_000, 8, "euclidean"),
-    ("clustered", 20_000, 16, 4000, 8, "euclidean"),
-    ("gaussian", 100_000, 128, 4000, 8, "euclidean"),
-    ("gaussian", 100_000, 128, 100, 8, "euclidean"),
+    ("gaussian", 100_000, 128, 2000, 8, "euclidean"),
     ("gaussian", 100_000, 128, 1, 8, "euclidean"),
     ("gaussian", 10_000, 2000, 500, 8, "euclidean"),
-    ("gaussian", 1000, 8, 1_000_000, 5, "euclidean"),
+    ("gaussian", 1000, 8, 300_000, 5, "euclidean"),
     ("gaussian", 100, 64, 300_000, 1, "euclidean"),
-    ("clustered", 50_000, 128, 2000, 1000, "euclidean"),
-    ("clustered", 50_000, 768, 5000, 8, "euclidean"),
-    ("clustered", 20_000, 384, 4000, 8, "cosine"),
-    ("clustered", 20_000, 64, 2000, 8, "manhattan"),
 ]
 
 
@@ -53,33 +57,34 @@ def build_with(library, X, k, metric):
 
 
 def rows_and_queries(data, n, d, m):
-    return gaussian(n, d, m) if data == "gaussian" else clustered(n, d, n_queries=m)[::2]
+    return gaussian(n, d, m) if data == "gaussian" else (load(data).X[:n], load(data).X_test[:m])
 
 
 @pytest.mark.parametrize("case", SEARCHES, ids=lambda case: "-".join(map(str, case)))
-@libraries("fastprob", "faiss", "sklearn", "sklearnex", "pykdtree")
+@libraries("fastprob", "faiss", "sklearnex", "pykdtree")
 def test_build_and_search(race, library, case):
     data, n, d, m, k, metric = case
-    if (
-        (library == "pykdtree" and d > 16)
-        or (library == "faiss" and n * m > 1e10)
-        or (library == "sklearn" and m > 100_000)
-    ):
+    if (library == "pykdtree" and d > 16) or (library == "faiss" and n * m > 1e10):
         pytest.skip("not a job that this library is meant for")
     X, Q = rows_and_queries(data, n, d, m)
     job = f"{metric} kNN with build: {data} {n}x{d}, {m} queries, k={k}"
-    rounds = 1 if library == "sklearn" else 3  # It is the slowest by far.
-    _, ids = race(job, lambda: build_with(library, X, k, metric)(Q), rounds=rounds, queries=m)
+    _, ids = race(job, lambda: build_with(library, X, k, metric)(Q), rounds=3, queries=m)
     assert ids.shape == (m, k)
 
 
-@pytest.mark.parametrize(("n", "d"), [(1000, 16), (100_000, 8), (50_000, 384)])
-@libraries("fastprob", "faiss", "sklearn")
-def test_one_query_at_a_time(race, library, n, d):
-    X, _, Q = clustered(n, d)
-    search = build_with(library, X, 8, "euclidean")
-    search(Q[:500])
-    race(f"kNN, one query on a built index: {n}x{d}", partial(search, Q[:1]), queries=1)
+@pytest.mark.parametrize(("data", "n"), [("letter", 1000), ("shuttle", 43_500), ("fashion", 60_000)])
+@libraries("fastprob", "faiss", "pykdtree")
+def test_one_query_at_a_time(race, library, data, n):
+    X, Q = load(data).X[:n], load(data).X_test
+    if library == "pykdtree" and X.shape[1] > 16:
+        pytest.skip("not a job that this library is meant for")
+    if library == "fastprob":
+        index = fp.NeighborIndex(X)
+        index.prepare()
+        search = partial(index.search, k=8)
+    else:
+        search = build_with(library, X, 8, "euclidean")
+    race(f"kNN, one query on a built index: {data} {n}x{X.shape[1]}", one_at_a_time(search, Q), queries=1)
 
 
 @pytest.mark.parametrize("n", [50_000, 500_000])
