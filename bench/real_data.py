@@ -91,10 +91,9 @@ def _sentences():
     from tokenizers import Tokenizer
 
     texts, labels = _glosses()
-    tokenizer = Tokenizer.from_file(hf_hub_download(ENCODER, "tokenizer.json"))
-    tokenizer.no_padding()
+    tokenizer = Tokenizer.from_file(hf_hub_download(ENCODER, "tokenizer.json")).compile()
     model = InferenceSession(hf_hub_download(ENCODER, "onnx/model_quantized.onnx"))
-    tokens = [encoding.ids for encoding in tokenizer.encode_batch(texts)]
+    tokens = [encoding.ids for encoding in tokenizer.encode_batch(texts, padding=None)]
     lengths = np.array([len(ids) for ids in tokens])
     X = np.empty((len(texts), 384), np.float32)
     for length in np.unique(lengths):  # Texts of one length need no padding.
