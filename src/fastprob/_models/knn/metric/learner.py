@@ -20,7 +20,7 @@ from fastprob._storage.stored import Fields, fields, stored_array
 from fastprob._validation.checks import Doubles, Floats, check_auto_or_integer, check_random_state
 
 # A step's cost grows with the map's width.
-MOST_COMPONENTS = 64
+_MOST_COMPONENTS = 64
 # In standard deviations. Training sees values clipped to the first, since a far row's gradient grows with
 # the square of its distance. The second keeps mapped rows, and their squares, inside float32's range.
 _LARGEST_TRAINED, _LARGEST_MAPPED = 8, 1e12
@@ -138,13 +138,12 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
         rng, repeats = check_random_state(self.random_state), repeats_in(data)
         self.center_, self._factors, _ = standardization(data.X)
         rows = self._training_rows(data, repeats)
-        axes = first_axes(rows.X, count or min(d, MOST_COMPONENTS), rng)
+        axes = first_axes(rows.X, count or min(d, _MOST_COMPONENTS), rng)
         splits = choose_splits(data, repeats, self.cv, rng)
         maps, self.n_iter_, steps, losses = Maps([axes], 0, [], [])
         if splits:
-            n_observations = max(repeats.effective_size(), 1)
             with progress(self.verbose, "Learning the metric", unit="step") as advance:
-                maps, self.n_iter_, steps, losses = descend(rows, splits, axes, n_observations, rng, advance)
+                maps, self.n_iter_, steps, losses = descend(rows, splits, axes, rng, advance)
         self._map = np.mean(maps, axis=0)
         self.tuning_curve_ = tuning_curve(losses, n_iter=steps)
         spreads = rows.X[:: 1 + data.n_rows // 4096].var(axis=0, dtype=np.float64) * (self._map**2).sum(

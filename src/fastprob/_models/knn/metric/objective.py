@@ -6,7 +6,7 @@ import numpy as np
 
 from fastprob._native.blas import gemm
 from fastprob._native.metric import metric_loss
-from fastprob._validation.checks import Doubles, Floats, Indices
+from fastprob._validation.checks import Floats, Indices
 
 # Added to each share, so that a row among another class's rows, which may be mislabelled, stops pulling.
 FLOOR = 3e-3
@@ -30,16 +30,16 @@ class Rows(NamedTuple):
         return Rows(X, labels, groups, weights.astype(X.dtype, copy=False), own_shares)
 
 
-def losses(W: Floats, queries: Rows, keys: Rows) -> Doubles:
-    """Return each query's loss when rows are mapped to ``X @ W``."""
+def average_loss(W: Floats, queries: Rows, keys: Rows) -> float:
+    """Return the queries' weighted mean loss when rows are mapped to ``X @ W``."""
     mapped_keys, shares = gemm(keys.X, W), []
     for start in range(0, len(queries.X), _MOST_QUERIES):
         some = Rows._make(values[start : start + _MOST_QUERIES] for values in queries)
         shares.append(metric_loss(gemm(some.X, W), some, mapped_keys, keys, FLOOR, False)[0])
-    return -np.log(np.concatenate(shares) + FLOOR)
+    return -float(np.average(np.log(np.concatenate(shares) + FLOOR), weights=queries.weights))
 
 
 def gradient(W: Floats, queries: Rows, keys: Rows) -> Floats:
-    """Return the derivative by W of the sum of the queries' `losses` times their weights."""
+    """Return the derivative by W of `average_loss` times the queries' total weight."""
     _, d_queries, d_keys = metric_loss(gemm(queries.X, W), queries, gemm(keys.X, W), keys, FLOOR, True)
     return gemm(queries.X.T, d_queries) + gemm(keys.X.T, d_keys)

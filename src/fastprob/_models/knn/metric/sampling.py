@@ -13,7 +13,7 @@ from fastprob._validation.checks import Doubles, Indices
 # A fold is a fifth of the rows, or less if that is still this many.
 _FEWEST_FOLDS, _MOST_FOLDS, _LARGE_FOLD = 5, 20, 4096
 # Each fold trains a map of its own, and folds are added until this many rows are held out.
-_ENOUGH_HELD_OUT = 600
+_ENOUGH_HELD_OUT = 512
 
 
 def choose_splits(data: TrainingSet, repeats: Repeats, cv: Any, rng: np.random.Generator) -> list[Split]:
