@@ -17,6 +17,7 @@ LAYERS = [
     {"_index", "_judging"},
     {"metrics", "_estimator"},
     {f"_models.{path.stem}" for path in (ROOT / "_models").iterdir() if path.stem[0] != "_"},
+    {"_auto"},
     {"dask", "plot", "torch", "_torch"},
 ]
 LEVELS = {package: level for level, packages in enumerate(LAYERS) for package in packages}

@@ -32,6 +32,7 @@ from fastprob._storage import aliases as _aliases
 __version__ = "0.1.0"
 
 __all__ = [
+    "AutoClassifier",
     "BoostedTreesClassifier",
     "ConformalClassifier",
     "ConstantClassifier",
@@ -75,6 +76,7 @@ __all__ = [
 
 # These need SciPy and scikit-learn, which take a second to import, so they load on first use.
 _LAZY_NAMES = {
+    "AutoClassifier": "_auto.classifier",
     "BoostedTreesClassifier": "_models.boosting.classifier",
     "ConformalClassifier": "_models.lists.conformal",
     "ConstantClassifier": "_models.constant",
@@ -102,6 +104,7 @@ if TYPE_CHECKING:
     from fastprob import dask as dask
     from fastprob import plot as plot
     from fastprob import torch as torch
+    from fastprob._auto.classifier import AutoClassifier
     from fastprob._models.boosting.classifier import BoostedTreesClassifier
     from fastprob._models.constant import ConstantClassifier
     from fastprob._models.encoder.transformer import TableEncoder

@@ -230,3 +230,13 @@ def with_classes(data: TrainingSet, classes: Labels) -> TrainingSet:
         soft_labels = np.zeros((data.n_rows, len(classes)))
         soft_labels[:, columns[found]] = data.soft_labels[:, found]
     return replace(data, classes=classes, encoded=columns[data.encoded], soft_labels=soft_labels)
+
+
+def without_absent_classes(data: TrainingSet) -> TrainingSet:
+    """Drop the declared labels that have no rows, for a model that needs no output for them."""
+    present = data.class_totals > 0
+    if present.all():
+        return data
+    soft_labels = None if data.soft_labels is None else data.soft_labels[:, present]
+    encoded = (present.cumsum() - 1)[data.encoded]
+    return replace(data, classes=data.classes[present], encoded=encoded, soft_labels=soft_labels)

@@ -44,6 +44,15 @@ def credit_absent_classes(log_probs: Doubles, class_totals: Doubles, pseudo_coun
     return log_probs
 
 
+def with_absent_classes(log_probs: Doubles, class_totals: Doubles, pseudo_count: float) -> Doubles:
+    """Widen log-probabilities of the classes that had rows to all the classes."""
+    if log_probs.shape[1] == len(class_totals):
+        return log_probs
+    widened = np.zeros((len(log_probs), len(class_totals)))
+    widened[:, class_totals > 0] = log_probs
+    return credit_absent_classes(widened, class_totals, pseudo_count)
+
+
 def smoothed_nll(truth: Doubles, n_classes: int, weights: Doubles | None, smoothing: float) -> float:
     """Return the average loss after smoothing, from the probabilities of held-out rows' true classes."""
     with np.errstate(divide="ignore"):

@@ -4,6 +4,7 @@ import html
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields
+from types import MappingProxyType
 from typing import Any
 
 from fastprob._judging.outcomes import Reliability
@@ -87,10 +88,13 @@ class Report(storage.Stored, Mapping[Any, Scores]):
         The number of test rows.
     constant_nll : float
         The loss of the best constant guess: the entropy of the test labels.
+    notes : dict of name to text
+        Remarks that are shown under the table, such as what each member adds to an `AutoClassifier`.
     """
 
     __module__ = "fastprob"
-    _stored_as_is = storage.fields("best", "n_rows", "constant_nll", scores="_scores")
+    notes: Mapping[Any, str] = MappingProxyType({})
+    _stored_as_is = storage.fields("best", "n_rows", "constant_nll", "notes", scores="_scores")
 
     def __init__(self, scores: dict[Any, Scores], *, best: Any, n_rows: int, constant_nll: float) -> None:
         self._scores = scores
@@ -123,17 +127,22 @@ class Report(storage.Stored, Mapping[Any, Scores]):
         rows = self._table()
         first, *others = (max(map(len, column)) for column in zip(*rows, strict=True))
         lines = ["  ".join([name.ljust(first), *map(str.rjust, cells, others)]) for name, *cells in rows]
-        return "\n".join([*lines, self._caption()])
+        return "\n".join([*lines, self._caption(), *self._note_lines()])
 
     def _repr_html_(self) -> str:
         header, *body = self._table()
         rows = "".join(_html_row(row, "td") for row in body)
+        caption = "<br>".join(map(html.escape, [self._caption(), *self._note_lines()]))
         # The classes stop a notebook from reading "$...$" in a name as mathematics.
         return (
             '<table class="tex2jax_ignore mathjax_ignore">'
-            f'<caption style="caption-side: bottom">{html.escape(self._caption())}</caption>'
+            f'<caption style="caption-side: bottom">{caption}</caption>'
             f"<thead>{_html_row(header, 'th')}</thead><tbody>{rows}</tbody></table>"
         )
+
+    def _note_lines(self) -> list[str]:
+        width = max((len(str(name)) for name in self.notes), default=0)
+        return [f"{f'{name}:':{width + 1}} {note}" for name, note in self.notes.items()]
 
     def _caption(self) -> str:
         return (

@@ -138,7 +138,13 @@ class BoostedTreesClassifier(ProbabilisticClassifier):
         return by_score[:, 0] if len(self.classes_) == 2 else by_score
 
     def _log_proba(self, X: Any) -> Doubles:
-        scores = self._predictor.scores(X)
+        return self._normalized(self._predictor.scores(X))
+
+    def _member_log_proba(self, X: Any, number: int, n_members: int) -> Doubles:
+        """Return `_log_proba` of the member that learned from one split alone."""
+        return self._normalized(native.Predictor(self._predictor.forest.member(number, n_members)).scores(X))
+
+    def _normalized(self, scores: Doubles) -> Doubles:
         if len(self.classes_) == 2:
             log_odds, scores = scores, np.zeros((len(scores), 2))
             scores[:, 1:] = log_odds

@@ -62,6 +62,18 @@ class Forest(NamedTuple):
         splits["column"] = (used.cumsum() - 1)[splits["column"]]
         return self._replace(binning=self.binning.among(used), splits=splits)
 
+    def member(self, number: int, n_members: int) -> "Forest":
+        """Return one of the members whose scores this forest averages."""
+        n_splits = np.diff(self.starts)
+        own = np.arange(len(n_splits)) // len(self.intercepts) % n_members == number
+        leaves = own.repeat(n_splits + 1)
+        return self._replace(
+            starts=starts_of(n_splits[own]),
+            splits=self.splits[own.repeat(n_splits)],
+            values=self.values[leaves] * n_members,
+            covers=self.covers[leaves],
+        )
+
     def fields(self) -> Fields:
         return {
             "binning": self.binning._asdict(),

@@ -59,13 +59,14 @@ class Rows(Protocol):
         """Yield each round's held-out loss and its trees, without end."""
 
 
-def boost(rows: Rows, plan: Plan, stops_early: bool, advance: Callable[..., None]) -> Boosted:
+def boost(rows: Rows, plan: Plan, stops_early: bool, advance: Callable[..., Any]) -> Boosted:
     rounds: list[Round] = []
     losses: list[float] = []
     for loss, trees in rows.rounds(plan):
         rounds.append(trees)
         losses += [loss] if stops_early else []
-        advance(**{"average_nll": loss} if stops_early else {})
+        if advance(**{"average_nll": loss} if stops_early else {}):
+            break
         if len(rounds) == plan.settings.n_rounds or should_stop(losses, plan.settings.learning_rate):
             break
     n_rounds = int(np.argmin(losses)) + 1 if losses else len(rounds)

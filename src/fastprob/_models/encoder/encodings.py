@@ -1,14 +1,16 @@
-"""How one column of a table's matrix becomes finite numbers on a common scale."""
+"""How each column of a table's matrix becomes finite numbers on a common scale."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.impute import SimpleImputer
 from sklearn.preprocessing import StandardScaler
 
+from fastprob._models.encoder.targets import Targets, folds_of, out_of_fold, target_table, targets_of
 from fastprob._storage.stored import Fields, require, stored_array
 from fastprob._tables import Column
-from fastprob._validation.checks import Doubles, Indices
+from fastprob._validation.checks import Doubles, Floats, Indices
 
 _PERIODS = {"day of year": 365.25, "hour": 24.0}
 
@@ -66,6 +68,48 @@ def one_hot_encoding(position: int, slots: Indices, column: Column, most: int) -
     part = " (weekday)" if column.kind == "weekday" else ""
     names = [*(f"{part}={word}" for word in column.categories), " is rare", " is missing"]
     return Encoding("one-hot", position, [names[slot] for slot in kept], kept.astype(np.float64))
+
+
+def learn_encodings(
+    matrix: Floats, columns: Sequence[Column], positions: Sequence[int], y: Any, most: int
+) -> tuple[list[Encoding], Targets | None]:
+    """Return the encodings of the columns at `positions`, and the targets if one of them looks at `y`."""
+    wide = {i for i in positions if columns[i].kind == "category" and len(columns[i].categories) > most}
+    targets = targets_of(y, len(matrix), most) if y is not None and wide else None
+    encodings = []
+    for position in positions:
+        x, column = matrix[:, position].astype(np.float64), columns[position]
+        if not column.n_categories:
+            encodings.append(ordered_encoding(position, x, column))
+        elif targets and position in wide:
+            table = target_table(slots_of(x, column), column.n_categories + 1, targets.values)
+            encodings.append(Encoding("target", position, targets.suffixes, table))
+        else:
+            width = most if position in wide else column.n_categories + 1
+            encodings.append(one_hot_encoding(position, slots_of(x, column), column, width))
+    return encodings, targets
+
+
+def encode(
+    encodings: Sequence[Encoding],
+    matrix: Floats,
+    columns: Sequence[Column],
+    targets: Targets | None,
+    dtype: type,
+) -> np.ndarray:
+    """Return the outputs. With the training rows' `targets`, target encodings are made out of fold."""
+    folds = folds_of(matrix, targets.labels) if targets else []
+    starts = np.cumsum([0, *(len(encoding.suffixes) for encoding in encodings)])
+    outputs: np.ndarray = np.empty((len(matrix), starts[-1]), dtype)
+    for encoding, start, end in zip(encodings, starts, starts[1:], strict=False):
+        x, column = matrix[:, encoding.column].astype(np.float64), columns[encoding.column]
+        if targets and encoding.method == "target":
+            outputs[:, start:end] = out_of_fold(
+                slots_of(x, column), len(encoding.values), targets.values, folds
+            )
+        else:
+            outputs[:, start:end] = encoding.apply(x, column)
+    return outputs
 
 
 def stored_encoding(stored: Fields, columns: tuple[Column, ...]) -> Encoding:

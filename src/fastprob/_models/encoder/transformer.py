@@ -9,14 +9,8 @@ from sklearn.base import TransformerMixin
 
 from fastprob._estimator.base import Estimator
 from fastprob._judging.distribution import Distribution
-from fastprob._models.encoder.encodings import (
-    Encoding,
-    one_hot_encoding,
-    ordered_encoding,
-    slots_of,
-    stored_encoding,
-)
-from fastprob._models.encoder.targets import Targets, folds_of, out_of_fold, target_table, targets_of
+from fastprob._models.encoder.encodings import encode, learn_encodings, stored_encoding
+from fastprob._models.encoder.targets import Targets
 from fastprob._storage.stored import Fields, require
 from fastprob._validation.checks import Doubles, Floats, check_integer
 from fastprob._validation.labels import Labels
@@ -89,37 +83,13 @@ class TableEncoder(TransformerMixin, Estimator):
         most = check_integer(self.max_width, "max_width", low=1)
         if not len(matrix):
             raise ValueError(f"X has 0 sample(s) (shape={matrix.shape}) while a minimum of 1 is required.")
-        columns = self._columns()
-        is_wide = [column.kind == "category" and len(column.categories) > most for column in columns]
-        targets = targets_of(y, len(matrix), most) if y is not None and any(is_wide) else None
-        self._encodings: list[Encoding] = []
-        for position, column in enumerate(columns):
-            x = matrix[:, position].astype(np.float64)
-            if not column.n_categories:
-                encoding = ordered_encoding(position, x, column)
-            elif targets and is_wide[position]:
-                table = target_table(slots_of(x, column), column.n_categories + 1, targets.values)
-                encoding = Encoding("target", position, targets.suffixes, table)
-            else:
-                width = most if is_wide[position] else column.n_categories + 1
-                encoding = one_hot_encoding(position, slots_of(x, column), column, width)
-            self._encodings.append(encoding)
+        self._encodings, targets = learn_encodings(matrix, self._columns(), range(matrix.shape[1]), y, most)
         if not any(encoding.suffixes for encoding in self._encodings):
             raise ValueError("No column of X tells rows apart: each is constant, or has only rare values.")
         return targets
 
     def _encode(self, matrix: Floats, targets: Targets | None = None) -> Doubles:
-        """Return the outputs. With the training rows' `targets`, target encodings are made out of fold."""
-        columns, folds = self._columns(), folds_of(matrix, targets.labels) if targets else []
-        ends = np.cumsum([len(encoding.suffixes) for encoding in self._encodings])
-        outputs = np.empty((len(matrix), ends[-1]))
-        for encoding, block in zip(self._encodings, np.split(outputs, ends[:-1], axis=1), strict=True):
-            x, column = matrix[:, encoding.column].astype(np.float64), columns[encoding.column]
-            if targets and encoding.method == "target":
-                block[:] = out_of_fold(slots_of(x, column), len(encoding.values), targets.values, folds)
-            else:
-                block[:] = encoding.apply(x, column)
-        return outputs
+        return encode(self._encodings, matrix, self._columns(), targets, np.float64)
 
     def _fitted_fields(self) -> Fields:
         return {"encodings": [encoding._asdict() for encoding in self._encodings]}

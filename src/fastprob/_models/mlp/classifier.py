@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 from fastprob._estimator.base import ProbabilisticClassifier
 from fastprob._estimator.progress import progress
 from fastprob._estimator.scaling import standardization
-from fastprob._estimator.training import TrainingSet
-from fastprob._estimator.tuning import credit_absent_classes, repeats_in, tuning_curve
+from fastprob._estimator.training import TrainingSet, without_absent_classes
+from fastprob._estimator.tuning import repeats_in, tuning_curve, with_absent_classes
 from fastprob._models.mlp.network import initial_network, stored_network
 from fastprob._models.mlp.stopping import EarlyStopping, split_rows
 from fastprob._models.mlp.trainer import Trainer
@@ -146,7 +146,7 @@ class MLPClassifier(ProbabilisticClassifier):
         early_stopping = check_flag(self.early_stopping, "early_stopping")
         rng = check_random_state(self.random_state)
         self._class_totals, self._pseudo_count = data.class_totals, data.pseudo_count
-        data = _without_absent_classes(data)
+        data = without_absent_classes(data)
         rows, stopping, n_observations = np.arange(data.n_rows), None, float(data.n_rows)
         if early_stopping or data.sample_weights is not None:
             repeats = repeats_in(data)
@@ -208,12 +208,7 @@ class MLPClassifier(ProbabilisticClassifier):
         return np.array(losses)
 
     def _log_proba(self, X: Any) -> Doubles:
-        log_probs = self._network.predict_log_proba(X)
-        if log_probs.shape[1] == len(self.classes_):
-            return log_probs
-        widened = np.zeros((len(log_probs), len(self.classes_)))
-        widened[:, self._class_totals > 0] = log_probs
-        return credit_absent_classes(widened, self._class_totals, self._pseudo_count)
+        return with_absent_classes(self._network.predict_log_proba(X), self._class_totals, self._pseudo_count)
 
     def _fitted_fields(self) -> Fields:
         return self._network.fields()
@@ -228,13 +223,3 @@ def _check_hidden_sizes(sizes: Any) -> list[int]:
     if len(sizes) >= native.MAX_LAYERS:
         raise ValueError(f"hidden_layer_sizes may have at most {native.MAX_LAYERS - 1} layers.")
     return [check_integer(size, "Each of hidden_layer_sizes", low=1, high=_LARGEST_SIZE) for size in sizes]
-
-
-def _without_absent_classes(data: TrainingSet) -> TrainingSet:
-    """Drop the declared labels that have no rows: the network needs no output for them."""
-    present = data.class_totals > 0
-    if present.all():
-        return data
-    soft_labels = None if data.soft_labels is None else data.soft_labels[:, present]
-    encoded = (present.cumsum() - 1)[data.encoded]
-    return replace(data, classes=data.classes[present], encoded=encoded, soft_labels=soft_labels)

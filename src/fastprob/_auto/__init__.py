@@ -1,0 +1,1 @@
+"""AutoClassifier: the model families fitted on shared folds, and blended by held-out likelihood."""

@@ -1,0 +1,50 @@
+"""Keeping a fit to its time limit."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from time import monotonic
+from typing import Any
+
+from fastprob._estimator.progress import supervised
+
+# What a second of the limit allows. A step of a fit cannot be cut short, and these keep the longest one, such
+# as encoding the rows or an epoch of a network, to about a tenth of the limit on one core.
+_ROWS_A_SECOND, _CELLS_A_SECOND = 20_000, 2_000_000
+_SHORTEST_LIMIT = 0.5
+
+
+class OutOfTimeError(Exception):
+    """A member's turn ended before it had a model."""
+
+
+class Clock:
+    def __init__(self, limit: float | None, start: float) -> None:
+        self._limit = math.inf if limit is None else limit
+        self._end = start + self._limit
+        self.cut_short = False  # Whether the last turn was told to stop.
+
+    def most_rows(self, cells_a_row: float) -> float:
+        return max(self._limit, _SHORTEST_LIMIT) * min(_ROWS_A_SECOND, _CELLS_A_SECOND / cells_a_row)
+
+    def reserve(self, seconds: float) -> None:
+        """Keep some time back, or with a negative number give it back."""
+        self._end -= seconds
+
+    @contextmanager
+    def turn(self, share: float, can_stop: bool, on_step: Callable[[], Any]) -> Iterator[None]:
+        """Give a share of the time that is left. At its end the fit stops if it can, or is abandoned."""
+        now, self.cut_short = monotonic(), False
+        if now >= self._end:
+            raise OutOfTimeError
+        end = now + share * (self._end - now)
+
+        def after_step() -> bool:
+            on_step()
+            self.cut_short = monotonic() >= end
+            if self.cut_short and not can_stop:
+                raise OutOfTimeError
+            return self.cut_short
+
+        with supervised(after_step):
+            yield

@@ -1,0 +1,108 @@
+"""The rows that the members learn from, and the folds that they all share."""
+
+import math
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastprob._estimator.training import TrainingSet
+from fastprob._estimator.tuning import Repeats, cv_splits, repeats_in
+from fastprob._validation.checks import Doubles, Indices
+
+Splits = list[tuple[Indices, Indices]]  # The training and the held-out rows of each.
+
+_FOLDS = 5
+# Members are judged on as few folds as hold this many rows, which settle a handful of weights.
+_ENOUGH_HELD_OUT = 3000
+# The most in one fold, in rows and in rows times classes.
+_MOST_HELD_OUT, _MOST_HELD_OUT_SCORES = 50_000, 1_000_000
+# Rows over all the folds that a member is fitted on. Beyond this, a further fold gains too little.
+_MOST_AVERAGED_ROWS = 400_000
+_LARGEST_COUNT = 2**40
+
+
+class Folds(NamedTuple):
+    data: TrainingSet
+    judged: Splits  # Their held-out rows decide the blend. There are none if the rows cannot be split.
+    spare: Splits  # For further models of the members that the blend keeps.
+    n_judged: float  # How many independent observations the judged splits hold out.
+
+    def held_out(self) -> tuple[Indices, Doubles | None]:
+        """Return the labels and the weights of the judged splits' held-out rows, end to end."""
+        rows = np.concatenate([held_out for _, held_out in self.judged])
+        return self.data.encoded[rows], None if self.data.weights is None else self.data.weights[rows]
+
+
+def affordable_rows(
+    data: TrainingSet, cv: Any, most: float, rng: np.random.Generator
+) -> tuple[TrainingSet, Splits | None]:
+    """Return the rows or a sample of about `most`, and the splits of those that `cv` asks for, if any."""
+    splits = None if cv is None else cv_splits(cv, data)
+    if data.n_rows <= most:
+        return replace(data, kept=None), splits
+    chosen = np.zeros(data.n_rows, bool)
+    chosen[rng.choice(data.n_rows, math.ceil(most), replace=False)] = True
+    sample = data.take(chosen)
+    return sample, splits and cv_splits(splits, replace(sample, kept=chosen))
+
+
+def make_folds(data: TrainingSet, splits: Splits | None, rng: np.random.Generator) -> Folds:
+    """Take the user's splits, or else split by the rule for repeated rows. Each class of `data` has rows."""
+    repeats = repeats_in(data)
+    n_observations = repeats.effective_size() * _evenness(data, repeats)
+    spare: Splits = []
+    if splits is not None:
+        judged = splits
+    else:
+        most = min(_MOST_HELD_OUT, _MOST_HELD_OUT_SCORES / data.n_classes)
+        n_folds = max(_FOLDS, math.ceil(data.n_rows / most))
+        data, folds = _assign_folds(data, repeats, n_folds, rng)
+        n_used = min(max(_MOST_AVERAGED_ROWS // data.n_rows, 1), _FOLDS)
+        splits = [
+            (np.flatnonzero(folds != i), np.flatnonzero(folds == i))
+            for i in np.unique(folds[folds >= 0])[:n_used]
+        ]
+        n_judged = math.ceil(_ENOUGH_HELD_OUT * n_folds / min(n_observations, data.n_rows))
+        judged, spare = splits[:n_judged], splits[n_judged:]
+    share = len(np.unique(np.concatenate([[], *(held_out for _, held_out in judged)]))) / data.n_rows
+    return Folds(data, judged, spare, n_observations * share)
+
+
+def _assign_folds(
+    data: TrainingSet, repeats: Repeats, n_folds: int, rng: np.random.Generator
+) -> tuple[TrainingSet, Indices]:
+    """Return the rows and each one's fold, or -1 for a row that is never held out.
+
+    A row whose weight counts observations becomes one row for each fold that draws some of them.
+    """
+    groups, counts = repeats.observations()
+    # Dealing out the shuffled classes keeps their shares.
+    labels = np.empty(len(counts), np.int64)
+    labels[groups] = data.encoded
+    order = rng.permutation(len(counts))
+    dealt = np.empty(len(counts), np.int64)
+    dealt[order[labels[order].argsort(kind="stable")]] = np.arange(len(counts)) % n_folds
+    folds = dealt[groups]
+    if (counts > 1).any():
+        counts = counts[groups].clip(max=_LARGEST_COUNT)
+        drawn = rng.multinomial(counts.astype(np.int64), np.full(n_folds, 1 / n_folds))
+        drawn[counts == 1] = folds[counts == 1, None] == np.arange(n_folds)
+        rows, folds = drawn.nonzero()
+        data, shares, groups = data.take(rows), drawn[rows, folds] / counts[rows], np.arange(len(rows))
+        weights, own = (np.asarray(values) * shares for values in (data.weights, data.sample_weights))
+        data = replace(data, weights=weights, sample_weights=own)
+    # A class that lies in one fold stays in training, with any copies of its rows: no member could know it.
+    n_folds_of_class = np.bincount(np.unique(data.encoded * n_folds + folds) // n_folds)
+    folds[np.isin(groups, groups[n_folds_of_class[data.encoded] == 1])] = -1
+    return data, folds
+
+
+def _evenness(data: TrainingSet, repeats: Repeats) -> float:
+    """Return the share of the observations' worth that their unequal weights leave (Kish's formula)."""
+    if data.weights is None:
+        return 1.0
+    counts = repeats.rule.observations(repeats.hashes, repeats.sample_weights)
+    weights = data.weights / counts
+    weights /= weights.max()
+    return float(np.average(weights, weights=counts) ** 2 / np.average(weights**2, weights=counts))
