@@ -9,16 +9,19 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastprob._judging.distribution import Distribution, as_probabilities, expectation, log_of
-from fastprob._judging.outcomes import Outcomes, Truth
-from fastprob._judging.ranks import accuracy_by_rank, mean_points, share_by_rank
+from fastprob._judging.outcomes import Outcomes, Truth, positive_label
+from fastprob._judging.ranks import accuracy_by_rank, covered_rows, mean_points, share_by_rank
+from fastprob._judging.reliability import equal_bins
+from fastprob._judging.roc import Ranking, area_under_curve
 from fastprob._judging.scorer import NLLScorer
-from fastprob._validation.checks import Doubles
-from fastprob._validation.labels import columns_of
+from fastprob._validation.checks import Doubles, check_flag
+from fastprob._validation.labels import columns_of, encode, quote
 
 __all__ = [
     "average_nll",
     "brier_score",
     "calibration_error",
+    "coverage",
     "cross_entropy",
     "empirical_distribution",
     "entropy",
@@ -29,6 +32,7 @@ __all__ = [
     "nll_scorer",
     "perplexity",
     "rank_accuracy",
+    "roc_auc",
 ]
 
 _Probs = Distribution | ArrayLike
@@ -93,18 +97,108 @@ def brier_score(
 
     It sums over all K classes, also when there are two. See `average_nll` for the arguments.
     """
-    return Outcomes(Truth.of(y, sample_weight), p, classes).brier_score()
+    truth = Truth.of(y, sample_weight)
+    return truth.mean(Outcomes(truth, p, classes).squared_errors())
 
 
 def calibration_error(
-    y: ArrayLike, p: _Probs, *, bins: int = 15, classes: _Optional = None, sample_weight: _Optional = None
+    y: ArrayLike,
+    p: _Probs,
+    *,
+    label: Any = None,
+    bins: int = 15,
+    classes: _Optional = None,
+    sample_weight: _Optional = None,
 ) -> float:
-    """Return the mean gap between the top label's probability and how often that label is right.
+    """Return the mean gap between a label's probability and how often that label is the truth.
 
-    Rows are grouped by that probability into `bins` bins of equal width. Each holds its lower edge, and
-    the last also holds 1. See `average_nll` for the other arguments.
+    Parameters
+    ----------
+    y, p, classes, sample_weight
+        As in `average_nll`.
+    label : optional
+        The label to judge. By default it is each row's top label, which hides a risk that is too high or
+        too low throughout: for two classes, name the positive one.
+    bins : int
+        Rows are grouped by the probability into this many bins of equal width. Each holds its lower edge,
+        and the last also holds 1.
+
+    Returns
+    -------
+    float
     """
-    return Outcomes(Truth.of(y, sample_weight), p, classes).reliability(bins).error()
+    outcomes = Outcomes(Truth.of(y, sample_weight), p, classes)
+    return outcomes.reliability(label, lambda probs: equal_bins(probs, bins)).error()
+
+
+def roc_auc(
+    y: ArrayLike, p: _Probs, *, label: Any = None, classes: _Optional = None, sample_weight: _Optional = None
+) -> float:
+    """Return the chance that a row with a label gives it more probability than a row without it does.
+
+    This is the area under the ROC curve. A tie counts as half, and a pair has its rows' weights multiplied.
+
+    Parameters
+    ----------
+    y, p, classes, sample_weight
+        As in `average_nll`.
+    label : optional
+        The label to tell from all others. By default it is the later of two classes in sorted order. For
+        more classes, the default is the plain mean over those that occur in `y`.
+
+    Returns
+    -------
+    float
+        1 for a perfect order, and 0.5 for a random one.
+    """
+    truth = Truth.of(y, sample_weight)
+    outcomes, weights = Outcomes(truth, p, classes), truth.shares()
+    known = outcomes.distribution.classes
+    label = positive_label(known) if label is None else label
+    labels = known[encode(outcomes.columns[outcomes.columns >= 0])[0]] if label is None else [label]
+    areas = [area_under_curve([Ranking.of(*outcomes.event(one), weights).pairs()]) for one in labels]
+    if not areas or np.isnan(areas).any():
+        raise ValueError(
+            f"roc_auc needs rows with the label and rows without, but y has {quote(truth.labels)}."
+        )
+    return float(np.mean(areas))
+
+
+def coverage(
+    y: ArrayLike,
+    sets: Any,
+    *,
+    classes: _Optional = None,
+    per_class: bool = False,
+    sample_weight: _Optional = None,
+) -> Any:
+    """Return the share of rows whose set holds their true label.
+
+    Parameters
+    ----------
+    y : array of shape (n,)
+        The true labels.
+    sets : Boolean array of shape (n, K), or n collections of labels
+        As `predict_set` and `predict_set_lists` give them.
+    classes : array of shape (K,), optional
+        The label of each column of a mask. Without it, they are inferred as in `average_nll`.
+    per_class : bool
+        Whether to give the share among the rows of each class.
+    sample_weight : array of shape (n,), optional
+
+    Returns
+    -------
+    float, or with `per_class` an array of shape (K,)
+        In the order of `classes`, which for collections defaults to the sorted labels of `y`. A class
+        without rows has NaN.
+    """
+    truth = Truth.of(y, sample_weight)
+    covered, known = covered_rows(truth, sets, classes)
+    if not check_flag(per_class, "per_class"):
+        return truth.mean(covered)
+    slots, weights = columns_of(truth.labels, known) + 1, truth.weights / truth.weights.max()
+    held, totals = (np.bincount(slots, w, len(known) + 1)[1:] for w in (weights * covered, weights))
+    return held / np.where(totals > 0, totals, np.nan)
 
 
 nll_scorer = NLLScorer()

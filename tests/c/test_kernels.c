@@ -38,6 +38,7 @@ int main(int argc, char **argv) {
             RUN(test_softmax_entropy);
             RUN(test_top_k);
             RUN(test_sample);
+            RUN(test_scaling);
             RUN(test_gemm);
             RUN(test_macrokernel);
             RUN(test_head);

@@ -77,7 +77,7 @@ def test_the_map_of_a_table_with_text_and_gaps(table, ax):
     model = make_pipeline(features, fp.TreeClassifier()).fit(rows, labels)
     fp.plot.probability_map(model, rows, labels, features=(NOT_MATH, "v"), resolution=5, ax=ax)
     assert drawn_text(ax).count(NOT_MATH) == 2
-    assert sum(len(dots.get_offsets()) for dots in ax.collections[1:]) == 150
+    assert len(ax.collections[1].get_offsets()) == 150
 
 
 def test_tree_text(ax):

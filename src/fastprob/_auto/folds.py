@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastprob._estimator.folds import assign_folds, evenness
 from fastprob._estimator.training import TrainingSet
-from fastprob._estimator.tuning import Repeats, cv_splits, repeats_in
+from fastprob._estimator.tuning import cv_splits, repeats_in
 from fastprob._validation.checks import Doubles, Indices
 
 Splits = list[tuple[Indices, Indices]]  # The training and the held-out rows of each.
@@ -19,7 +20,6 @@ _ENOUGH_HELD_OUT = 3000
 _MOST_HELD_OUT, _MOST_HELD_OUT_SCORES = 50_000, 1_000_000
 # Rows over all the folds that a member is fitted on. Beyond this, a further fold gains too little.
 _MOST_AVERAGED_ROWS = 400_000
-_LARGEST_COUNT = 2**40
 
 
 class Folds(NamedTuple):
@@ -50,14 +50,14 @@ def affordable_rows(
 def make_folds(data: TrainingSet, splits: Splits | None, rng: np.random.Generator) -> Folds:
     """Take the user's splits, or else split by the rule for repeated rows. Each class of `data` has rows."""
     repeats = repeats_in(data)
-    n_observations = repeats.effective_size() * _evenness(data, repeats)
+    n_observations = repeats.effective_size() * evenness(data, repeats)
     spare: Splits = []
     if splits is not None:
         judged = splits
     else:
         most = min(_MOST_HELD_OUT, _MOST_HELD_OUT_SCORES / data.n_classes)
         n_folds = max(_FOLDS, math.ceil(data.n_rows / most))
-        data, folds = _assign_folds(data, repeats, n_folds, rng)
+        data, folds = assign_folds(data, repeats, n_folds, rng)
         n_used = min(max(_MOST_AVERAGED_ROWS // data.n_rows, 1), _FOLDS)
         splits = [
             (np.flatnonzero(folds != i), np.flatnonzero(folds == i))
@@ -67,42 +67,3 @@ def make_folds(data: TrainingSet, splits: Splits | None, rng: np.random.Generato
         judged, spare = splits[:n_judged], splits[n_judged:]
     share = len(np.unique(np.concatenate([[], *(held_out for _, held_out in judged)]))) / data.n_rows
     return Folds(data, judged, spare, n_observations * share)
-
-
-def _assign_folds(
-    data: TrainingSet, repeats: Repeats, n_folds: int, rng: np.random.Generator
-) -> tuple[TrainingSet, Indices]:
-    """Return the rows and each one's fold, or -1 for a row that is never held out.
-
-    A row whose weight counts observations becomes one row for each fold that draws some of them.
-    """
-    groups, counts = repeats.observations()
-    # Dealing out the shuffled classes keeps their shares.
-    labels = np.empty(len(counts), np.int64)
-    labels[groups] = data.encoded
-    order = rng.permutation(len(counts))
-    dealt = np.empty(len(counts), np.int64)
-    dealt[order[labels[order].argsort(kind="stable")]] = np.arange(len(counts)) % n_folds
-    folds = dealt[groups]
-    if (counts > 1).any():
-        counts = counts[groups].clip(max=_LARGEST_COUNT)
-        drawn = rng.multinomial(counts.astype(np.int64), np.full(n_folds, 1 / n_folds))
-        drawn[counts == 1] = folds[counts == 1, None] == np.arange(n_folds)
-        rows, folds = drawn.nonzero()
-        data, shares, groups = data.take(rows), drawn[rows, folds] / counts[rows], np.arange(len(rows))
-        weights, own = (np.asarray(values) * shares for values in (data.weights, data.sample_weights))
-        data = replace(data, weights=weights, sample_weights=own)
-    # A class that lies in one fold stays in training, with any copies of its rows: no member could know it.
-    n_folds_of_class = np.bincount(np.unique(data.encoded * n_folds + folds) // n_folds)
-    folds[np.isin(groups, groups[n_folds_of_class[data.encoded] == 1])] = -1
-    return data, folds
-
-
-def _evenness(data: TrainingSet, repeats: Repeats) -> float:
-    """Return the share of the observations' worth that their unequal weights leave (Kish's formula)."""
-    if data.weights is None:
-        return 1.0
-    counts = repeats.rule.observations(repeats.hashes, repeats.sample_weights)
-    weights = data.weights / counts
-    weights /= weights.max()
-    return float(np.average(weights, weights=counts) ** 2 / np.average(weights**2, weights=counts))

@@ -1,12 +1,14 @@
 """Predicted distributions paired with the true labels."""
 
 import re
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastprob._judging.distribution import Distribution, as_probabilities, log_of
-from fastprob._validation.checks import Doubles, as_floats, as_weights, check_integer, column_names, warn
+from fastprob._judging.distribution import Distribution, as_probabilities, known_columns, log_of
+from fastprob._judging.reliability import Mask, Reliability  # Format 1 names the second in this module.
+from fastprob._validation.checks import Doubles, Indices, as_floats, as_weights, column_names, warn
 from fastprob._validation.labels import (
     Labels,
     are_right,
@@ -14,6 +16,7 @@ from fastprob._validation.labels import (
     as_labels,
     columns_of,
     encode,
+    is_one_label,
     only_column,
     quote,
 )
@@ -54,14 +57,6 @@ class Truth(NamedTuple):
     def mean(self, values: Any) -> float:
         return float(np.average(values, weights=self.weights / self.weights.max()))
 
-    def standard_error(self, values: Doubles) -> float:
-        """Of `mean`, if the rows are independent draws. NaN for one row or an infinite value."""
-        n_rows = len(values)
-        if n_rows < 2 or not np.isfinite(values).all():
-            return np.nan
-        terms = self.shares() * (values - self.mean(values))
-        return float(np.sqrt(np.square(terms).sum() * n_rows / (n_rows - 1)))
-
     def frequencies(self) -> Distribution:
         classes, encoded = encode(self.labels)
         totals = np.bincount(encoded, self.weights / self.weights.max()).astype(np.float64)
@@ -78,52 +73,70 @@ def accuracy(y: Any, guesses: Labels, sample_weight: Any) -> float:
     return truth.mean(are_right(guesses[truth.kept], truth.labels))
 
 
-class Reliability(NamedTuple):
-    """For each bin of confidence that has rows: their mean confidence, accuracy, and share of the weight."""
-
-    confidence: Doubles
-    accuracy: Doubles
-    share: Doubles
-
-    def error(self) -> float:
-        return float((self.share * abs(self.accuracy - self.confidence)).sum())
-
-
 class Outcomes:
-    """Each row's distribution, and the column that came true: -1 for a label that it lacks."""
+    """Each row's distribution, and the column that came true: -1 for a label that it lacks.
 
-    def __init__(self, truth: Truth, p: Any, classes: Any = None, owner: str = "the model") -> None:
-        distribution = _as_distribution(p, classes, truth)
+    Such a label gets a warning that names the `owner`, unless that is None.
+    """
+
+    def __init__(self, truth: Truth, p: Any, classes: Any = None, owner: str | None = "the model") -> None:
+        distribution = as_distribution(p, classes, truth)
         if len(distribution.shape) == 2:
             truth.check_rows(len(distribution), "p")
             distribution = distribution if len(truth.labels) == truth.n_given else distribution[truth.kept]
         self.truth = truth
         self.distribution = distribution
-        self.columns = distribution._columns(truth.labels, owner)
+        known = distribution.classes
+        self.columns = known_columns(truth.labels, known, owner) if owner else columns_of(truth.labels, known)
 
     def losses(self) -> Doubles:
         return 0.0 - self.distribution._log_prob_at(self.columns)  # Never -0.
 
-    def brier_score(self) -> float:
+    def squared_errors(self) -> Doubles:
         # The true class is left out of the squares: adding and removing it would round a small score away.
         probs = self.distribution.probs
         others = np.where(self.columns[:, None] == np.arange(probs.shape[-1]), 0, probs)
-        missed = np.expm1(-self.losses())
-        return self.truth.mean(np.einsum("nk,nk->n", others, others) + missed**2)
+        return np.einsum("nk,nk->n", others, others) + np.expm1(-self.losses()) ** 2
 
-    def reliability(self, bins: int = 15) -> Reliability:
-        bins = check_integer(bins, "bins", low=1, high=2**53)
-        probs, shares = self.distribution.probs, self.truth.shares()
-        confidence = np.broadcast_to(probs.max(axis=-1), shares.shape)
-        right = probs.argmax(axis=-1) == self.columns
-        _, members = encode(np.minimum(np.floor(confidence * bins), bins - 1).astype(np.int64))
-        share = np.bincount(members, shares).astype(np.float64)
-        confidence, accuracy = (np.bincount(members, shares * x) / share for x in (confidence, right))
-        return Reliability(confidence, accuracy, share)
+    def event(self, label: Any = None) -> tuple[Doubles, Mask]:
+        """Return each row's probability of a label, or else of its top label, and whether it came true."""
+        probs = np.broadcast_to(self.distribution.probs, (len(self.columns), len(self.distribution.classes)))
+        if label is None:
+            top = probs.argmax(axis=1)
+            return np.take_along_axis(probs, top[:, None], 1)[:, 0], top == self.columns
+        column = column_of_label(label, self.distribution.classes)
+        return probs[:, column], self.columns == column
+
+    def reliability(self, label: Any, bins_of: Callable[[Doubles], Indices]) -> Reliability:
+        probs, happened = self.event(label)
+        return Reliability.of_rows(bins_of(probs), probs, happened, self.truth.shares())
+
+    def places(self) -> Indices:
+        """Return each true label's place in `Distribution.top`, from 0. An unknown one is past the end."""
+        p = self.distribution
+        keys = p.probs if p._log_probs is None else p.log_probs
+        own, columns = p._pick(keys, self.columns, -np.inf)[:, None], self.columns[:, None]
+        ahead = (keys > own) | ((keys == own) & (np.arange(len(p.classes)) < columns))
+        places = np.where(p.probs.argmax(axis=-1) == self.columns, 0, np.maximum(ahead.sum(axis=1), 1))
+        return np.where(self.columns < 0, len(p.classes), places)
 
 
-def _as_distribution(p: Any, classes: Any, truth: Truth) -> Distribution:
+def column_of_label(label: Any, classes: Labels) -> int:
+    if not is_one_label(label) or (column := columns_of(as_labels([label], "label"), classes)[0]) < 0:
+        raise ValueError(f"label must be one of the classes ({quote(classes)}), not {label!r}.")
+    return int(column)
+
+
+def positive_label(classes: Labels) -> Any:
+    """Return the later of two classes in sorted order, and None for any other number of them."""
+    return encode(classes)[0][1:].tolist()[0] if len(classes) == 2 else None
+
+
+def as_distribution(p: Any, classes: Any, truth: Truth | None) -> Distribution:
+    """Read probabilities in any form that the metrics take. `truth` is needed only if `classes` is None."""
     if isinstance(p, Distribution):
+        if len(p.shape) > 2:
+            raise ValueError(f"p must have a row for each label of y, but has shape {p.shape}.")
         if classes is not None and as_classes(classes).tolist() != p.classes.tolist():
             raise ValueError("p carries its own classes, and these differ. Leave out classes.")
         return p
@@ -132,6 +145,7 @@ def _as_distribution(p: Any, classes: Any, truth: Truth) -> Distribution:
         raise ValueError(f"p must have a row for each label of y, but has shape {probs.shape}.")
     n_columns = 2 if probs.ndim == 1 else probs.shape[1]
     if classes is None:
+        assert truth is not None
         classes = implied_classes(encode(truth.labels)[0], truth.given, n_columns, column_names(p))
     classes = as_classes(classes)
     if len(classes) != n_columns:

@@ -5,25 +5,76 @@ from typing import Any
 
 import numpy as np
 
-from fastprob._judging.distribution import Distribution
-from fastprob._judging.outcomes import Truth
-from fastprob._validation.checks import Doubles, Indices, as_array, as_floats
-from fastprob._validation.labels import Labels, as_labels, columns_of, encode, is_one_label, is_text
+from fastprob._judging.distribution import Distribution, known_columns
+from fastprob._judging.outcomes import Truth, implied_classes
+from fastprob._judging.reliability import Mask
+from fastprob._validation.checks import Doubles, Indices, as_array, as_floats, column_names
+from fastprob._validation.labels import (
+    Labels,
+    as_classes,
+    as_labels,
+    columns_of,
+    encode,
+    is_one_label,
+    is_text,
+)
 
 
 def share_by_rank(truth: Truth, lists: Any) -> Doubles:
     """Return the share of rows whose label first appears at each place, up to the longest list."""
+    places, longest = places_in(truth, lists)
+    weights = truth.weights / truth.weights.max()
+    return np.bincount(places, weights, longest + 1)[:longest] / weights.sum()
+
+
+def places_in(truth: Truth, lists: Any) -> tuple[Indices, int]:
+    """Return each label's first place in its list, and the longest list's length, which means nowhere."""
     entries, lengths = _flatten(lists)
     truth.check_rows(len(lengths), "lists")
     _check_comparable(entries, truth.labels)
     classes, encoded = encode(truth.labels)
-    wanted, weights = np.full(len(lengths), len(classes)), np.zeros(len(lengths))
-    wanted[truth.kept], weights[truth.kept] = encoded, truth.weights / truth.weights.max()
+    wanted, longest = np.full(len(lengths), len(classes)), int(lengths.max())
+    wanted[truth.kept] = encoded
     owners = np.repeat(np.arange(len(lengths)), lengths)
     hits = np.flatnonzero(columns_of(entries, classes) == wanted[owners])
-    rows, first_hits = np.unique(owners[hits], return_index=True)
-    places = hits[first_hits] - (np.cumsum(lengths) - lengths)[rows]
-    return np.bincount(places, weights[rows], lengths.max()) / weights.sum()
+    hits = hits[np.diff(owners[hits], prepend=-1) > 0]
+    places, rows = np.full(len(lengths), longest), owners[hits]
+    places[rows] = hits - (np.cumsum(lengths) - lengths)[rows]
+    return places[truth.kept], longest
+
+
+def covered_rows(truth: Truth, sets: Any, classes: Any) -> tuple[Mask, Labels]:
+    """Return whether each row's set holds its label, and the classes. `sets` is a mask, or collections."""
+    if isinstance(sets, Distribution):
+        raise TypeError("sets must be a mask or collections of labels. Pass p.smallest_set(mass).")
+    mask = _as_mask(sets, truth.labels)
+    if mask is None:
+        if not hasattr(sets, "shape") or len(sets.shape) == 1:
+            sets = [list(row) if isinstance(row, set | frozenset) else row for row in sets]
+        places, longest = places_in(truth, sets)
+        return places < longest, encode(truth.labels)[0] if classes is None else as_classes(classes)
+    truth.check_rows(len(mask), "sets")
+    if classes is None:
+        classes = implied_classes(encode(truth.labels)[0], truth.given, mask.shape[1], column_names(sets))
+    if len(classes := as_classes(classes)) != mask.shape[1]:
+        raise ValueError(f"sets has {mask.shape[1]} columns, but classes has {len(classes)} labels.")
+    columns = known_columns(truth.labels, classes, "the model")
+    return mask[np.arange(len(mask))[truth.kept], columns] & (columns >= 0), classes
+
+
+def _as_mask(sets: Any, labels: Labels) -> Mask | None:
+    """Return a Boolean table, and None for collections of labels. Lists of Boolean labels are the latter."""
+    if not np.iterable(sets):
+        raise TypeError(f"sets must hold a set for each row, not {sets!r}.")
+    if len(getattr(sets, "shape", ())) != 2:
+        first = next(iter(sets), None)
+        is_row = isinstance(first, list | tuple | np.ndarray) and np.asarray(first).dtype == bool
+        if not is_row or labels.dtype == bool:
+            return None
+    table = as_array(sets, "sets")
+    # Rows of 0 and 1 as labels would hold every label, or one twice: they are a mask that a file stored.
+    is_mask = table.dtype.kind in "iuf" and table.shape[1] > 1 and np.isin(table, (0, 1)).all()
+    return table.astype(bool, copy=False) if is_mask or table.dtype == bool else None
 
 
 def accuracy_by_rank(shares: Doubles) -> Doubles:

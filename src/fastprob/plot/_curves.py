@@ -1,6 +1,5 @@
 """The plots made of lines."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -8,51 +7,10 @@ from numpy.typing import ArrayLike
 
 from fastprob import metrics
 from fastprob._judging.any_model import final_model
-from fastprob._judging.outcomes import Outcomes, Truth
 from fastprob._judging.report import Report
-from fastprob.plot._canvas import axes, legend
+from fastprob.plot._canvas import axes, by_name, legend, legend_outside, mpl, percent
 
-
-def reliability(
-    y: ArrayLike | Report,
-    p: Any = None,
-    *,
-    bins: int = 15,
-    classes: ArrayLike | None = None,
-    sample_weight: ArrayLike | None = None,
-    ax: Any = None,
-) -> Any:
-    """Plot how often the top label is right against its probability. Below the diagonal is overconfident.
-
-    A dot's area grows with its bin's share of the rows.
-
-    Parameters
-    ----------
-    y : array of shape (n,), or Report
-        The true labels. A report from `evaluate` needs no other argument, and has 15 bins.
-    p : Distribution or array, or a dict of them by name
-    bins, classes, sample_weight
-        As in `metrics.calibration_error`.
-    ax : matplotlib Axes, optional
-    """
-    if isinstance(y, Report):
-        curves = {name: scores._reliability for name, scores in y.items() if scores._reliability}
-    else:
-        truth = Truth.of(y, sample_weight)
-        curves = {
-            name: Outcomes(truth, one, classes).reliability(bins) for name, one in _by_name(p, "p").items()
-        }
-    ax = axes(ax, (5, 5))
-    ax.plot([0, 1], [0, 1], color="0.6", linestyle="--", linewidth=1)
-    lines = []
-    for curve in curves.values():
-        lines += ax.plot(curve.confidence, curve.accuracy, linewidth=1)
-        ax.scatter(
-            curve.confidence, curve.accuracy, s=8 + 300 * curve.share, color=lines[-1].get_color(), alpha=0.7
-        )
-    ax.set(xlabel="Probability of the top label", ylabel="Share of rows where it is right")
-    _name_lines(ax, lines, list(curves), "upper left")
-    return ax
+_BY_RATIOS = ("lam", "bandwidth", "shrinkage")
 
 
 def rank_accuracy(
@@ -72,7 +30,7 @@ def rank_accuracy(
     if isinstance(y, Report):
         curves = {name: scores.rank_accuracy for name, scores in y.items()}
     else:
-        named = _by_name(lists, "lists").items()
+        named = by_name(lists, "lists").items()
         curves = {name: metrics.rank_accuracy(y, one, sample_weight=sample_weight) for name, one in named}
     ax = axes(ax)
     lines = [
@@ -80,7 +38,9 @@ def rank_accuracy(
     ]
     ax.set(xlabel="Length of the list", ylabel="Share of rows with the truth in the list")
     ax.locator_params(axis="x", integer=True)
-    _name_lines(ax, lines, list(curves), "lower right")
+    percent(ax.yaxis)
+    if list(curves) != [None]:
+        legend_outside(ax, lines, list(curves))
     return ax
 
 
@@ -108,8 +68,13 @@ def tuning_curve(model: Any, *, ax: Any = None) -> Any:
     ax = axes(ax)
     ax.plot(values, losses, marker="o", markersize=4)
     positive = values[values > 0]
-    if len(positive) and positive[-1] > 20 * positive[0]:
+    # A penalty or a width is searched by ratios, however short the search was.
+    if len(positive) and (name in _BY_RATIOS or positive[-1] > 20 * positive[0]):
         ax.set_xscale("log") if values[0] > 0 else ax.set_xscale("symlog", linthresh=positive[0])
+        if values[0] > 0 and values[-1] < 100 * values[0]:  # Powers of ten alone would be too few.
+            ax.xaxis.set_major_locator(mpl.ticker.LogLocator(subs=(1, 2, 5)))
+            ax.xaxis.set_major_formatter("{x:g}")
+            ax.tick_params(axis="x", which="minor", labelbottom=False)
     chosen = getattr(model, f"{name}_", values[losses.argmin()])
     legend(ax, [ax.axvline(chosen, color="0.4", linestyle="--", linewidth=1)], [f"chosen: {chosen:.4g}"])
     ax.set(xlabel=name, ylabel="Held-out average negative log-likelihood")
@@ -140,14 +105,3 @@ def learning_curve(model: Any, *, ax: Any = None) -> Any:
     ax.set(xlabel=unit.title(), ylabel="Average negative log-likelihood")
     ax.locator_params(axis="x", integer=True)
     return ax
-
-
-def _by_name(predictions: Any, argument: str) -> Mapping[Any, Any]:
-    if predictions is None:
-        raise TypeError(f"{argument} is required, unless y is a report from fastprob.evaluate.")
-    return predictions if isinstance(predictions, Mapping) else {None: predictions}
-
-
-def _name_lines(ax: Any, lines: list[Any], names: list[Any], place: str) -> None:
-    if names and names != [None]:
-        legend(ax, lines, names, loc=place)

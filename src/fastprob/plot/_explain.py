@@ -11,10 +11,10 @@ from fastprob._judging.any_model import classes_of, final_features, final_model
 from fastprob._tables import Column, date_text
 from fastprob._validation.checks import Doubles, Indices, check_integer
 from fastprob._validation.features import display_names
-from fastprob.plot._canvas import PLAIN, axes, mpl, names_made_by
+from fastprob.plot._canvas import PLAIN, axes_with_rows, clipped, mpl, names_made_by, percent
 
 _RAISES, _LOWERS, _NO_ORDER = "#b40426", "#3b4cc0", "0.55"  # The ends of "coolwarm", and a grey.
-_MOST_LETTERS, _MOST_DOTS = 40, 2000
+_MOST_DOTS = 2000
 
 
 def importances(model: Any, *, max_features: int = 15, ax: Any = None) -> Any:
@@ -30,10 +30,10 @@ def importances(model: Any, *, max_features: int = 15, ax: Any = None) -> Any:
     classifier = _classifier(model, "feature_importances_")
     shares = np.asarray(classifier.feature_importances_)
     values, labels, _ = _largest(shares[None], _names(model, len(shares)), max_features)
-    ax = _axes_with_rows(ax, labels)
+    ax = axes_with_rows(ax, labels)
     ax.bar_label(ax.barh(range(len(labels)), values[0]), fmt="{:.1%}", padding=3)
     ax.set(xlabel="Share of the importance", xlim=(0, 1.15 * (values.max() or 1)))
-    ax.xaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
+    percent(ax.xaxis)
     return ax
 
 
@@ -72,14 +72,14 @@ def contributions(model: Any, X: Any, *, label: Any = None, max_features: int = 
     score = f"{'log-odds' if len(classes) == 2 else 'score'} of {classes[chosen]}"
     if len(matrix) == 1:
         shown = _shown_values(matrix[0], columns)
-        pairs = [f"{_clipped(name)} = {_clipped(value)}" for name, value in zip(names, shown, strict=True)]
+        pairs = [f"{clipped(name)} = {clipped(value)}" for name, value in zip(names, shown, strict=True)]
         ax = _draw_bars(ax, *_largest(parts[:, :-1], pairs, max_features)[:2])
         summary = f"P({classes[chosen]}) = {probs[0, chosen]:.1%}"
         ax.set_title(
             f"{summary}: base {parts[0, -1]:+.2f}, with the columns {parts.sum():+.2f}", size=10, **PLAIN
         )
     else:
-        values, labels, sources = _largest(parts[:, :-1], list(map(_clipped, names)), max_features)
+        values, labels, sources = _largest(parts[:, :-1], list(map(clipped, names)), max_features)
         numbers = {c.source: x for c, x in zip(columns, matrix.T, strict=True) if c.kind == "number"}
         ax = _draw_dots(ax, values, labels, [numbers.get(source) for source in sources])
     ax.axvline(0, color="0.4", linewidth=0.8)
@@ -100,10 +100,6 @@ def _names(model: Any, count: int) -> list[str]:
     if names is None:
         names = display_names(vars(final_model(model)) | {"n_features_in_": count})
     return list(map(str, names))
-
-
-def _clipped(text: str) -> str:
-    return text if len(text) <= _MOST_LETTERS else text[: _MOST_LETTERS - 3] + "..."
 
 
 def _shown_values(row: Doubles, columns: Sequence[Column]) -> list[str]:
@@ -131,15 +127,8 @@ def _largest(values: Doubles, names: list[str], most: int) -> tuple[Doubles, lis
     return np.c_[values[:, top], values[:, rest].sum(axis=1)], labels, [*top.tolist(), -1]
 
 
-def _axes_with_rows(ax: Any, labels: list[str]) -> Any:
-    ax = axes(ax, (5.5 + 0.075 * max(map(len, labels)), 1.3 + 0.3 * len(labels)))
-    ax.set_yticks(range(len(labels)), labels, **PLAIN)
-    ax.set_ylim(len(labels) - 0.4, -0.6)
-    return ax
-
-
 def _draw_bars(ax: Any, values: Doubles, labels: list[str]) -> Any:
-    ax = _axes_with_rows(ax, labels)
+    ax = axes_with_rows(ax, labels)
     bars = ax.barh(range(len(labels)), values[0], color=np.where(values[0] > 0, _RAISES, _LOWERS))
     ax.bar_label(bars, fmt="{:+.2f}", padding=3)
     low, high = min(values.min(), 0), max(values.max(), 0)
@@ -149,7 +138,7 @@ def _draw_bars(ax: Any, values: Doubles, labels: list[str]) -> Any:
 
 
 def _draw_dots(ax: Any, values: Doubles, labels: list[str], numbers: list[Doubles | None]) -> Any:
-    ax = _axes_with_rows(ax, labels)
+    ax = axes_with_rows(ax, labels)
     n_rows, width = values.shape
     ranks = np.column_stack(
         [np.full(n_rows, np.nan) if x is None else rankdata(x, nan_policy="omit") for x in numbers]

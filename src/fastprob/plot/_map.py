@@ -18,9 +18,11 @@ from fastprob._validation.checks import (
     table_columns,
 )
 from fastprob._validation.labels import Labels, columns_of, quote
-from fastprob.plot._canvas import PLAIN, axes, class_colors, legend, tint
+from fastprob.plot._canvas import PLAIN, axes, class_colors, legend_outside, mpl, tint
 
 _MARGIN = 0.05
+# More dots would hide the map. Their areas, in square points, add up to about _INK.
+_MOST_DOTS, _INK = 2000, 10_000
 
 
 def probability_map(
@@ -42,7 +44,7 @@ def probability_map(
     X : array, or pandas, Polars or Arrow table
         It sets the ranges. Other features are held at their medians, and text at its commonest value.
     y : array of shape (n,), optional
-        If given, the rows are drawn as dots in their labels' colours.
+        If given, the rows are drawn as dots in their labels' colours. Of over 2,000, that many are drawn.
     features : two column numbers or names
     label : optional
         Show the probability of this one label instead, with a colour bar.
@@ -129,11 +131,11 @@ def _draw_classes(ax: Any, points: list[Doubles], y: ArrayLike | None, classes: 
         truth.check_rows(len(columns), "X")
         columns = columns_of(truth.labels, classes)
 
-    def dots(column: int, color: Any) -> Any:
-        return ax.scatter(
-            *(x[columns == column] for x in points), color=color, s=18, edgecolor="white", lw=0.4
-        )
-
-    dots(-1, "black")
-    handles = [dots(column, color) for column, color in enumerate(class_colors(len(classes)))]
-    legend(ax, handles, classes.tolist(), loc="upper right", ncols=1 + len(classes) // 13, markerscale=1.5)
+    colors = np.r_[class_colors(len(classes)), [[0, 0, 0]]]
+    if y is not None:
+        # In random order, so that each class shows in proportion to its rows wherever dots overlap.
+        rows = np.random.default_rng(0).permutation(len(columns))[:_MOST_DOTS]
+        size = np.clip(_INK / len(rows), 5, 18)
+        ax.scatter(*(x[rows] for x in points), color=colors[columns[rows]], s=size, edgecolor="white", lw=0.2)
+    handles = [mpl.lines.Line2D([], [], color=color, marker="o", linestyle="") for color in colors[:-1]]
+    legend_outside(ax, handles, classes.tolist())

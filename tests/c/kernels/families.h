@@ -17,6 +17,7 @@ void test_half_softmax(void);
 void test_softmax_entropy(void);
 void test_top_k(void);
 void test_sample(void);
+void test_scaling(void);
 void test_gemm(void);
 void test_macrokernel(void);
 void test_head(void);

@@ -11,6 +11,13 @@ from sklearn.utils import _safe_indexing, check_random_state, indexable  # All t
 
 from fastprob._estimator.base import ProbabilisticClassifier
 from fastprob._estimator.training import TrainingSet, label_rows, n_rows
+from fastprob._estimator.wrapping import (
+    copy_features_seen,
+    copy_input_tags,
+    inner_params,
+    innermost,
+    routing,
+)
 from fastprob._judging.any_model import (
     classes_of,
     final_model,
@@ -19,13 +26,6 @@ from fastprob._judging.any_model import (
     predict_list,
 )
 from fastprob._judging.distribution import Distribution, most_probable, ranked_columns
-from fastprob._models.lists.wrapping import (
-    copy_features_seen,
-    copy_input_tags,
-    inner_params,
-    innermost,
-    routing,
-)
 from fastprob._storage.stored import Fields, fields, require
 from fastprob._validation.checks import Doubles, Indices, check_flag, check_integer, check_number, warn
 from fastprob._validation.labels import Labels, columns_of, encode, is_text, join_labels, quote

@@ -12,8 +12,8 @@ from sklearn.utils import _safe_indexing, get_tags, indexable  # All three are d
 
 from fastprob._estimator.base import Classifier
 from fastprob._estimator.training import TrainingSet, label_rows, n_rows
+from fastprob._estimator.wrapping import copy_features_seen, copy_input_tags, inner_params, routing
 from fastprob._index import NeighborIndex
-from fastprob._models.lists.wrapping import copy_features_seen, copy_input_tags, inner_params, routing
 from fastprob._storage.stored import Fields, fields, stored_array
 from fastprob._validation.checks import Doubles, as_floats, as_matrix, check_integer
 from fastprob._validation.labels import Labels, as_classes, columns_of, quote, sort_order
