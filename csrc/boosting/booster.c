@@ -9,7 +9,6 @@
 enum {
     LEAST_PART_CELLS = 1 << 17, // about 0.1 ms of a root's histogram
     MOST_PARTS = 32,
-    GROUP_BUNDLES = 56,         // in a histogram task: about a cache line of each row
     SEARCH_SLOTS = 1024,        // in a search task: some microseconds
     POOL_BYTES = 32 << 20,      // for all histograms. A leaf that has lost its own is summed again
     MOST_GROWER_ROWS = 1 << 18, // above this, threads share one tree well, and growers take much memory
@@ -68,8 +67,7 @@ static void plan_tasks(fp_booster *b) {
 static grower lay_out_grower(const fp_booster *b, arena *memory) {
     int64_t n = b->problem->n_padded;
     grower g = {.booster = b};
-    g.gradients = arena_take(memory, n, sizeof(int32_t));
-    g.hessians = arena_take(memory, n, sizeof(int32_t));
+    g.derivatives = arena_take(memory, n, sizeof(derivatives));
     g.row_leaves = arena_take(memory, n, 1);
     g.bag = arena_take(memory, n / 64, sizeof(uint64_t));
     g.listed = arena_take(memory, b->n_parts * (b->part_rows + LIST_SLACK), sizeof(uint32_t));

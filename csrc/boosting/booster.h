@@ -11,11 +11,17 @@ enum {
     GRADIENT_BITS = 24, // after the binary point: all that a float's probability holds near 1
     LOSS_ROWS = 4096,   // the held-out loss is summed in runs of this many rows, whatever the threads
     LIST_SLACK = 64,    // entries that a list of rows may be written past its end
+    GROUP_BUNDLES = 56, // in a histogram task: about a cache line of each row
 };
 
 // Lane 0 is the gradient. Lane 1 is the Hessian, above `count_bits` bits that count the rows. One vector
 // addition updates all three.
 typedef int64_t sums __attribute__((vector_size(16)));
+
+// A row's, without its weight. They lie together since a histogram reads few rows from each cache line.
+typedef struct {
+    int32_t gradient, hessian;
+} derivatives;
 
 // How a member's sums are packed.
 typedef struct {
@@ -65,7 +71,7 @@ typedef struct {
     const fp_member *member;
     const packing *packing;
     int64_t score;
-    int32_t *gradients, *hessians; // of each row, without its weight
+    derivatives *derivatives; // of each row
     uint8_t *row_leaves;
     uint64_t *bag;    // a bit for each row that this tree learns from
     uint32_t *listed; // the rows of the next histogram: a list for each part

@@ -9,6 +9,7 @@
 #include "runtime/dispatch.h"
 
 enum { MAX_LEAVES = 256, SET_BYTES = 32 };
+enum { BINS_SLACK = 16 }; // bytes that may be read past the last training row
 
 // A row goes right if its bin is from `first` to `last`, or for a categorical column, in `set`.
 typedef struct {
@@ -65,7 +66,7 @@ typedef struct {
     fp_binning binning;
     const uint8_t *is_categorical;
     const int8_t *monotonic;    // for each column: 1 if the score must not fall with it, -1 if not rise, or 0
-    uint8_t *bins;              // room for n_padded * n_columns
+    uint8_t *bins;              // room for n_padded * n_columns + BINS_SLACK
     int64_t n_padded, n_scores; // n_scores is 1 for two classes
     const int32_t *labels;      // padded
     const float *soft_labels;   // (classes, n_padded), in place of `labels`, or NULL

@@ -39,7 +39,8 @@ static fp_status bin_tile(const void *context, int64_t tile, void *scratch) {
     const fp_boosting *p = job->problem;
     int64_t first = tile * TILE_ROWS;
     uint8_t *bins = p->bins + first * p->binning.n_columns;
-    fp_bin_tile(&p->binning, &p->X, first, min_i64(TILE_ROWS, p->X.n_rows - first), TILE_ROWS, bins);
+    int64_t n_rows = min_i64(TILE_ROWS, p->X.n_rows - first);
+    TRY(fp_bin_tile(p->X.dtype, &(fp_tile_job){&p->binning, &p->X, first, n_rows, bins}));
     for (int64_t j = 0; j < p->binning.n_columns; j++, bins += TILE_ROWS) {
         uint64_t *words = job->occupied + j * job->n_words + tile * TILE_WORDS;
         bool has_missing = memchr(bins, edge_count(&p->binning, j) + 1, TILE_ROWS);

@@ -17,10 +17,16 @@ INLINE binary_terms binary_terms_at(const fp_boosting *p, const float *scores, i
     return binary_cross_entropy(z, exp_of(-v_abs(z)), target_of(p, 0, row), target_of(p, 1, row));
 }
 
-INLINE void store_rounded(int32_t *to, vreal x) {
+INLINE vint rounded(vreal x) {
     vreal scaled = x * (1 << GRADIENT_BITS);
-    vint rounded = __builtin_convertvector(scaled + v_select(x < 0, v_splat(-0.5f), v_splat(0.5f)), vint);
-    memcpy(to, &rounded, sizeof rounded);
+    return __builtin_convertvector(scaled + v_select(x < 0, v_splat(-0.5f), v_splat(0.5f)), vint);
+}
+
+// A zip pairs the lanes of each part, whose pairs then fill two parts.
+INLINE void store_derivatives(derivatives *to, vreal gradients, vreal hessians) {
+    vreal a = (vreal)rounded(gradients), b = (vreal)rounded(hessians);
+    v_store_parts((real *)to, 2 * PART_LANES, v_zip_low(a, b));
+    v_store_parts((real *)to + PART_LANES, 2 * PART_LANES, v_zip_high(a, b));
 }
 
 // 64 bits, each set with the probability share / 256. An AND halves it, and an OR halves its complement.
@@ -66,8 +72,7 @@ static fp_status start_part(const void *context, int64_t part, void *scratch) {
             gradient = unnormalized_gradient(odds, target_of(p, g->score, row), rest) * share;
             probability = odds * share;
         }
-        store_rounded(g->gradients + row, gradient);
-        store_rounded(g->hessians + row, probability * (1 - probability));
+        store_derivatives(g->derivatives + row, gradient, probability * (1 - probability));
     }
     int share = (int)ceil(256 * p->row_share);
     for (int64_t word = start / 64; word < end / 64; word++)

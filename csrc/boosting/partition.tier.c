@@ -12,14 +12,27 @@ typedef struct {
     listed_side side;
 } routing;
 
-// Appends first + i for each set bit i. It writes four at a time, since the loop's end is hard to predict.
+// Rows are routed this many words of 64 at a time, and then listed. In one loop, the loads of each word could
+// wait for the end of the list, which the word before decides.
+enum { RUN_WORDS = 64 };
+
+// Appends first + i for each set bit i. It writes several at once, since a loop's end is hard to predict.
 INLINE uint32_t *list_bits(uint32_t *list, uint64_t bits, int64_t first) {
     uint32_t *end = list + __builtin_popcountll(bits);
+#if VECTOR_BYTES == 64
+    UNROLL
+    for (int i = 0; i < 64; i += LANES) {
+        x86_int rows = (x86_int)(v_lane_numbers() + (int32_t)first + i);
+        rows = _mm512_maskz_compress_epi32((uint16_t)(bits >> i), rows);
+        memcpy(list + __builtin_popcountll(bits & (((uint64_t)1 << i) - 1)), &rows, sizeof rows);
+    }
+#else
     do {
         UNROLL
         for (int i = 0; i < 4; i++, bits &= bits - 1)
             *list++ = (uint32_t)(first + __builtin_ctzll(bits | (uint64_t)1 << 63));
     } while (list < end);
+#endif
     return end;
 }
 
@@ -52,18 +65,25 @@ static fp_status route_part(const void *context, int64_t part, void *scratch) {
     uint8_t *leaves = job.g->row_leaves, gathered[64] = {0};
     uint32_t *list = part_list(job.g, part);
     int64_t n_padded = b->problem->n_padded;
-    for (int64_t row = part_start(b, part), end = part_start(b, part + 1); row < end; row += 64) {
-        uint64_t inside = rows_in_leaf(leaves + row, job.split.leaf), moved = 0;
-        if (job.bundle >= 0) {
-            for (uint64_t bits = rows.by_bundle ? 0 : inside; bits; bits &= bits - 1) {
-                int i = __builtin_ctzll(bits);
-                gathered[i] = rows.by_row[(row + i) * rows.n_bundles + job.bundle];
+    for (int64_t start = part_start(b, part), end = part_start(b, part + 1); start < end;
+         start += 64 * RUN_WORDS) {
+        uint64_t listed[RUN_WORDS];
+        int64_t n_words = min_i64(RUN_WORDS, (end - start) / 64);
+        for (int64_t word = 0, row = start; word < n_words; word++, row += 64) {
+            uint64_t inside = rows_in_leaf(leaves + row, job.split.leaf), moved = 0;
+            if (job.bundle >= 0) {
+                for (uint64_t bits = rows.by_bundle ? 0 : inside; bits; bits &= bits - 1) {
+                    int i = __builtin_ctzll(bits);
+                    gathered[i] = rows.by_row[(row + i) * rows.n_bundles + job.bundle];
+                }
+                const uint8_t *bins =
+                    rows.by_bundle ? rows.by_bundle + job.bundle * n_padded + row : gathered;
+                moved = route_word(&job.split, job.new_leaf, bins, leaves + row);
             }
-            const uint8_t *bins = rows.by_bundle ? rows.by_bundle + job.bundle * n_padded + row : gathered;
-            moved = route_word(&job.split, job.new_leaf, bins, leaves + row);
+            listed[word] = (job.side == LIST_RIGHT ? moved : inside & ~moved) & bag[row / 64];
         }
-        if (job.side != LIST_NONE)
-            list = list_bits(list, (job.side == LIST_RIGHT ? moved : inside & ~moved) & bag[row / 64], row);
+        for (int64_t word = 0; job.side != LIST_NONE && word < n_words; word++)
+            list = list_bits(list, listed[word], start + 64 * word);
     }
     job.g->n_listed[part] = list - part_list(job.g, part);
     return FP_OK;

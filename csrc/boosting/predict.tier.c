@@ -80,12 +80,12 @@ static fp_status score_tile(const void *context, int64_t task, void *scratch) {
     double *out = job->scores + first * K, scores[TILE_ROWS];
     if (n_rows <= MOST_WALKING_ROWS) {
         for (int64_t row = 0; row < n_rows; row++) {
-            fp_bin_tile(&forest->binning, &job->X, first + row, 1, 1, scratch);
+            fp_bin_few_rows(&forest->binning, &job->X, first + row, 1, 1, scratch);
             walk_row(forest, scratch, out + row * K);
         }
         return FP_OK;
     }
-    fp_bin_tile(&forest->binning, &job->X, first, n_rows, TILE_ROWS, scratch);
+    TRY(fp_bin_tile(job->X.dtype, &(fp_tile_job){&forest->binning, &job->X, first, n_rows, scratch}));
     for (int64_t k = 0; k < K; k++) {
         for (int64_t row = 0; row < n_rows; row++) scores[row] = forest->intercepts[k];
         int64_t tree = k;

@@ -112,7 +112,7 @@ static fp_status explain_block(const void *context, int64_t task, void *scratch)
     int64_t n_rows = min_i64(BLOCK, job->X.n_rows - first);
     walk w = {.job = job};
     lay_out(&w, &(arena){.block = scratch});
-    fp_bin_tile(&forest->binning, &job->X, first, n_rows, BLOCK, w.bins);
+    fp_bin_few_rows(&forest->binning, &job->X, first, n_rows, BLOCK, w.bins);
     for (int64_t player = 0; player < job->n_players; player++) {
         w.passages[player].z = 1;
         for (int i = 0; i < BLOCK; i++) w.passages[player].o[i] = 1, w.credits[player][i] = 0;

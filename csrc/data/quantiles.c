@@ -169,8 +169,8 @@ INLINE void bin_rows(const fp_binning *binning, const fp_matrix *X, fp_dtype dty
     }
 }
 
-void fp_bin_tile(const fp_binning *binning, const fp_matrix *X, int64_t first, int64_t n_rows, int64_t stride,
-                 uint8_t *tile) {
+void fp_bin_few_rows(const fp_binning *binning, const fp_matrix *X, int64_t first, int64_t n_rows,
+                     int64_t stride, uint8_t *tile) {
     if (n_rows < stride) memset(tile, 0, (size_t)(binning->n_columns * stride));
     int64_t i = 0;
     for (; i + SEARCHES <= n_rows; i += SEARCHES) {

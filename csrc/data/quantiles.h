@@ -3,6 +3,7 @@
 #pragma once
 
 #include "data/matrix.h"
+#include "runtime/dispatch.h"
 #include "runtime/random.h"
 
 enum { MAX_EDGES = 254, TILE_ROWS = 256 };
@@ -32,5 +33,14 @@ fp_status fp_quantile_edges(const fp_matrix *X, const double *weights, int64_t n
 
 // Bins n_rows <= stride rows of a dense X, from `first` on. Column j goes to tile + j * stride, padded with
 // 0.
-void fp_bin_tile(const fp_binning *binning, const fp_matrix *X, int64_t first, int64_t n_rows, int64_t stride,
-                 uint8_t *tile);
+void fp_bin_few_rows(const fp_binning *binning, const fp_matrix *X, int64_t first, int64_t n_rows,
+                     int64_t stride, uint8_t *tile);
+
+// The same with a stride of TILE_ROWS, and quicker for more than a few rows. Call it with the dtype of X.
+typedef struct {
+    const fp_binning *binning;
+    const fp_matrix *X;
+    int64_t first, n_rows;
+    uint8_t *tile;
+} fp_tile_job;
+FP_KERNEL(fp_bin_tile, fp_tile_job)

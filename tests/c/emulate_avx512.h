@@ -29,6 +29,14 @@ typedef uint32_t emulated_u32 __attribute__((vector_size(64)));
     _mm256_set_m128i(_mm256_cvtps_ph(_mm512_extractf32x8_ps(x, 1), rounding),                                \
                      _mm256_cvtps_ph(_mm512_extractf32x8_ps(x, 0), rounding))
 
+static inline simde__m512i compressed_lanes(unsigned mask, simde__m512i x) {
+    emulated_u32 lanes = {0};
+    for (int i = 0; mask; mask &= mask - 1) lanes[i++] = ((emulated_u32)x)[__builtin_ctz(mask)];
+    return (simde__m512i)lanes;
+}
+#undef _mm512_maskz_compress_epi32
+#define _mm512_maskz_compress_epi32 compressed_lanes
+
 // These must not touch the memory of the lanes that are masked out.
 #define DEFINE_MASKED_MEMORY(suffix, vector, scalar)                                                         \
     static inline vector masked_load_##suffix(unsigned mask, const scalar *from) {                           \

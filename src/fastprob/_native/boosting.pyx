@@ -21,6 +21,7 @@ cdef extern from "boosting/boosting.h" nogil:
         const int64_t *columns
         const int64_t *starts
         const double *edges
+    enum: BINS_SLACK
     ctypedef struct fp_forest:
         fp_binning binning
         int64_t n_trees, n_scores
@@ -198,7 +199,7 @@ cdef class Booster(Problem):
         cnp.ndarray soft_labels,
     ):
         Problem.__init__(self, plan)
-        bins = np.empty((len(labels), len(plan.binning.columns)), np.uint8)
+        bins = np.empty(len(labels) * len(plan.binning.columns) + BINS_SLACK, np.uint8)
         self.arrays = X, members, labels, soft_labels, bins
         for i, (training, weights, held_out) in enumerate(members):
             self.members[i].training = <uint64_t *>data(training)

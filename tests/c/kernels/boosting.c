@@ -32,8 +32,26 @@ static void check_shard(fp_boosting problem, const fp_split *expected) {
     fp_free_booster(booster);
 }
 
+// Values on and beside the edges, which float cannot hold, for counts of edges around each change of method.
+static void check_binning(void) {
+    enum { N = TILE_ROWS - 3 };
+    double edges[MAX_EDGES] = {-1e300}, specials[] = {NAN, INFINITY, -INFINITY, 0};
+    for (int i = 1; i < MAX_EDGES; i++) edges[i] = i == 3 ? -1e-60 : (i - 3) / 10.0;
+    void *x = new_reals(N);
+    for (int64_t i = 0; i < N; i++) put(x, i, i < 4 ? specials[i] : (double)(i - 6) / 10);
+    fp_matrix X = {.values = x, .dtype = dtype, .n_rows = N, .n_columns = 1};
+    for (int64_t n_edges = 0; n_edges <= MAX_EDGES; n_edges++) {
+        fp_binning binning = {1, (int64_t[]){0}, (int64_t[]){0, n_edges}, edges};
+        uint8_t tile[TILE_ROWS], few[TILE_ROWS];
+        CHECK(fp_bin_tile(dtype, &(fp_tile_job){&binning, &X, 0, N, tile}) == FP_OK);
+        fp_bin_few_rows(&binning, &X, 0, N, TILE_ROWS, few);
+        CHECK(!memcmp(tile, few, sizeof tile) && tile[0] == n_edges + 1 && tile[1] == n_edges);
+    }
+}
+
 // The label is 1 if column 0 is positive and the category in column 2 is a multiple of 3.
 void test_boosting(void) {
+    check_binning();
     void *x = random_reals(ROWS * COLUMNS, 1);
     int32_t *labels = new_array(PADDED, sizeof *labels);
     uint64_t training[PADDED / 64] = {0};
@@ -64,7 +82,7 @@ void test_boosting(void) {
                            .binning = {COLUMNS, columns, edge_starts, edges},
                            .is_categorical = (uint8_t[]){0, 0, 1},
                            .monotonic = (int8_t[COLUMNS]){0},
-                           .bins = new_array(PADDED * COLUMNS, 1),
+                           .bins = new_array(PADDED * COLUMNS + BINS_SLACK, 1),
                            .n_padded = PADDED,
                            .n_scores = 1,
                            .labels = labels,
