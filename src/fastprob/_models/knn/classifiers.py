@@ -31,7 +31,8 @@ class KNNClassifier(RecordClassifier):
     n_neighbors : "auto" or int
         k. Rows that tie at the k-th distance share the remaining places. A row is one neighbour whatever its
         weight.
-    metric : "euclidean", "cosine" or "manhattan"
+    metric : "euclidean", "cosine", "manhattan" or "learned"
+        "learned" is euclidean after a `MetricLearner`'s map, so units and useless columns do not matter.
     weights : "uniform", "distance" or "soft"
         A neighbour's vote is its sample weight times 1, ``1 / d`` or ``exp(-d**2 / bandwidth**2)``.
         With "distance", neighbours at distance 0 share the whole vote.
@@ -59,6 +60,8 @@ class KNNClassifier(RecordClassifier):
         The sorted labels.
     n_neighbors_, smoothing_, bandwidth_
         The settings in use. `bandwidth_` is set for ``weights="soft"`` only.
+    metric_learner_ : MetricLearner
+        For ``metric="learned"`` only. Distances and the bandwidth are those between its mapped rows.
     tuning_curve_ : dict of arrays
         If any setting is "auto": the values tried for each such setting, and the held-out "average_nll".
     """
@@ -179,8 +182,9 @@ class SoftKNNClassifier(RecordClassifier):
     bandwidth : "auto" or float
         In the units of the distance. A small one tends to the nearest neighbour's label, and a large one
         to the frequencies of the classes.
-    metric : "euclidean", "cosine" or "manhattan"
-        For cosine, ``d**2`` stands for ``2 * (1 - cos)``.
+    metric : "euclidean", "cosine", "manhattan" or "learned"
+        For cosine, ``d**2`` stands for ``2 * (1 - cos)``. "learned" is euclidean after a `MetricLearner`'s
+        map, so units and useless columns do not matter.
     smoothing : "auto" or float from 0 to 1
         Predict ``(1 - smoothing) * shares + smoothing / K``. 0 gives the textbook model, and is slower,
         since no class's terms can be skipped.
@@ -193,6 +197,8 @@ class SoftKNNClassifier(RecordClassifier):
         The sorted labels.
     bandwidth_, smoothing_ : float
         The settings in use.
+    metric_learner_ : MetricLearner
+        For ``metric="learned"`` only. Distances and the bandwidth are those between its mapped rows.
     tuning_curve_ : dict of arrays
         If any setting is "auto": the values tried for each such setting, and the held-out "average_nll".
         Far rows are sampled, so the losses of wide bandwidths are estimates.
