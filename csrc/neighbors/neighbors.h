@@ -126,7 +126,8 @@ typedef struct {
     double bandwidth, floor; // floor * (sum over all classes) will be added to each class
     double *log_sums, *shifts;
 } fp_soft_job;
-FP_KERNEL(fp_soft_sums, fp_soft_job)
+FP_KERNEL(fp_soft_sums, fp_soft_job)             // batches of queries over the leaves
+FP_KERNEL(fp_brute_force_soft_sums, fp_soft_job) // every pair, in the leaves' order if there are any
 
 // Merges several lists of neighbours for each query into its k nearest. With `members`, an id in a list names
 // a group g of equal rows, and stands for members[starts[g]] to members[starts[g + 1] - 1], which rise.

@@ -18,6 +18,8 @@ INLINE vwide wide_load(const void *values, fp_dtype dtype, int64_t i) {
     memcpy(&floats, (const float *)values + i, sizeof floats);
 #if defined(__AVX2__) && VECTOR_BYTES == 32
     return _mm256_cvtps_pd(floats); // GCC would convert in two halves
+#elif defined(__AVX512F__)
+    return _mm512_cvtps_pd(floats);
 #else
     return __builtin_convertvector(floats, vwide);
 #endif

@@ -1,5 +1,7 @@
 """Predictions with explicit settings, against plain float64 arithmetic."""
 
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -179,6 +181,15 @@ def test_a_knn_list_follows_the_votes_and_then_the_nearest_row(spread, length, n
 def test_a_list_goes_on_below_the_smoothing_floor(model):
     model.set_params(smoothing=0.1, classes=list("abcde")).fit([[0], [9], [5], [2]], list("ebcd"))
     assert_array_equal(model.predict_list([[0], [10]], 5), [list("edcba"), list("bcdea")])
+
+
+@pytest.mark.parametrize(("query", "wanted", "n_sums"), [(0, [2, 1, 0], 1), (1, [1, 2, 0], 2)])
+def test_a_soft_list_sums_again_only_for_a_tie_at_the_top(monkeypatch, query, wanted, n_sums):
+    model = fp.SoftKNNClassifier(0.1, smoothing=0.1).fit([[9], [2], [0]], [0, 1, 2])
+    spy = Mock(wraps=model._records.class_sums)
+    monkeypatch.setattr(model._records, "class_sums", spy)
+    assert_array_equal(model.predict_list([[query]], 3), [wanted])
+    assert spy.call_count == n_sums
 
 
 @pytest.mark.parametrize("weights", ["uniform", "distance", "soft"])

@@ -17,6 +17,12 @@ def _every_row_is_a_term():
         yield
 
 
+@pytest.fixture(params=["brute force", "batched scan"])
+def strategy(request):
+    with planner.force(strategy=request.param):
+        yield
+
+
 def squares_of(X, Q, metric):
     return all_rdists(X, Q, metric) ** (2 if metric == "manhattan" else 1)
 
@@ -69,7 +75,45 @@ def test_few_queries_take_approx_rdists(tier, kind, metric, dtype):
     index, squares = fp.NeighborIndex(X, metric=metric), squares_of(X, Q, metric)
     typical = np.sqrt(np.median(np.sort(squares)[:, 20])) or 1.0
     for share in 1e-3, 0.1, 0.3, 5:
-        assert_within_the_bound(index, squares, Q, share * typical, labels, None, 0, TOLERANCE[dtype])
+        with planner.force(strategy="batched scan"):
+            assert_within_the_bound(index, squares, Q, share * typical, labels, None, 0, TOLERANCE[dtype])
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("kind", KINDS)
+def test_brute_force_on_hostile_data(tier, kind, metric):
+    rng = np.random.default_rng(0)
+    for m, d, n_classes, dtype in (1, 203, 4, "f4"), (7, 3, 40, "f4"), (6, 70, 40, "f8"):
+        labels = rng.integers(n_classes, size=531, dtype=np.int32)
+        X, Q = hostile(kind, d, 531, m, d, dtype)
+        index, squares = fp.NeighborIndex(X, metric=metric), squares_of(X, Q, metric)
+        typical = np.sqrt(np.median(np.sort(squares)[:, 20])) or 1.0
+        for share, log_weights, floor in (1e-3, None, 0), (0.1, None, 1e-9), (0.4, rng.normal(0, 40, 531), 0):
+            assert_within_the_bound(
+                index, squares, Q, share * typical, labels, log_weights, floor, TOLERANCE[dtype]
+            )
+
+
+@pytest.mark.parametrize("floor", [0, 1e-12])
+def test_brute_force_fills_many_classes_in_order(tier, floor):
+    rng = np.random.default_rng(0)
+    X, Q = hostile("gaussian", 0, 5000, 200, 5, "f4")
+    labels, shape = rng.permutation(5000).astype(np.int32) // 2, (200, 2500, 2)
+    logits = -25 * squares_of(X[labels.argsort()], Q, "euclidean").reshape(shape)
+    wanted = smoothed(np.logaddexp(logits[..., 0], logits[..., 1]), floor)
+    with planner.force(strategy="brute force"):
+        segments = fp.NeighborIndex(X)._segments
+        log_sums, _ = segments.class_log_sums(Q, 0.2, labels=labels, n_classes=2500, floor=floor)
+    assert_allclose(smoothed(log_sums, floor), wanted, rtol=5e-5, atol=5e-5)
+
+
+def test_a_few_soft_queries_build_nothing():
+    X, Q = hostile("gaussian", 0, 2000, 5, 8, "f4")
+    index = fp.NeighborIndex(X)
+    index.soft_search(Q, 3, bandwidth=1)
+    summer = index._segments.parts[0].summer(None, 1)
+    assert not summer._layouts
+    assert "_by_class" not in vars(summer)
 
 
 @pytest.mark.parametrize("m", [1, 20, 300])
@@ -85,7 +129,10 @@ def test_small_classes_share_leaves(tier, m, dtype):
         (1, None, 1e-6),
         (3, rng.normal(0, 3, len(X)), 1e-30),
     ):
-        assert_within_the_bound(index, squares, Q, bandwidth, labels, log_weights, floor, TOLERANCE[dtype])
+        with planner.force(strategy="batched scan"):
+            assert_within_the_bound(
+                index, squares, Q, bandwidth, labels, log_weights, floor, TOLERANCE[dtype]
+            )
 
 
 @pytest.mark.parametrize("m", [1, 2, 40, 300])
@@ -106,7 +153,7 @@ def test_parts_and_segments_add_up_whatever_the_threads(m, dtype):
 @pytest.mark.parametrize("metric", METRICS)
 @pytest.mark.parametrize("bandwidth", [1e-9, 0.3, 10])
 @pytest.mark.parametrize("leave_one_out", [False, True])
-def test_soft_search_weighs_against_all_rows(metric, bandwidth, leave_one_out):
+def test_soft_search_weighs_against_all_rows(strategy, metric, bandwidth, leave_one_out):
     X, Q = hostile("gaussian", 0, 300, 30, 6, "f8")
     index = fp.NeighborIndex(X[:200], metric=metric, copy=False)
     index.add(X[200:])
@@ -119,20 +166,20 @@ def test_soft_search_weighs_against_all_rows(metric, bandwidth, leave_one_out):
     assert_allclose(weights, np.take_along_axis(wanted, ids, axis=1), rtol=1e-9, atol=1e-300)
 
 
-def test_a_query_beyond_float64_is_refused():
+def test_a_query_beyond_float64_is_refused(strategy):
     with pytest.raises(ValueError, match="overflow"):
         fp.NeighborIndex([[0.0], [1.0]]).soft_search([[1e200]], 1, bandwidth=1)
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
 @pytest.mark.parametrize("n_queries", [1, 20])
-def test_an_outlier_does_not_round_away_a_far_querys_estimates(metric, n_queries):
+def test_an_outlier_does_not_round_away_a_far_querys_estimates(strategy, metric, n_queries):
     model = fp.SoftKNNClassifier(1.0, metric=metric, smoothing=0).fit([[1e9], [120.0], [120.004]], [0, 1, 2])
     log_probs = model.predict_log_proba(np.zeros((n_queries, 1)))
     assert_allclose(log_probs[0, 1:], log_softmax([0, 120**2 - 120.004**2]), rtol=0, atol=1e-9)
 
 
-def test_many_small_exact_terms_count_beside_a_far_heavier_row():
+def test_many_small_exact_terms_count_beside_a_far_heavier_row(strategy):
     n = 60_000
     X = np.zeros((n + 3, 1))
     X[2:-1], X[-1] = np.sqrt(30.6), 1e3
@@ -148,7 +195,7 @@ def test_many_small_exact_terms_count_beside_a_far_heavier_row():
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 @pytest.mark.parametrize("gap", [0.5, 7.0])
 @pytest.mark.parametrize("n_queries", [2, 16], ids=["rough keys", "tiles"])
-def test_estimates_that_all_round_the_same_way(tier, dtype, gap, n_queries):
+def test_estimates_that_all_round_the_same_way(tier, strategy, dtype, gap, n_queries):
     """Each class is one point many times over, so errors cannot average out. They grow with the offset."""
     rng, labels = np.random.default_rng(0), np.repeat(np.arange(4, dtype=np.int32), [1, 400, 400, 400])
     for offset in np.geomspace(3, 300, 30) * (1 if dtype == "f4" else 100):

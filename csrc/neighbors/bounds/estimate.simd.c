@@ -237,7 +237,7 @@ void estimate_survivors(estimator *e, int64_t slot, const survivors *rows, void 
             if (l1)
                 estimate_all(e, p, out, 0, 5, NR_VECTORS, true);
             else
-                estimate_all(e, p, out, 0, 6, NR_VECTORS, false);
+                estimate_all(e, p, out, 0, REGISTERS == 32 ? MOST_TILE_ROWS : 6, NR_VECTORS, false);
         }
         for (int v = 0; v < NR_VECTORS; v++) {
             if (!out[v].count) continue;

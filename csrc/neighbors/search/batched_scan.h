@@ -12,6 +12,7 @@ typedef struct {
     char *bounds;
     size_t bounds_stride;
     neighbor *leaves;
+    int64_t next_leaf; // or the current one, at the end
 } batched_scan;
 
 INLINE int64_t count_slots(const fp_search *search) { return round_up(search->batch, QUERY_BLOCK); }
@@ -42,6 +43,7 @@ INLINE fp_status run_scan(batched_scan *s, void (*visit)(void *, int64_t leaf, i
     int64_t between_checks = ceil_div(1 << 12, s->batch.search->rows.matrix.n_columns + 64);
     for (int64_t i = 0; i < n_leaves; i++) {
         int64_t leaf = (int64_t)s->leaves[i];
+        s->next_leaf = (int64_t)s->leaves[min_i64(i + 1, n_leaves - 1)];
         enter_leaf(&s->estimator, leaf);
         for (int64_t slot = 0; slot < s->batch.size; slot += QUERY_BLOCK) visit(state, leaf, slot);
         if (i % between_checks == 0) TRY(fp_checkpoint());

@@ -1,5 +1,5 @@
-// Soft-kNN sums by a batched scan: their error budget, and the state that soft.simd.c (the scan) and
-// soft_terms.simd.c (the terms) share.
+// Soft-kNN sums: their error budget, which soft_brute_force.simd.c keeps too, and the state that the batched
+// scan (soft.simd.c) shares with its terms (soft_terms.simd.c).
 //
 // For one query, each of the n rows has the energy d^2 / bandwidth^2 + cost, and the term exp(-energy). S_c
 // is the sum of the terms of class c, S the sum of all, and p = S_c / S + floor. The promise is
@@ -44,6 +44,25 @@
 #define SKIP_SHARE 0.03
 #define TRUST_SHARE 0.55
 #define SPARE_SHARE 0.025
+// How far an energy may fall below a sum's reference before the reference follows it. A longer lag rescales
+// the sum, and so rounds it, less often.
+#define REFERENCE_LAG 16
+
+INLINE double sharpness_of(const fp_soft_job *job) { return 1 / (job->bandwidth * job->bandwidth); }
+INLINE real trust_gap_of(const fp_soft_job *job) {
+    return (real)log((double)job->search.rows.matrix.n_rows) + 3;
+}
+
+// The largest error bound of kind 2 for an energy of at least `low`. `trust_from` is the lowest energy plus
+// trust_gap_of.
+INLINE vreal trusted_error(vreal low, vreal trust_from) {
+    return v_max(low - trust_from, v_splat(1)) * (real)(TRUST_SHARE * TOLERANCE);
+}
+
+// The place of a slot's query in `shifts`, and its row of `log_sums`.
+INLINE int64_t output_of(const batch *b, int64_t slot) {
+    return b->part * b->search->queries.matrix.n_rows + query_in(b, slot);
+}
 
 // A running log-sum-exp for one class and one vector of queries.
 // The estimated terms add up to sums * exp(-reference).
@@ -60,14 +79,30 @@ typedef struct {
     double square, cost, sum;
 } exact_sum;
 
+// One query's, by class. A sum is defined only where `is_set`.
+typedef struct {
+    exact_sum *sums;
+    bool *is_set;
+} exact_sums;
+
+// Adds a pair, unless the row is the query's own or is not allowed.
+#define add_exact_term FP_VARIANT(fp_add_exact_term)
+void add_exact_term(const fp_soft_job *job, rdist_function *rdist, exact_sums to, int64_t query, int64_t row);
+
+// Adds a query's exact sums to the logs of its estimated ones, and returns the shift that it chose for them.
+// `lowest` is an upper bound on the query's lowest energy.
+#define join_exact_sums FP_VARIANT(fp_join_exact_sums)
+double join_exact_sums(const fp_soft_job *job, exact_sums exact, double lowest, double *log_sums);
+
 typedef struct {
     batched_scan scan;
     const fp_soft_job *job;
     vreal *lowest;             // over all classes, for each vector of queries
     estimated_sums *estimated; // (vectors, classes)
-    exact_sum *exact;          // (slots, classes), but only where `has_exact`
-    bool *has_exact;
-    int64_t n_vectors, leaf;
+    exact_sums exact;          // (slots, classes)
+    int64_t n_vectors;
+    int32_t labels[FP_SCAN_LEAF]; // of the leaf's members; only the first if `is_one_class`
+    bool is_one_class, is_fetching;
     real floor_gap;    // -log min(F, 1 / classes)
     real skip_gap;     // a term whose energy is this far above its anchor's is skipped
     real trust_gap;    // log n + 3
@@ -83,8 +118,9 @@ INLINE vreal anchor_of(const soft_scan *s, const estimated_sums *class, int64_t 
     return v_min(class->lowest, s->lowest[vector] + s->floor_gap) * (1 + 8 * UNIT_ROUNDOFF);
 }
 
-#define add_exact_terms FP_VARIANT(fp_add_exact_terms)
-void add_exact_terms(soft_scan *s, int64_t first_slot, lane_set lanes, int64_t row);
+INLINE exact_sums exact_of(const soft_scan *s, int64_t slot) {
+    return (exact_sums){s->exact.sums + slot * s->job->n_classes, s->exact.is_set + slot * s->job->n_classes};
+}
 
 // Takes a soft_scan, for estimate_survivors.
 #define add_estimates FP_VARIANT(fp_add_estimates)

@@ -2,23 +2,49 @@
 // surviving rows to soft_terms.simd.c, and at the end joins the estimated and the exact sums.
 #include "neighbors/search/soft.h"
 
+enum { LONGEST_FETCHED_ROW = 1024 }; // bytes
+
 static void allocate_scratch(soft_scan *s, arena *from, const fp_soft_job *job) {
     allocate_scan(&s->scan, from, &job->search);
     s->job = job;
     s->n_vectors = count_slots(&job->search) / LANES;
     s->lowest = arena_take(from, s->n_vectors, sizeof(vreal));
     s->estimated = arena_take(from, job->n_classes * s->n_vectors, sizeof(estimated_sums));
-    s->exact = arena_take(from, job->n_classes * job->search.batch, sizeof(exact_sum));
-    s->has_exact = arena_take(from, job->n_classes * job->search.batch, sizeof(bool));
+    s->exact.sums = arena_take(from, job->n_classes * job->search.batch, sizeof(exact_sum));
+    s->exact.is_set = arena_take(from, job->n_classes * job->search.batch, sizeof(bool));
+}
+
+static void enter_classes(soft_scan *s, int64_t leaf) {
+    const estimator *e = &s->scan.estimator;
+    const int32_t *labels = s->job->labels;
+    s->skip_gap = (real)log((double)s->job->class_sizes[leaf] / (SKIP_SHARE * TOLERANCE));
+    s->labels[0] = labels[e->leaf_rows[0]];
+    s->is_one_class = s->labels[0] == labels[e->leaf_rows[e->leaf_size - 1]];
+    for (int i = 1; i < e->leaf_size && !s->is_one_class; i++) s->labels[i] = labels[e->leaf_rows[i]];
+}
+
+// A leaf's rows are scattered in memory, and a tile on short ones ends before the next tile's have arrived.
+// So each query block fetches its share of the next leaf.
+static void fetch_next_leaf(const soft_scan *s, int64_t slot) {
+    const fp_search *search = &s->job->search;
+    const int32_t *starts = search->leaves.starts + s->scan.next_leaf,
+                  *rows = search->leaves.order + starts[0];
+    int64_t size = starts[1] - starts[0], bytes = row_bytes(&search->rows), n_slots = s->scan.batch.size,
+            end = size * min_i64(slot + QUERY_BLOCK, n_slots) / n_slots;
+    __builtin_prefetch(s->job->labels + rows[slot ? size - 1 : 0]);
+    for (int64_t i = size * slot / n_slots; i < end && bytes <= LONGEST_FETCHED_ROW; i++) {
+        const char *row = row_at(&search->rows, rows[i]);
+        for (int64_t at = 0; at < bytes; at += CACHE_LINE) __builtin_prefetch(row + at, 0, 2);
+        __builtin_prefetch(row + bytes - 1, 0, 2);
+    }
 }
 
 static void visit(void *state, int64_t leaf, int64_t slot) {
     soft_scan *s = state;
-    const fp_soft_job *job = s->job;
-    if (s->leaf != leaf) s->skip_gap = (real)log((double)job->class_sizes[leaf] / (SKIP_SHARE * TOLERANCE));
-    s->leaf = leaf;
+    if (slot == 0) enter_classes(s, leaf);
+    if (s->is_fetching) fetch_next_leaf(s, slot);
     // Classes that share a leaf have no other, so none has a term yet, and all have the first one's anchor.
-    int64_t label = job->labels[s->scan.estimator.leaf_rows[0]];
+    int64_t label = s->labels[0];
     float radii[QUERY_BLOCK];
     for (int64_t at = 0; at < QUERY_BLOCK; at += LANES) {
         int64_t vector = (slot + at) / LANES;
@@ -28,14 +54,9 @@ static void visit(void *state, int64_t leaf, int64_t slot) {
     }
     survivors rows;
     filter_leaf(bounds_at(&s->scan, slot), leaf, radii, &rows);
-    if (s->scan.batch.size <= 2 && job->search.rows.matrix.n_columns > 64 &&
-        !s->scan.estimator.has_approx_rdists) {
-        // A tile would be mostly empty lanes.
-        for (int i = 0; i < rows.count; i++)
-            add_exact_terms(s, slot, rows.lanes[i], s->scan.estimator.leaf_rows[rows.members[i]]);
-    } else if (rows.count) {
-        estimate_survivors(&s->scan.estimator, slot, &rows, add_estimates, s);
-    }
+    if (rows.count) estimate_survivors(&s->scan.estimator, slot, &rows, add_estimates, s);
+    // Neighbouring leaves in the scan are about as far from the queries, so they are wanted about as much.
+    if (slot + QUERY_BLOCK >= s->scan.batch.size) s->is_fetching = s->scan.estimator.n_centred > 0;
 }
 
 static void start_sums(soft_scan *s) {
@@ -43,24 +64,15 @@ static void start_sums(soft_scan *s) {
     double digits = -log(job->floor); // L in soft.h
     double floor = fmin(job->floor * fmax(fmax(1, digits), 10 * (digits - 4)), 1 / (double)job->n_classes);
     s->floor_gap = job->floor > 0 ? (real)-log(floor) : INFINITY;
-    s->trust_gap = (real)log((double)job->search.rows.matrix.n_rows) + 3;
+    s->trust_gap = trust_gap_of(job);
     // As in rdist_to_radius. The absolute terms may be scaled by the root of the limit, which is above 1.
     double bandwidth = job->bandwidth + (has_unit_rows(job->search.rows.metric) ? 0x1p-44 : 0);
     s->radius_scale = (real)(bandwidth * job->search.transform.scale * (1 + 0x1p-20) + 0x1p-60);
-    s->leaf = -1;
+    s->is_fetching = true;
     for (int64_t i = 0; i < s->n_vectors; i++) s->lowest[i] = v_splat(INFINITY);
     for (int64_t i = 0; i < job->n_classes * s->n_vectors; i++)
         s->estimated[i] = (estimated_sums){.lowest = v_splat(INFINITY), .reference = v_splat(REAL_MAX)};
-    memset(s->has_exact, 0, (size_t)(job->n_classes * s->scan.batch.size));
-}
-
-static double log_add(double a, double b) {
-    double larger = a > b ? a : b, smaller = a > b ? b : a;
-    return !(smaller > larger - 40) ? larger : larger + log1p(exp(smaller - larger));
-}
-
-INLINE int64_t output_of(const soft_scan *s, int64_t slot) {
-    return s->scan.batch.part * s->job->search.queries.matrix.n_rows + query_in(&s->scan.batch, slot);
+    memset(s->exact.is_set, 0, (size_t)(job->n_classes * s->scan.batch.size));
 }
 
 static void report_estimated(const soft_scan *s, int64_t vector) {
@@ -68,7 +80,7 @@ static void report_estimated(const soft_scan *s, int64_t vector) {
     int64_t count = min_i64(LANES, s->scan.batch.size - vector * LANES);
     double *out[LANES];
     for (int lane = 0; lane < count; lane++)
-        out[lane] = job->log_sums + output_of(s, vector * LANES + lane) * job->n_classes;
+        out[lane] = job->log_sums + output_of(&s->scan.batch, vector * LANES + lane) * job->n_classes;
     for (int64_t label = 0; label < job->n_classes; label++) {
         const estimated_sums *class = sums_of(s, vector, label);
         vreal sums = {0};
@@ -82,27 +94,6 @@ static void report_estimated(const soft_scan *s, int64_t vector) {
     }
 }
 
-// Adds the exact sums to what report_estimated wrote, and chooses the query's shift.
-static void report_exact(const soft_scan *s, int64_t slot) {
-    const fp_soft_job *job = s->job;
-    const exact_sum *exact = s->exact + slot * job->n_classes;
-    const bool *has_exact = s->has_exact + slot * job->n_classes;
-    double *out = job->log_sums + output_of(s, slot) * job->n_classes;
-    double shift = INFINITY, sharpness = 1 / (job->bandwidth * job->bandwidth);
-    // Moderate energies need no shift. The nearest term may be an estimate, and all the exact ones far above.
-    double lowest = s->lowest[slot / LANES][slot % LANES];
-    for (int64_t label = 0; label < job->n_classes && !(lowest < 1e4); label++)
-        if (has_exact[label] && exact[label].square < shift) shift = exact[label].square;
-    shift = shift == INFINITY ? 0 : fmin(shift, lowest / sharpness);
-    job->shifts[output_of(s, slot)] = shift;
-    for (int64_t label = 0; label < job->n_classes; label++) {
-        if (shift && out[label] > -INFINITY) out[label] += shift * sharpness;
-        if (!has_exact[label]) continue;
-        double energy = (exact[label].square - shift) * sharpness + exact[label].cost;
-        out[label] = log_add(out[label], log(exact[label].sum) - energy);
-    }
-}
-
 static fp_status scan_batch(const void *context, int64_t task, void *scratch) {
     const fp_soft_job *job = context;
     soft_scan s;
@@ -112,7 +103,9 @@ static fp_status scan_batch(const void *context, int64_t task, void *scratch) {
     TRY(run_scan(&s.scan, visit, &s));
     for (int64_t slot = 0; slot < s.scan.batch.size; slot++) {
         if (slot % LANES == 0) report_estimated(&s, slot / LANES);
-        report_exact(&s, slot);
+        int64_t at = output_of(&s.scan.batch, slot);
+        job->shifts[at] = join_exact_sums(job, exact_of(&s, slot), s.lowest[slot / LANES][slot % LANES],
+                                          job->log_sums + at * job->n_classes);
     }
     return FP_OK;
 }

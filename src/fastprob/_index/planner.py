@@ -73,6 +73,9 @@ class Costs(NamedTuple):
     gather_share: float = 1 / 8  # Of the rows. If a filter allows fewer, they are searched by themselves.
     listed_share: float = 1 / 14  # The same for a few queries, where an inverted file could serve them.
     prepared_neighbors: int = 10  # The k that bounds are chosen for, when they are built before any query.
+    soft_scan_queries: int = 28  # The least m for which soft sums are a batched scan,
+    soft_scan_class: int = 2700  # and the least columns in an average class,
+    soft_row: int = 100  # where a row counts as this many more.
     soft_project_queries: int = 256  # The least m for which soft sums use bounds.
     soft_neighbors: int = 8  # The k for which those are chosen.
 
@@ -161,6 +164,13 @@ def has_room_to_quantize(rows: Rows) -> bool:
     d, lengths = rows.values.shape[1], 0 if rows.lengths is None else rows.lengths[:1].nbytes
     needed = -(-d // 16) * 16 + _ROW_OVERHEAD + lengths
     return rows.values.itemsize > 1 or d <= FEW_DIMENSIONS or needed <= _ROOM_BESIDE_ROWS * d
+
+
+def sums_by_brute_force(n: int, d: int, m: int, n_classes: int, costs: Costs = COSTS) -> bool:
+    """Whether soft sums take every pair, and not a batched scan."""
+    if forced.strategy or forced.transform:
+        return forced.strategy == "brute force"
+    return m < costs.soft_scan_queries or n * (d + costs.soft_row) < costs.soft_scan_class * n_classes
 
 
 def choose_soft_bounds(m: int, costs: Costs = COSTS) -> tuple[Bounds, int, int]:

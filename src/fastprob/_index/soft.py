@@ -10,28 +10,42 @@ from functools import partial
 import numpy as np
 
 from fastprob._index import planner
-from fastprob._index.layout import SMALL_CLASS, Layout, build_leaves, queries_per_chunk
+from fastprob._index.layout import NO_LAYOUT, SMALL_CLASS, Layout, build_leaves, queries_per_chunk
 from fastprob._index.repeats import Groups, distinct_queries
 from fastprob._index.row_types import widened
 from fastprob._index.structs import COSINE, LeafClasses, Rows
-from fastprob._index.tasks import soft_tasks
+from fastprob._index.tasks import brute_force_soft_tasks, soft_tasks
 from fastprob._index.transform import plain_transform, with_bounds
+from fastprob._kernels import logsumexp
 from fastprob._native import neighbors as native
+from fastprob._utils.lazy import lazy
 
 LogSums = tuple[np.ndarray, np.ndarray]
+
+# More sums than the L2 cache holds are best filled in order, though the rows are then read out of order.
+_MOST_SCATTERED_SUMS = 1 << 16
 
 
 def merge_log_sums(parts: Sequence[LogSums], bandwidth: float) -> LogSums:
     """Add several (log_sums, shift) for the same queries and classes."""
     if len(parts) == 1:
         return parts[0]
-    # A part whose every term is zero has no say in the shift.
-    sums, own = (np.array(arrays) for arrays in zip(*parts, strict=True))
-    shift = np.where(sums.max(axis=2) > -np.inf, own, np.inf).min(axis=0)
-    shift[np.isinf(shift)] = 0
-    with np.errstate(over="ignore"):
-        sums -= (np.maximum(own - shift, 0) / bandwidth**2)[:, :, None]
-        return np.logaddexp.reduce(sums, axis=0), shift
+    sums, shifts = (np.array(arrays) for arrays in zip(*parts, strict=True))
+    return _merged(sums, shifts, bandwidth)
+
+
+def _merged(sums: np.ndarray, shifts: np.ndarray, bandwidth: float) -> LogSums:
+    """Add along the first axis. This may change `sums`."""
+    shift = shifts[0]
+    if len(sums) == 1:
+        return sums[0], shift
+    if shifts.any():
+        # A part whose every term is zero has no say in the shift.
+        shift = np.where(sums.max(axis=2) > -np.inf, shifts, np.inf).min(axis=0)
+        shift[np.isinf(shift)] = 0
+        with np.errstate(over="ignore"):
+            sums -= (np.maximum(shifts - shift, 0) / bandwidth**2)[:, :, None]
+    return logsumexp(sums, axis=0), shift
 
 
 class SoftSummer:
@@ -54,8 +68,13 @@ class SoftSummer:
     ) -> LogSums:
         """With `leave_out`, the queries are these rows, of one class and no cost, and each skips itself."""
         m, d = values.shape
-        layout, classes = self._layout(m)
-        batch, n_parts = soft_tasks(len(self.labels), d, m, self.n_classes)
+        shape = len(self.labels), d, m, self.n_classes
+        if planner.sums_by_brute_force(*shape):
+            batch, n_parts = brute_force_soft_tasks(*shape)
+            is_scattered = batch * self.n_classes > _MOST_SCATTERED_SUMS
+            layout, classes = self._by_class if is_scattered else NO_LAYOUT, LeafClasses(self.labels, None)
+        else:
+            (batch, n_parts), (layout, classes) = soft_tasks(*shape), self._layout(m)
         log_sums, shifts = np.empty((n_parts, m, self.n_classes)), np.empty((n_parts, m))
         chunk = m if n_parts > 1 else queries_per_chunk(d, 0)
         for start in range(0, m, chunk):
@@ -73,7 +92,11 @@ class SoftSummer:
                 log_sums[:, part],
                 shifts[:, part],
             )
-        return merge_log_sums(list(zip(log_sums, shifts, strict=True)), bandwidth)
+        return _merged(log_sums, shifts, bandwidth)
+
+    @lazy
+    def _by_class(self) -> Layout:
+        return build_leaves(self.rows, NO_LAYOUT.transform, self.labels)
 
     def _layout(self, n_queries: int) -> tuple[Layout, LeafClasses]:
         bounds, planned, k = planner.choose_soft_bounds(n_queries)
@@ -100,6 +123,7 @@ class RepeatSummer:
         )
         self._terms = terms.astype(np.int32)  # Of each row.
         self._summer = SoftSummer(rows.take(firsts), labels[firsts], n_classes)
+        self._last_costs: tuple[np.ndarray | None, np.ndarray] = None, -np.log(self._sizes)
 
     def log_sums(
         self,
@@ -139,10 +163,14 @@ class RepeatSummer:
             return np.log(self._sizes - 1)[:, None], rdists
 
     def _term_costs(self, costs: np.ndarray | None) -> np.ndarray:
-        """Return -log sum(exp(-cost)) over the rows of each term."""
-        if costs is None:
-            return -np.log(self._sizes)
+        """Return -log sum(exp(-cost)) over the rows of each term. A model asks for the same each time."""
+        last, term_costs = self._last_costs
+        if last is costs or (last is not None and costs is not None and np.array_equal(last, costs)):
+            return term_costs
+        each = np.zeros(len(self._terms)) if costs is None else costs
         least = np.full(len(self._sizes), np.inf)
-        np.minimum.at(least, self._terms, costs)
+        np.minimum.at(least, self._terms, each)
         with np.errstate(under="ignore"):
-            return least - np.log(np.bincount(self._terms, np.exp(least[self._terms] - costs)))
+            term_costs = least - np.log(np.bincount(self._terms, np.exp(least[self._terms] - each)))
+        self._last_costs = costs, term_costs
+        return term_costs

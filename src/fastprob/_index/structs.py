@@ -76,7 +76,7 @@ class KdTree(NamedTuple):
 
 class LeafClasses(NamedTuple):
     labels: np.ndarray
-    sizes: np.ndarray
+    sizes: np.ndarray | None
 
 
 class Search(NamedTuple):

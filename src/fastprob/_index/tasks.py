@@ -7,10 +7,12 @@ _QUERY_BLOCK = 32  # A multiple of every tier's query block, so that batches lea
 # most of that centring.
 _WIDEST_BATCH, _WIDEST_QUANTIZED_BATCH = 256, 128
 _LEAST_TREE_BATCH = 8
+_QUERY_TILE, _WIDEST_BRUTE_FORCE_BATCH = 4, 32  # Of soft sums.
 _TASKS = 8  # Enough to even out the threads' loads.
 _MOST_RESULTS = 1 << 19  # Neighbours or class sums held as scratch.
 _WORK_FOR_A_THREAD = 1 << 18  # Values times queries. Less does not repay waking one.
 _NEIGHBOR_WORK, _SOFT_ROW_WORK = 64, 32  # In values.
+_CLASS_WORK = 2048  # In values: a part with less for each class is not worth merging.
 _LEAST_ROWS_PER_NEIGHBOR = 16  # In a part, since each part finds k neighbours of its own.
 
 
@@ -42,6 +44,17 @@ def soft_tasks(n: int, d: int, m: int, n_classes: int) -> tuple[int, int]:
         return m, min(_TASKS, most_parts // 2 * 2)  # One batch centres each row only once.
     # A multiple of _TASKS batches divides evenly among the usual numbers of threads.
     return _batch_size(m, -(-m // (widest * _TASKS)) * _TASKS), 1
+
+
+def brute_force_soft_tasks(n: int, d: int, m: int, n_classes: int) -> tuple[int, int]:
+    """Few queries share one pass over the rows, in parts. Otherwise each batch has a pass of its own."""
+    widest = min(_WIDEST_BRUTE_FORCE_BATCH, max(1, _MOST_RESULTS // n_classes))
+    work = n * (d + _SOFT_ROW_WORK)
+    n_tasks = max(1, min(_TASKS, work * -(-m // _QUERY_TILE) // _WORK_FOR_A_THREAD // 2 * 2))
+    n_parts = min(n_tasks, work // (_CLASS_WORK * n_classes), 2 * _MOST_RESULTS // (m * n_classes)) // 2 * 2
+    if n_parts and m < widest * _TASKS:
+        return min(m, widest), n_parts
+    return min(m, widest, -(-m // (_QUERY_TILE * n_tasks)) * _QUERY_TILE), 1
 
 
 def _batch_size(m: int, n_batches: int) -> int:

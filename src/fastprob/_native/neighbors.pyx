@@ -97,6 +97,7 @@ def tree_nearest(search, tree, rdists, ids, limits=None):
 
 
 def soft_sums(search, bint double_precision, classes, costs, first_own, bandwidth, floor, log_sums, shifts):
+    """Without the leaves' class sizes, it sums by brute force."""
     cdef fp_dtype dtype = FP_FLOAT64 if double_precision else FP_FLOAT32
     labels, sizes = classes
     cdef c.fp_soft_job job = c.fp_soft_job(
@@ -112,7 +113,10 @@ def soft_sums(search, bint double_precision, classes, costs, first_own, bandwidt
         data(shifts),
     )
     with nogil:
-        status = c.fp_soft_sums(dtype, &job)
+        if job.class_sizes:
+            status = c.fp_soft_sums(dtype, &job)
+        else:
+            status = c.fp_brute_force_soft_sums(dtype, &job)
     check(status)
 
 

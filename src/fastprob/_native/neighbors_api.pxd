@@ -125,6 +125,7 @@ cdef extern from "neighbors/neighbors.h" nogil:
     fp_status fp_batched_nearest(const fp_nearest_job *job)
     fp_status fp_tree_nearest(const fp_nearest_job *job)
     fp_status fp_soft_sums(fp_dtype dtype, const fp_soft_job *job)
+    fp_status fp_brute_force_soft_sums(fp_dtype dtype, const fp_soft_job *job)
     fp_status fp_merge_nearest(const fp_merge_job *job)
     fp_status fp_group_equal_rows(const fp_equal_rows_job *job)
     fp_status fp_measure_lengths(const fp_rows *rows)

@@ -139,7 +139,7 @@ static fp_status tree_nearest(const fp_nearest_job *shared) {
 }
 
 // Each leaf is a class.
-static void compare_soft_sums(fp_search search) {
+static void compare_soft_sums(fp_status (*kernel)(fp_dtype, const fp_soft_job *), fp_search search) {
     double log_sums[QUERIES * LEAVES], shifts[QUERIES];
     int32_t labels[ROWS];
     for (int row = 0; row < ROWS; row++) labels[row] = row / FP_SCAN_LEAF;
@@ -151,7 +151,7 @@ static void compare_soft_sums(fp_search search) {
                        .bandwidth = 1,
                        .log_sums = log_sums,
                        .shifts = shifts};
-    CHECK(fp_soft_sums(dtype, &job) == FP_OK);
+    CHECK(kernel(dtype, &job) == FP_OK);
     for (int i = 0; i < QUERIES * LEAVES; i++) {
         double sum = 0;
         for (int row = search.leaves.starts[i % LEAVES]; row < search.leaves.starts[i % LEAVES + 1]; row++)
@@ -169,7 +169,8 @@ void test_neighbors(void) {
         compare_nearest(fp_batched_nearest, random_search(d, true));
         compare_allowed_products(brute_force_nearest, d);
         compare_allowed_products(fp_batched_nearest, d);
-        compare_soft_sums(random_search(d, false));
+        compare_soft_sums(fp_soft_sums, random_search(d, false));
+        compare_soft_sums(fp_brute_force_soft_sums, random_search(d, false));
         if (d <= FP_MAX_COORDS) compare_nearest(tree_nearest, random_search(d, false));
     }
 }

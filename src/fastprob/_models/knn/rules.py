@@ -4,6 +4,7 @@ A rule holds no rows. It first asks records for evidence, and then turns that in
 steps can run on different machines.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,13 +12,17 @@ from typing import Any
 import numpy as np
 
 from fastprob._estimator.training import pseudo_count_of
-from fastprob._estimator.tuning import credit_absent_classes, smooth
+from fastprob._estimator.tuning import credit_absent_classes
 from fastprob._index import LogSums
 from fastprob._judging.distribution import most_probable, ranked_columns
-from fastprob._kernels import log_softmax, logsumexp
+from fastprob._kernels import log_softmax, logsumexp, softmax, top_k
 from fastprob._models.knn.evidence import Neighbors, Ties, Voters, exponents
+from fastprob._models.knn.records import Records
 from fastprob._native.votes import vote
 from fastprob._validation.checks import Doubles, Indices, warn
+
+# Two sums of the same terms may each be off by 1e-4 * max(1, |log p|) in both of two classes.
+_NEAR_TIE = 5e-4
 
 
 def ballots(near: Neighbors, weighting: str, bandwidth: float) -> Doubles | None:
@@ -181,15 +186,26 @@ class SoftVote(Rule):
 
     def log_proba(self, sums: LogSums) -> Doubles:
         log_sums, _ = sums
-        return self._credit(smooth(log_softmax(log_sums), self.smoothing))
+        if not self.smoothing or self.n_classes == 1:
+            return self._credit(log_softmax(log_sums))
+        probs = softmax(log_sums)  # Whatever underflows here is far below the floor that is added.
+        probs *= 1 - self.smoothing
+        probs += max(self.smoothing / self.n_classes, math.ulp(0))
+        return np.log(probs, out=probs)
 
     def best_columns(self, sums: LogSums) -> Indices:
         return most_probable(self.log_proba(sums))
 
     def list_evidence(self, records: Any, Q: Any, length: int) -> Any:
-        # The best class must be that of `predict`. The order of the rest needs the sums below the floor.
-        sums = self.evidence(records, Q)
-        return sums, records.class_sums(Q, self.bandwidth, 0.0) if self.smoothing and length > 1 else sums
+        """The best class must be that of `predict`. The order of the rest needs the sums below the floor."""
+        if not self.smoothing or length == 1:
+            return (self.evidence(records, Q),) * 2
+        full = records.class_sums(Q, self.bandwidth, 0.0)
+        if isinstance(records, Records):  # On a cluster, the sums are not known yet.
+            first, second = top_k(self.log_proba(full), 2)[0].T
+            if (first - second > _NEAR_TIE * np.maximum(1, -second)).all():
+                return full, full
+        return self.evidence(records, Q), full
 
     def ranking(self, evidence: tuple[LogSums, LogSums], length: int) -> Indices:
         sums, (full_log_sums, _) = evidence
