@@ -43,6 +43,7 @@ FAMILIES = {
     "Neural network": "mlp",
     "Tree": "tree",
     "Boosted trees": "boosting",
+    "Calibration and metrics": "calibration|metric:",
     "Matrix product": "gemm",
 }
 

@@ -22,6 +22,7 @@ MODELS = {
     **PROBABILISTIC,
     "embedding": lambda: fp.EmbeddingClassifier(),
     "conformal": lambda: fp.ConformalClassifier(fp.LogisticRegression(0.01), coverage=0.5),
+    "calibrated": lambda: fp.CalibratedClassifier(fp.LogisticRegression(0.01), method="temperature", cv=2),
 }
 
 # A few epochs are enough to test with, but not to converge.

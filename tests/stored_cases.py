@@ -66,6 +66,11 @@ CASES = {
     "report": lambda: fp.evaluate(
         {"tree": fitted("tree", X, y), "knn": fitted("knn", X, y)}, *blobs(30, seed=2)
     ),
+    "calibrated-matrix": lambda: fp.CalibratedClassifier(fp.KNNClassifier(3), method="matrix").fit(X, WORDS),
+    "calibrated-isotonic": lambda: fp.CalibratedClassifier(fp.KNNClassifier(3), method="isotonic").fit(
+        X, y > 0
+    ),
+    "conformal-per-class": lambda: MODELS["conformal"]().set_params(per_class=True).fit(X, WORDS),
     "knn-forgetful": lambda: fitted("knn", X, y).forget([0, 7, 59]),
     "neighbors-transformer": lambda: fp.NeighborsTransformer(3).fit(X),
     "metric-learner": lambda: fp.MetricLearner(2).fit(X, y),

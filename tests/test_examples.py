@@ -63,3 +63,9 @@ def test_intent_router(run):
     assert (names["tenants"][names["found"]] == 3).all()
     assert names["accuracy"] > 0.9
     assert names["lost"] < 0.12 < 0.6 < names["rejected"]
+
+
+def test_audit(run, tmp_path):
+    names, _ = run("audit.py", "--out", str(tmp_path / "audit.html"))
+    assert names["report"]["repaired"].calibration_error < 0.02
+    assert "Recalibration would take its loss" in (tmp_path / "audit.html").read_text(encoding="utf-8")

@@ -34,6 +34,8 @@ __version__ = "0.1.0"
 __all__ = [
     "AutoClassifier",
     "BoostedTreesClassifier",
+    "CalibratedClassifier",
+    "Calibrator",
     "ConformalClassifier",
     "ConstantClassifier",
     "Distribution",
@@ -78,6 +80,8 @@ __all__ = [
 _LAZY_NAMES = {
     "AutoClassifier": "_auto.classifier",
     "BoostedTreesClassifier": "_models.boosting.classifier",
+    "CalibratedClassifier": "_models.calibration.classifier",
+    "Calibrator": "_models.calibration.calibrator",
     "ConformalClassifier": "_models.lists.conformal",
     "ConstantClassifier": "_models.constant",
     "EmbeddingClassifier": "_models.lists.embedding",
@@ -106,6 +110,8 @@ if TYPE_CHECKING:
     from fastprob import torch as torch
     from fastprob._auto.classifier import AutoClassifier
     from fastprob._models.boosting.classifier import BoostedTreesClassifier
+    from fastprob._models.calibration.calibrator import Calibrator
+    from fastprob._models.calibration.classifier import CalibratedClassifier
     from fastprob._models.constant import ConstantClassifier
     from fastprob._models.encoder.transformer import TableEncoder
     from fastprob._models.knn import (

@@ -124,3 +124,45 @@ def test_ties_in_a_list_go_as_in_the_estimator(inner):
     assert model.predict_list([[39.0]], 3).tolist()[0][:2] == [3, 2]
     assert_array_equal(model.predict_list(X, 3), model.estimator_.predict_list(X, 3))
     assert_array_equal(model.predict_set_lists(X), model.estimator_.predict_list(X, 4))
+
+
+def test_each_class_has_its_own_order_statistic():
+    (X, y), inner = draw(300, 1), GaussianNB().fit(*draw(100, 0))
+    model = fp.ConformalClassifier(inner, per_class=True, prefit=True).fit(X, y)
+    sets, counts = model.predict_set(X), np.bincount(y)
+    assert_allclose(fp.metrics.coverage(y, sets, per_class=True) * counts, -(-9 * (counts + 1) // 10))
+    for labels, mask, order in zip(model.predict_set_lists(X), sets, model.predict_list(X, 4), strict=True):
+        assert_array_equal(labels, order[mask[order]])
+
+
+def test_a_class_with_too_few_rows_is_in_every_set():
+    X, y = draw(60, 1)
+    model = fp.ConformalClassifier(GaussianNB().fit(*draw(100, 0)), per_class=True, prefit=True)
+    with pytest.warns(UserWarning, match="9 calibration rows of each class.* holds them: 3\\."):
+        model.fit(X, y)
+    assert model.predict_set(X).all(axis=0).tolist() == [False, False, False, True]
+
+
+@pytest.mark.parametrize(
+    "form", [np.asarray, lambda p: fp.Distribution(p[:, ::-1], [3, 2, 1, 0]), pd.DataFrame]
+)
+def test_stored_predictions(form):
+    (X, y), inner = draw(200, 1), GaussianNB().fit(*draw(100, 0))
+    p, wanted = form(inner.predict_proba(X)), fp.ConformalClassifier(inner, prefit=True).fit(X, y)
+    assert_array_equal(fp.ConformalClassifier().fit(p, y).predict_set(p), wanted.predict_set(X))
+    repaired = fp.ConformalClassifier(fp.Calibrator("temperature"), calibration_size=0.5).fit(p, y)
+    assert fp.metrics.coverage(y, repaired.predict_set_lists(p)) > 0.85
+
+
+def test_a_knn_is_asked_once(monkeypatch):
+    X, y = draw(200, 0)
+    model = fp.ConformalClassifier(fp.KNNClassifier(20, weights="distance"), coverage=0.8).fit(X, y)
+    asked, original = [], fp.KNNClassifier._in_batches
+    monkeypatch.setattr(
+        fp.KNNClassifier,
+        "_in_batches",
+        lambda self, Q, *rest: asked.append(len(Q)) or original(self, Q, *rest),
+    )
+    model.predict_set_lists(draw(50, 1)[0])
+    model.predict_list(draw(50, 1)[0], 3)
+    assert asked == [50, 50]

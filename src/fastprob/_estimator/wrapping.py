@@ -3,6 +3,7 @@
 from typing import Any
 
 from sklearn import get_config
+from sklearn.base import clone
 from sklearn.multioutput import MultiOutputRegressor
 from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing, get_tags  # _safe_indexing is public despite its underscore.
@@ -14,7 +15,54 @@ from sklearn.utils.metadata_routing import (
     process_routing,
 )
 
-from fastprob._estimator.training import TrainingSet
+from fastprob._estimator.stored_predictions import take_rows
+from fastprob._estimator.training import TrainingSet, n_rows
+from fastprob._validation.checks import warn
+from fastprob._validation.labels import Labels, columns_of, encode, is_text, join_labels, quote
+
+
+def prefitted(estimator: Any, params: dict[str, Any]) -> Any:
+    if params:
+        raise TypeError(f"With prefit=True nothing is trained, so fit takes no {', '.join(params)}.")
+    if not hasattr(estimator, "classes_"):
+        raise ValueError(
+            "With prefit=True, estimator must be fitted. Cloning forgets a fit: to keep it, wrap the "
+            "model in sklearn.frozen.FrozenEstimator."
+        )
+    return estimator
+
+
+def trained(wrapper: Any, X: Any, data: TrainingSet, params: dict[str, Any]) -> Any:
+    """Return a copy of the wrapper's classifier, fitted to the rows `data`, which come from `label_rows`."""
+    model = clone(wrapper.estimator)
+    if not data.class_totals.all():
+        _allow_for_absent_labels(innermost(model), data)
+    params = inner_params(wrapper, wrapper.estimator, data, n_rows(X), params)
+    model.fit(take_rows(X, data.X), data.classes[data.encoded], **params)
+    return model
+
+
+def _allow_for_absent_labels(model: Any, data: TrainingSet) -> None:
+    """Prepare a model for labels that have no weight, or that are only among the held-out rows."""
+    if getattr(model, "classes", ()) is None:
+        model.classes = data.classes
+    elif not hasattr(model, "classes") and isinstance(getattr(model, "class_weight", None), dict):
+        absent = data.classes[data.class_totals == 0].tolist()
+        model.class_weight = {label: w for label, w in model.class_weight.items() if label not in absent}
+
+
+def all_classes(known: Labels, data: TrainingSet, effect: str = "") -> Labels:
+    """Return the sorted labels of a fitted model and of `data`. `effect` ends the warning of new ones."""
+    is_new = columns_of(data.classes, known) < 0
+    if not is_new.any():
+        return encode(known)[0]
+    unknown = data.classes[is_new]
+    problem = f"y has labels that estimator never saw: {quote(unknown)}. It knows {quote(known)}."
+    if is_text(known) != is_text(unknown):
+        raise ValueError(f"{problem} Convert y to that type.")
+    if data.class_totals[is_new].any():
+        warn(f"{problem} An unknown label gets probability 0 from it{effect}.")
+    return encode(join_labels([known, unknown]))[0]
 
 
 def routing(wrapper: Any, own: Any, inner: Any) -> Any:

@@ -29,11 +29,11 @@ def predict_distribution(model: Any, X: Any) -> Distribution:
         return final_model(model).predict_distribution(final_features(model, X))
     if hasattr(model, "predict_log_proba"):
         with np.errstate(divide="ignore"):
-            log_probs = _class_scores(model, "predict_log_proba", X)
+            log_probs = class_scores(model, "predict_log_proba", X)
         probs = as_probabilities(np.exp(log_probs), "exp(model.predict_log_proba(X))")
         return Distribution._unchecked(probs, classes_of(model), log_probs)
     if hasattr(model, "predict_proba"):
-        return Distribution(_class_scores(model, "predict_proba", X), classes_of(model))
+        return Distribution(class_scores(model, "predict_proba", X), classes_of(model))
     return Distribution.from_points(_predict(model, X), classes_of(model))
 
 
@@ -62,8 +62,8 @@ def predict_list(model: Any, X: Any, k: int) -> Labels:
         return best[:, None]
     if gives_probabilities(model):
         scores = predict_distribution(model, X).log_probs
-    elif _scores_each_class(model):
-        scores = _class_scores(model, "decision_function", X)
+    elif scores_each_class(model):
+        scores = class_scores(model, "decision_function", X)
     else:
         raise ValueError(f"{type(model).__name__} gives no score for each class, so k must be 1, not {k}.")
     classes = classes_of(model)
@@ -77,7 +77,7 @@ def gives_probabilities(model: Any) -> bool:
 
 def longest_list(model: Any) -> int:
     ranks = (
-        gives_probabilities(model) or _scores_each_class(model) or hasattr(final_model(model), "predict_list")
+        gives_probabilities(model) or scores_each_class(model) or hasattr(final_model(model), "predict_list")
     )
     return len(classes_of(model)) if ranks else 1
 
@@ -123,12 +123,12 @@ def _predict(model: Any, X: Any) -> Labels:
     return as_labels(predictions, "model.predict(X)")
 
 
-def _scores_each_class(model: Any) -> bool:
+def scores_each_class(model: Any) -> bool:
     by_pairs = getattr(final_model(model), "decision_function_shape", None) == "ovo"
     return hasattr(model, "decision_function") and not (by_pairs and len(classes_of(model)) > 2)
 
 
-def _class_scores(model: Any, method: str, X: Any) -> Doubles:
+def class_scores(model: Any, method: str, X: Any) -> Doubles:
     scores = as_floats(getattr(model, method)(X), f"model.{method}(X)").astype(np.float64)
     if method == "decision_function" and scores.ndim == 1:
         scores = np.column_stack([-scores, scores])

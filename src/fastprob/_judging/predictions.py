@@ -49,9 +49,13 @@ def of_stored(p: Any, classes: Any, truth: Truth, longest: int) -> Predictions:
     return Predictions(known, outcomes, outcomes.places(), min(longest, len(known)))
 
 
-def of_model(model: Any, X: Any, truth: Truth, longest: int) -> Predictions:
+def require_rows(X: Any) -> None:
     if X is None:
         raise ValueError("X is None, but a model needs the test rows. Only stored predictions do without.")
+
+
+def of_model(model: Any, X: Any, truth: Truth, longest: int) -> Predictions:
+    require_rows(X)
     start = perf_counter()
     distribution = predict_distribution(model, X) if gives_probabilities(model) else None
     middle = perf_counter()

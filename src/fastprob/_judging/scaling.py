@@ -40,10 +40,10 @@ class Rows(NamedTuple):
     @classmethod
     def of(cls, p: Distribution, columns: Indices, weights: Doubles) -> Self:
         def matrix(values: Doubles) -> Doubles:
-            return np.ascontiguousarray(np.broadcast_to(values, (len(columns), len(p.classes))))
+            return _for_c(np.broadcast_to(values, (len(columns), len(p.classes))))
 
         logs = None if p._log_probs is None else matrix(p._log_probs)
-        return cls(matrix(p.probs), logs, np.ascontiguousarray(columns), np.ascontiguousarray(weights))
+        return cls(matrix(p.probs), logs, _for_c(columns), _for_c(weights))
 
     def take(self, rows: Indices) -> "Rows":
         logs = None if self.log_probs is None else self.log_probs[rows]
@@ -60,8 +60,14 @@ class Rows(NamedTuple):
         n_tasks = max(min(self.probs.size // _CELLS_A_TASK, n_rows // _ROWS_A_TASK, _MOST_TASKS), 1)
         sums = np.empty((n_tasks, calibration.SCALING_SUMS + 2 * n_classes * (scaling.shifts is not None)))
         values = self.probs if self.log_probs is None or scaling.floor else self.log_probs
+        scaling = scaling if scaling.shifts is None else scaling._replace(shifts=_for_c(scaling.shifts))
         calibration.scaling_sums(values, values is not self.probs, self.columns, self.weights, *scaling, sums)
         return sums.sum(axis=0)
+
+
+def _for_c(array: np.ndarray) -> np.ndarray:
+    """One that came over a network may start at any byte."""
+    return np.require(array, requirements=["C", "A"])
 
 
 class Fit(NamedTuple):
@@ -75,6 +81,7 @@ class Problem(NamedTuple):
     sums: Callable[[Scaling], Doubles]
     n_observations: float
     n_classes: int
+    sharpening_precision: float = 0.0  # Is added to the scale's where that is above 1.
 
     def floor_guess(self) -> float:
         """Half an observation, spread over the classes."""
@@ -111,6 +118,7 @@ class Problem(NamedTuple):
                 sums[: calibration.SCALING_SUMS] += miss.sums(scaling._replace(shifts=None))
             (loss, *slopes, aa, ab, bb), by_class = np.split(sums, [calibration.SCALING_SUMS])
             by_shift, curvatures = by_class.reshape(2, -1)
+            precision[0] = _SCALE_PRECISION + self.sharpening_precision * (theta[0] > 0)
             pull = precision * (theta - centre)
             pair = np.array([[max(aa, 0), ab], [ab, max(bb, 0)]]) + np.diag(precision[:2])
             # Equal shifts change nothing, so a diagonal overshoots by K / (K - 1).

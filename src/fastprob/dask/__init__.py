@@ -4,6 +4,7 @@ They use the active `distributed.Client`, or Dask's local scheduler without one.
 """
 
 from fastprob.dask._boosting import BoostedTreesClassifier
+from fastprob.dask._evaluate import evaluate
 from fastprob.dask._knn import KNNClassifier, SoftKNNClassifier
 from fastprob.dask._linear import LogisticRegression
 from fastprob.dask._metrics import average_nll
@@ -14,4 +15,5 @@ __all__ = [
     "LogisticRegression",
     "SoftKNNClassifier",
     "average_nll",
+    "evaluate",
 ]

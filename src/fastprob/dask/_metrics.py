@@ -38,7 +38,7 @@ def average_nll(y: Any, p: Any, *, classes: Any = None, sample_weight: Any = Non
         # From all the labels, since a block may lack some.
         parts = [task(_seen)(labels, weights) for _, labels, weights in zip(*columns, strict=True)]
         (seen,) = fetch([combined(parts, add_totals)])
-        _require_weight(seen.totals.sum())
+        require_weight(seen.totals.sum())
         n_columns = probs.row_shape[0] if probs.row_shape else 2
         classes = implied_classes(seen.labels[seen.totals > 0], seen.labels, n_columns, column_names(p))
     return _mean(partial(_total_loss, classes), columns)
@@ -55,7 +55,7 @@ def _seen(labels: Any, sample_weight: Any) -> LabelTotals:
     return LabelTotals(distinct, np.bincount(encoded, weights).astype(np.float64))
 
 
-def _require_weight(total: float) -> None:
+def require_weight(total: float) -> None:
     if not total:
         raise ValueError("Every row's weight is zero: sample_weight must leave some row.")
 
@@ -64,7 +64,7 @@ def _mean(total: Callable[..., float], columns: list[list[Any]]) -> float:
     """`columns` has the aligned blocks of the predictions, the labels and the weights."""
     parts = [task(_sums, total)(*blocks) for blocks in zip(*columns, strict=True)]
     ((score, weight),) = fetch([combined(parts, sum)])
-    _require_weight(weight)
+    require_weight(weight)
     return float(score / weight)
 
 

@@ -138,7 +138,7 @@ def _figures(report: Report) -> Iterator[str]:
         yield _figure(
             "What recalibration would win",
             "Each bar is a model's loss. The orange part comes from probabilities that are too bold, too "
-            "timid or biased, and rescaling them removes it. Lowering the blue part much takes a better model.",
+            "timid or biased, and rescaling them removes it. The blue part takes a better model.",
             lambda ax: loss_split(report, ax=ax),
             size_for_rows(names),
         )

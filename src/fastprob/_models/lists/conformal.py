@@ -6,17 +6,18 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.base import clone
-from sklearn.utils import _safe_indexing, check_random_state, indexable  # All three are documented.
+from sklearn.utils import check_random_state, indexable
 
 from fastprob._estimator.base import ProbabilisticClassifier
-from fastprob._estimator.training import TrainingSet, label_rows, n_rows
+from fastprob._estimator.stored_predictions import learn_predictions, read_predictions, take_rows
+from fastprob._estimator.training import TrainingSet, label_rows
 from fastprob._estimator.wrapping import (
+    all_classes,
     copy_features_seen,
     copy_input_tags,
-    inner_params,
-    innermost,
+    prefitted,
     routing,
+    trained,
 )
 from fastprob._judging.any_model import (
     classes_of,
@@ -28,7 +29,7 @@ from fastprob._judging.any_model import (
 from fastprob._judging.distribution import Distribution, most_probable, ranked_columns
 from fastprob._storage.stored import Fields, fields, require
 from fastprob._validation.checks import Doubles, Indices, check_flag, check_integer, check_number, warn
-from fastprob._validation.labels import Labels, columns_of, encode, is_text, join_labels, quote
+from fastprob._validation.labels import Labels, as_classes, columns_of, quote
 
 
 class ConformalClassifier(ProbabilisticClassifier):
@@ -41,9 +42,13 @@ class ConformalClassifier(ProbabilisticClassifier):
 
     Parameters
     ----------
-    estimator : classifier
-        Any with `predict_proba`, also a Pipeline. It receives X as it is given.
+    estimator : classifier, optional
+        Any with `predict_proba`, also a Pipeline. It receives X as it is given. Without one, X is stored
+        predictions, as `metrics.average_nll` takes its `p`, and all their rows calibrate.
     coverage : float between 0 and 1
+    per_class : bool
+        If true, each class has its own threshold, and the promise holds among the rows of each class. With
+        one threshold, a rare class may be covered far less often.
     calibration_size : float between 0 and 1
         The share of rows kept back for calibration, chosen at random.
     prefit : bool
@@ -53,11 +58,11 @@ class ConformalClassifier(ProbabilisticClassifier):
 
     Attributes
     ----------
-    estimator_ : classifier
+    estimator_ : classifier or None
         The fitted model.
     classes_ : array of shape (K,)
         The sorted labels: the columns of `predict_set`.
-    log_threshold_ : float
+    log_threshold_ : float, or with `per_class` an array of shape (K,)
         The least log-probability of a label in a set.
 
     Notes
@@ -67,19 +72,25 @@ class ConformalClassifier(ProbabilisticClassifier):
     """
 
     __module__ = "fastprob"
-    _stored_as_is = fields("estimator_", "log_threshold_")
+    _stored_as_is = fields("estimator_", "log_threshold_", "column_classes_")
+
+    estimator_: Any
+    log_threshold_: Any
+    column_classes_: Labels
 
     def __init__(
         self,
-        estimator: Any,
+        estimator: Any = None,
         *,
         coverage: float = 0.9,
+        per_class: bool = False,
         calibration_size: float = 0.25,
         prefit: bool = False,
         random_state: Any = 0,
     ) -> None:
         self.estimator = estimator
         self.coverage = coverage
+        self.per_class = per_class
         self.calibration_size = calibration_size
         self.prefit = prefit
         self.random_state = random_state
@@ -92,61 +103,68 @@ class ConformalClassifier(ProbabilisticClassifier):
         `params` go to the estimator's `fit`, by its requests if metadata routing is enabled.
         """
         coverage = check_number(self.coverage, "coverage", low=0, high=1, strict=True)
-        if not gives_probabilities(self.estimator):
+        per_class, is_prefit = check_flag(self.per_class, "per_class"), check_flag(self.prefit, "prefit")
+        if self.estimator is not None and not gives_probabilities(self.estimator):
             raise TypeError(f"estimator must have predict_proba, and {self.estimator!r} has none.")
         (X,) = indexable(X)
-        data = label_rows(X, y, sample_weight)
+        held_out = data = label_rows(X, y, sample_weight)
         with self._draft() as draft:
-            if check_flag(self.prefit, "prefit"):
+            if self.estimator is None:
                 if params:
-                    raise TypeError(
-                        f"With prefit=True nothing is trained, so fit takes no {', '.join(params)}."
-                    )
-                draft.estimator_, held_out = self._prefitted(), data
+                    raise TypeError(f"Without an estimator, fit takes no {', '.join(params)}.")
+                draft.estimator_, known = None, learn_predictions(draft, X, y, sample_weight).classes
             else:
-                training, held_out = self._split(data)
-                draft.estimator_ = self._train(
-                    X, training, inner_params(self, self.estimator, training, n_rows(X), params)
-                )
-            copy_features_seen(draft.estimator_, draft)
-            draft.classes_ = _all_classes(classes_of(draft.estimator_), data)
-            log_probs = draft._log_proba(_safe_indexing(X, held_out.X))
+                if is_prefit:
+                    draft.estimator_ = prefitted(self.estimator, params)
+                else:
+                    training, held_out = self._split(data)
+                    draft.estimator_ = trained(self, X, training, params)
+                copy_features_seen(draft.estimator_, draft)
+                known = classes_of(draft.estimator_)
+            draft.classes_ = all_classes(known, data, ", which makes the sets larger")
+            log_probs = draft._log_proba(take_rows(X, held_out.X))
             columns = columns_of(data.classes, draft.classes_)[held_out.encoded]
-            draft.log_threshold_ = _threshold(log_probs[np.arange(len(columns)), columns], coverage)
+            truth = log_probs[np.arange(len(columns)), columns]
+            draft.log_threshold_ = (
+                _class_thresholds(truth, columns, draft.classes_, coverage)
+                if per_class
+                else _shared_threshold(truth, coverage)
+            )
         return self
 
     def predict_set(self, X: Any) -> NDArray[np.bool_]:
         """Return a mask (n, K) of each row's set, in the order of `classes_`."""
         model = self._snapshot()
-        return model.predict_log_proba(X) >= model.log_threshold_
+        return model._sets(model.predict_log_proba(X))
 
     def predict_set_lists(self, X: Any) -> list[Labels]:
         """Return each row's set as an array of labels, best first. The arrays differ in length."""
         model = self._snapshot()
         log_probs = model.predict_log_proba(X)
-        sizes = (log_probs >= model.log_threshold_).sum(axis=1)
-        lists = model._lists(X, log_probs, sizes.max(initial=1))
-        return [labels[:size] for labels, size in zip(lists, sizes, strict=True)]
+        mask = model._sets(log_probs)
+        least = np.where(mask, log_probs, np.inf).min(axis=1, keepdims=True)
+        k = int((log_probs >= least).sum(axis=1).max(initial=1))
+        order = ranked_columns(most_probable(log_probs), [log_probs], k)
+        if model._breaks_ties():  # It is asked again only about the rows whose sets have a tie.
+            ranked = np.take_along_axis(log_probs, order, 1)
+            tied = np.flatnonzero(((ranked[:, 1:] == ranked[:, :-1]) & (ranked[:, 1:] >= least)).any(axis=1))
+            if len(tied):
+                order[tied] = model._ranked(take_rows(indexable(X)[0], tied), k)
+        members = np.take_along_axis(mask, order, 1)
+        return [labels[kept] for labels, kept in zip(model.classes_[order], members, strict=True)]
 
     def predict_list(self, X: Any, k: int) -> Labels:
         """Return each row's `k` most probable labels: (n, k). Ties go as in a fastprob estimator's lists."""
         model = self._snapshot()
         model._check_fitted()
-        k = check_integer(k, "k", low=1, high=len(model.classes_))
-        return model._lists(X, model._log_proba(X), k)
+        if not model._breaks_ties():
+            return super().predict_list(X, k)
+        return model.classes_[model._ranked(X, check_integer(k, "k", low=1, high=len(model.classes_)))]
 
     def get_metadata_routing(self) -> Any:
         """Return how metadata reaches `fit`, `score` and the estimator's `fit`."""
         own = super().get_metadata_routing()
-        return own if self.prefit else routing(self, own, self.estimator)
-
-    def _prefitted(self) -> Any:
-        if not hasattr(self.estimator, "classes_"):
-            raise ValueError(
-                "With prefit=True, estimator must be fitted. Cloning forgets a fit: to keep it, wrap the "
-                "model in sklearn.frozen.FrozenEstimator."
-            )
-        return self.estimator
+        return own if self.prefit or self.estimator is None else routing(self, own, self.estimator)
 
     def _split(self, data: TrainingSet) -> tuple[TrainingSet, TrainingSet]:
         share = check_number(self.calibration_size, "calibration_size", low=0, high=1, strict=True)
@@ -157,31 +175,32 @@ class ConformalClassifier(ProbabilisticClassifier):
         n_held_out = min(math.ceil(_as_written(share) * data.n_rows), data.n_rows - 1)
         return data.take(np.sort(order[n_held_out:])), data.take(np.sort(order[:n_held_out]))
 
-    def _train(self, X: Any, data: TrainingSet, params: dict[str, Any]) -> Any:
-        model = clone(self.estimator)
-        if not data.class_totals.all():
-            _allow_for_absent_labels(innermost(model), data)
-        model.fit(_safe_indexing(X, data.X), data.classes[data.encoded], **params)
-        return model
-
     def _queries(self, X: Any) -> Any:
         self._check_fitted()
         return X
 
     def _log_proba(self, X: Any) -> Doubles:
-        known = predict_distribution(self.estimator_, X)
+        known = (
+            read_predictions(self, X) if self.estimator_ is None else predict_distribution(self.estimator_, X)
+        )
         log_probs = np.full((len(known.log_probs), len(self.classes_)), -np.inf)
         log_probs[:, self._columns_of(known.classes)] = known.log_probs
         return log_probs
 
-    def _lists(self, X: Any, log_probs: Doubles, k: int) -> Labels:
-        keys = [log_probs]
-        if isinstance(final_model(self.estimator_), ProbabilisticClassifier):
-            own = predict_list(self.estimator_, X, min(k, len(classes_of(self.estimator_))))
-            columns = self._columns_of(own.ravel()).reshape(own.shape)
-            keys.append(np.zeros_like(log_probs))
-            np.put_along_axis(keys[1], columns, np.arange(own.shape[1], 0, -1), axis=1)
-        return self.classes_[ranked_columns(most_probable(log_probs), keys, k)]
+    def _sets(self, log_probs: Doubles) -> NDArray[np.bool_]:
+        return log_probs >= self.log_threshold_
+
+    def _breaks_ties(self) -> bool:
+        return isinstance(final_model(self.estimator_), ProbabilisticClassifier)
+
+    def _ranked(self, X: Any, k: int) -> Indices:
+        """Return the columns of a fastprob estimator's own lists, and then of the labels that it lacks."""
+        known = classes_of(self.estimator_)
+        lacking = np.setdiff1d(np.arange(len(self.classes_)), self._columns_of(known))[
+            : max(k - len(known), 0)
+        ]
+        own = predict_list(self.estimator_, X, min(k, len(known)))
+        return np.c_[self._columns_of(own.ravel()).reshape(own.shape), np.tile(lacking, (len(own), 1))]
 
     def _columns_of(self, labels: Labels) -> Indices:
         """A prefitted estimator is the caller's own object, and may have been fitted again."""
@@ -192,9 +211,16 @@ class ConformalClassifier(ProbabilisticClassifier):
             )
         return columns
 
+    def _restore(self, stored: Fields) -> None:
+        self.__dict__.setdefault("per_class", False)  # Format 1 lacks it.
+        super()._restore(stored)
+
     def _restore_fitted(self, stored: Fields) -> None:
-        require(self.log_threshold_ < math.inf, "log_threshold_ is not a log-probability.")
-        require(columns_of(classes_of(self.estimator_), self.classes_).min() >= 0, "classes_ lacks a label.")
+        shape = np.shape(self.log_threshold_)
+        require(shape in ((), self.classes_.shape), f"log_threshold_ has shape {shape}.")
+        require(np.all(self.log_threshold_ < math.inf), "log_threshold_ is not a log-probability.")
+        known = as_classes(self.column_classes_) if self.estimator_ is None else classes_of(self.estimator_)
+        require(columns_of(known, self.classes_).min() >= 0, "classes_ lacks a label.")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -202,26 +228,24 @@ class ConformalClassifier(ProbabilisticClassifier):
         return tags
 
 
-def _allow_for_absent_labels(model: Any, data: TrainingSet) -> None:
-    """Prepare a model for labels that have no weight, or that fell among the calibration rows only."""
-    if getattr(model, "classes", ()) is None:
-        model.classes = data.classes
-    elif not hasattr(model, "classes") and isinstance(getattr(model, "class_weight", None), dict):
-        absent = data.classes[data.class_totals == 0].tolist()
-        model.class_weight = {label: w for label, w in model.class_weight.items() if label not in absent}
+def _shared_threshold(log_probs: Doubles, coverage: float) -> float:
+    if len(log_probs) < (needed := _rows_needed(coverage)):
+        warn(
+            f"coverage={coverage} needs at least {needed} calibration rows, but there are {len(log_probs)}, "
+            "so every set holds every label. Give more rows, or lower coverage."
+        )
+    return _threshold(log_probs, coverage)
 
 
-def _all_classes(known: Labels, data: TrainingSet) -> Labels:
-    is_new = columns_of(data.classes, known) < 0
-    if not is_new.any():
-        return encode(known)[0]
-    unknown = data.classes[is_new]
-    problem = f"y has labels that estimator never saw: {quote(unknown)}. It knows {quote(known)}."
-    if is_text(known) != is_text(unknown):
-        raise ValueError(f"{problem} Convert y to that type.")
-    if data.class_totals[is_new].any():
-        warn(f"{problem} An unknown label has probability 0, which makes the sets larger.")
-    return encode(join_labels([known, unknown]))[0]
+def _class_thresholds(log_probs: Doubles, columns: Indices, classes: Labels, coverage: float) -> Doubles:
+    counts, needed = np.bincount(columns, minlength=len(classes)), _rows_needed(coverage)
+    if (counts < needed).any():
+        warn(
+            f"coverage={coverage} needs at least {needed} calibration rows of each class. These have fewer, "
+            f"so every set holds them: {quote(classes[counts < needed])}. Give more rows, or lower coverage."
+        )
+    by_class = np.split(log_probs[np.argsort(columns)], np.cumsum(counts[:-1]))
+    return np.array([_threshold(part, coverage) for part in by_class])
 
 
 def _threshold(log_probs: Doubles, coverage: float) -> float:
@@ -229,15 +253,12 @@ def _threshold(log_probs: Doubles, coverage: float) -> float:
 
     A new row is equally likely to take any rank among the n + 1, so it reaches that one often enough.
     """
-    share, n_rows = _as_written(coverage), len(log_probs)
-    rank = math.ceil(share * (n_rows + 1))
-    if rank > n_rows:
-        warn(
-            f"coverage={coverage} needs at least {math.ceil(share / (1 - share))} calibration rows, but "
-            f"there are {n_rows}, so every set holds every label. Give more rows, or lower coverage."
-        )
-        return -math.inf
-    return float(np.partition(log_probs, n_rows - rank)[n_rows - rank])
+    place = len(log_probs) - math.ceil(_as_written(coverage) * (len(log_probs) + 1))
+    return -math.inf if place < 0 else float(np.partition(log_probs, place)[place])
+
+
+def _rows_needed(coverage: float) -> int:
+    return math.ceil(_as_written(coverage) / (1 - _as_written(coverage)))
 
 
 def _as_written(number: float) -> Fraction:

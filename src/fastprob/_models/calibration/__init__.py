@@ -1,0 +1,1 @@
+"""Repairing the probabilities of any model."""
