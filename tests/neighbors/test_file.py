@@ -50,7 +50,7 @@ def test_no_query_builds_after_prepare_or_load_or_a_later_change(tmp_path, monke
     changed.add(X)
     changed.remove(np.arange(n, n + n // 8))
     indexes = index, fp.NeighborIndex.load(tmp_path / "index"), changed
-    for name in "build_leaves", "build_tree":
+    for name in "building_leaves", "build_tree":
         build = getattr(cache, name)
 
         def only_small(rows, *args, build=build):

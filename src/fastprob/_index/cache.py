@@ -1,10 +1,13 @@
 """The structures built so far on one block of rows, and the count of queries that justifies them."""
 
+import math
+
 import numpy as np
 
 from fastprob._index import planner
-from fastprob._index.layout import NO_LAYOUT, Layout, build_leaves, build_tree
+from fastprob._index.layout import NO_LAYOUT, Layout, build_tree, building_leaves
 from fastprob._index.probing import Prober
+from fastprob._index.steps import GradualBuild, Steps
 from fastprob._index.structs import INNER_PRODUCT, KdTree, Rows, Transform
 from fastprob._index.transform import plain_transform, with_bounds
 from fastprob._utils.lazy import lazy
@@ -26,6 +29,8 @@ class SearchCache:
         # The cycles spent on calls that an inverted file could have served, since one was last built or
         # measured. Minus infinity if these rows can have none.
         self.spent = 0.0
+        self.next_prober: GradualBuild[Prober | None] = GradualBuild()
+        self.next_layout: GradualBuild[tuple[Layout, int]] = GradualBuild()
 
     def expect(self, n_queries: int) -> None:
         """Count queries before they are searched for, perhaps in several calls."""
@@ -50,14 +55,16 @@ class SearchCache:
         self.seen = max(self.seen, planner.COSTS.settled_queries)
         self._layout, self.is_prepared = (layout, planner.NEVER), True
 
-    def layout(self, k: int) -> Layout:
-        """Return the leaves for a batched scan."""
-        (n, d), seen, (layout, next_review) = self.rows.values.shape, self.seen, self._layout
-        if seen >= next_review:
-            bounds, next_review = planner.choose_bounds(n, d, seen)
-            layout = build_leaves(self.rows, with_bounds(self._transform, self.rows, bounds, seen, k))
-            self._layout = layout, next_review
-        return layout
+    def layout(self, k: int, n_steps: float = math.inf) -> Layout:
+        """Return the leaves for a batched scan. Until new ones are whole it is the old ones, or NO_LAYOUT."""
+        if self.seen >= self._layout[1]:
+            steps = _reviewing(self.rows, self._transform, self.seen, k)
+            self.next_layout.advance(steps, n_steps, self._keep_layout)
+        return self._layout[0]
+
+    def _keep_layout(self, reviewed: tuple[Layout, int]) -> None:
+        if reviewed[1] > self._layout[1]:  # Or else another thread has gone further meanwhile.
+            self._layout = reviewed
 
     def streamed_bytes(self) -> int:
         """Return how much of each row a scan without the inverted file reads, once it has its bounds."""
@@ -81,3 +88,10 @@ class SearchCache:
     @lazy
     def _transform(self) -> Transform:
         return plain_transform(self.rows)
+
+
+def _reviewing(rows: Rows, plain: Transform, seen: int, k: int) -> Steps[tuple[Layout, int]]:
+    bounds, next_review = planner.choose_bounds(*rows.values.shape, seen)
+    transform = with_bounds(plain, rows, bounds, seen, k)
+    yield
+    return (yield from building_leaves(rows, transform)), next_review

@@ -11,12 +11,13 @@ from fastprob._index.layout import NO_LAYOUT, NO_SKETCH
 from fastprob._index.points import (
     Points,
     Projection,
-    fit_projection,
+    fitting_projection,
     k_means,
     nearest_centroids,
     padded_width,
     squared_norms,
 )
+from fastprob._index.steps import Steps, chunks
 from fastprob._index.structs import INNER_PRODUCT, Rows, Search, Transform
 from fastprob._index.transform import plain_transform, transformed_sample
 from fastprob._native import inverted as native
@@ -25,7 +26,6 @@ from fastprob._storage.stored import Fields, require, stored_array
 from fastprob._utils.memory import aligned_zeros
 
 _POINTS_PER_CENTROID = 40  # To train on. Fewer fit the sample and not the rows.
-_CHUNK_BYTES = 24 << 20  # Of temporary arrays.
 _SCALES = 2.0**-200, 2.0**200  # Beyond these, a score's slope could leave the range of float64.
 _QUERY_NORMS = 1e-100, 1e100  # The same, for the inner product.
 
@@ -66,28 +66,31 @@ class InvertedFile:
     longest: float  # At least the norm of any row after the transform.
 
     @classmethod
-    def build(cls, rows: Rows) -> Self | None:
+    def building(cls, rows: Rows) -> Steps[Self | None]:
         """Return None for rows at so extreme a scale that their scores would overflow."""
         (n, d), plain = rows.values.shape, plain_transform(rows)
         if not _SCALES[0] <= plain.scale <= _SCALES[1]:
             return None
-        projection = fit_projection(rows, plain, planner.widest_codes(d, rows.values.itemsize))
+        projection = yield from fitting_projection(rows, plain, planner.widest_codes(d, rows.values.itemsize))
         count = planner.count_lists(n)
         sample = transformed_sample(rows, plain, _POINTS_PER_CENTROID * count)
-        centroids = k_means(projection.of_transformed(sample, np.empty(0, np.float32)), count)
+        yield
+        centroids = yield from k_means(projection.of_transformed(sample, np.empty(0, np.float32)), count)
+        del sample
 
         labels, radii, longest = np.empty(n, np.int32), np.empty(n, np.float32), 0.0
         records = np.empty((n, projection.width // 8 + native.CODE_TERMS), np.uint32)
-        for some in _chunks(n, 8 * d):
+        for some in chunks(n, 8 * d):
             points = projection.of_rows(rows.take(some))
             labels[some] = nearest_centroids(points, centroids)
             for_products = rows.metric == INNER_PRODUCT
             native.encode_points(points, centroids, labels[some], for_products, records[some], radii[some])
             longest = max(longest, float(points.norms.max()) * (1 + 2**-16))
+            yield
         if rows.metric == INNER_PRODUCT and not 0 < longest < math.inf:
             return None
         centroids = centroids[np.unique(labels)]
-        lists = _arranged(records, labels, radii, squared_norms(centroids))
+        lists = yield from _arranging(records, labels, radii, squared_norms(centroids))
         return cls(rows, projection, np.ascontiguousarray(centroids.T), lists, longest)
 
     def fill(
@@ -102,7 +105,7 @@ class InvertedFile:
         """Find the nearest rows. `work` counts the rows scanned, and those given an exact distance."""
         (rdists, ids), (m, k) = out, out[0].shape
         (width, count), d = self.centroids.shape, queries.values.shape[1]
-        for some in _chunks(m, native.workspace_bytes(1, k, count, width) + 8 * d):
+        for some in chunks(m, native.workspace_bytes(1, k, count, width) + 8 * d):
             search, prepared, workspace = self._prepare(queries.take(some), k, allowed)
             own_limits = None if limits is None else limits[some]
             native.inverted_nearest(
@@ -192,12 +195,7 @@ class InvertedFile:
         return cls(rows, projection, centroids, lists, float(array("longest", np.float64, 1)[0]))
 
 
-def _chunks(n: int, bytes_each: int) -> list[slice]:
-    size = max(1, _CHUNK_BYTES // bytes_each)
-    return [slice(start, start + size) for start in range(0, n, size)]
-
-
-def _arranged(records: np.ndarray, labels: np.ndarray, radii: np.ndarray, squares: np.ndarray) -> Lists:
+def _arranging(records: np.ndarray, labels: np.ndarray, radii: np.ndarray, squares: np.ndarray) -> Steps[Lists]:
     """Put the records in code blocks, list by list. Labels that no row has get no list."""
     block, sizes = native.CODE_BLOCK, np.bincount(labels)
     by_list = np.argsort(labels.astype(np.min_scalar_type(len(sizes))), kind="stable")
@@ -206,6 +204,7 @@ def _arranged(records: np.ndarray, labels: np.ndarray, radii: np.ndarray, square
     order = np.full(starts[-1] * block, -1, np.int32)
     order[np.arange(len(labels)) + np.repeat(starts[:-1] * block - firsts, sizes)] = by_list
     blocks = aligned_zeros(len(order) * records.shape[1], np.uint32).reshape(-1, records.shape[1], block)
-    for some in _chunks(len(blocks), 16 * blocks[0].nbytes):
+    for some in chunks(len(blocks), 16 * blocks[0].nbytes):
+        yield
         blocks[some] = records.take(order.reshape(-1, block)[some], axis=0).transpose(0, 2, 1)
     return Lists(blocks, order, starts.astype(np.int32), squares, np.maximum.reduceat(radii[by_list], firsts))

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from fastprob._index.inner_product import norm_buckets, with_largest_squares
+from fastprob._index.steps import Steps, chunks, finished
 from fastprob._index.structs import INNER_PRODUCT, KdTree, Leaves, Rows, Search, Sketch, Transform
 from fastprob._native import neighbors as native
 
@@ -43,16 +44,29 @@ def queries_per_chunk(d: int, bytes_per_result: int) -> int:
 
 
 def sketch_rows(rows: Rows, transform: Transform, *, for_queries: bool = False) -> Sketch:
+    if (sketch := _empty_sketch(len(rows.values), transform)) is not NO_SKETCH:
+        native.sketch_rows(rows, transform, sketch, for_queries)
+    return sketch
+
+
+def _sketching(rows: Rows, transform: Transform) -> Steps[Sketch]:
+    n, d = rows.values.shape
+    coords, norms, quantized = sketch = _empty_sketch(n, transform)
+    for some in chunks(n, 2 * d) if norms is not None else ():
+        levels = tuple(None if level is None else level[some] for level in quantized)
+        native.sketch_rows(rows.take(some), transform, (coords[some], norms[some], levels), False)
+        yield
+    return sketch
+
+
+def _empty_sketch(n: int, transform: Transform) -> Sketch:
     if not (transform.n_coords or any(transform.quantized_widths)):
         return NO_SKETCH
-    n = len(rows.values)
     quantized = tuple(
         _padded(n, width + native.QUANTIZED_TERMS_BYTES, np.uint8) if width else None
         for width in transform.quantized_widths
     )
-    sketch = Sketch(np.empty((n, transform.n_coords), np.float32), np.empty(n, np.float32), quantized)
-    native.sketch_rows(rows, transform, sketch, for_queries)
-    return sketch
+    return Sketch(np.empty((n, transform.n_coords), np.float32), np.empty(n, np.float32), quantized)
 
 
 def kd_order(
@@ -83,18 +97,24 @@ def _class_ranges(sizes: np.ndarray) -> np.ndarray:
 
 
 def build_leaves(rows: Rows, transform: Transform, labels: np.ndarray | None = None) -> Layout:
+    return finished(building_leaves(rows, transform, labels))
+
+
+def building_leaves(rows: Rows, transform: Transform, labels: np.ndarray | None = None) -> Steps[Layout]:
     n = len(rows.values)
     if rows.metric == INNER_PRODUCT:
         labels = norm_buckets(rows)
-    coords, _, quantized = sketch_rows(rows, transform)
+    coords, _, quantized = yield from _sketching(rows, transform)
     if not transform.n_coords and labels is None:
         starts = np.append(np.arange(0, n, native.SCAN_LEAF), n).astype(np.int32)
         return Layout(transform, Leaves(np.arange(n, dtype=np.int32), starts, None, quantized))
     order, cuts = kd_order(coords, native.SCAN_LEAF, labels)
     starts = _group(cuts, native.SCAN_LEAF)
-    quantized = tuple(None if level is None else _gathered(level, order) for level in quantized)
+    levels = []
+    for level in quantized:
+        levels.append(None if level is None else (yield from _gathering(level, order)))
     boxes = _pack(coords, order, starts, transform.n_coords, None) if transform.n_coords else None
-    leaves = Leaves(order, starts, boxes, quantized)
+    leaves = Leaves(order, starts, boxes, tuple(levels))
     return Layout(transform, with_largest_squares(leaves, rows) if rows.metric == INNER_PRODUCT else leaves)
 
 
@@ -133,8 +153,14 @@ def _padded(n: int, width: int, dtype: DTypeLike) -> np.ndarray:
 
 
 def _gathered(rows: np.ndarray, order: np.ndarray) -> np.ndarray:
+    return finished(_gathering(rows, order))
+
+
+def _gathering(rows: np.ndarray, order: np.ndarray) -> Steps[np.ndarray]:
     gathered = _padded(len(order), rows.shape[1], rows.dtype)
-    native.gather_rows(rows, order, gathered)
+    for some in chunks(len(order), rows[0].nbytes):
+        yield
+        native.gather_rows(rows, order[some], gathered[some])
     return gathered
 
 

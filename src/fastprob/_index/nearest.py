@@ -49,14 +49,17 @@ def fill_nearest(cache: SearchCache, values: np.ndarray, out: Nearest, request: 
     if probe(cache, queries, out, request, find_nearest):
         return
     strategy = planner.forced.strategy or planner.choose_strategy(n, d, m, k, cache.seen)
+    is_product = cache.rows.metric == INNER_PRODUCT
     if strategy == "brute force":
         brute_force(cache.rows, queries, out, request)
-    elif cache.rows.metric == INNER_PRODUCT:
-        _scan_for_products(cache, queries, out, request)
-    elif strategy == "kd-tree" or (strategy is None and _tree_wins_trial(cache, queries, k)):
+    elif not is_product and (strategy == "kd-tree" or (not strategy and _tree_wins_trial(cache, queries, k))):
         search_tree(cache, queries, out, request)
+    elif (layout := cache.layout(k, planner.layout_steps(n, d, m))) is NO_LAYOUT:
+        brute_force(cache.rows, queries, out, request)
+    elif is_product:
+        _scan_for_products(cache, layout, queries, out, request)
     else:
-        _batched_scan(cache, queries, out, request.allowed, request.limits(m))
+        _batched_scan(cache, layout, queries, out, request.allowed, request.limits(m))
 
 
 def brute_force(rows: Rows, queries: Rows, out: Nearest, request: Request) -> None:
@@ -85,24 +88,23 @@ def _tree_wins_trial(cache: SearchCache, queries: Rows, k: int) -> bool:
     return cache.tree_wins[k.bit_length()]
 
 
-def _scan_for_products(cache: SearchCache, queries: Rows, out: Nearest, request: Request) -> None:
-    rdists, (m, k) = out[0], out[0].shape
-    queries, factors = scaled_to(cache.layout(k).leaves, queries)
+def _scan_for_products(cache: SearchCache, layout: Layout, queries: Rows, out: Nearest, request: Request) -> None:
+    rdists, m = out[0], len(out[0])
+    queries, factors = scaled_to(layout.leaves, queries)
     with np.errstate(over="ignore", under="ignore"):
         limits = None if (limits := request.limits(m)) is None else limits * factors
-        _batched_scan(cache, queries, out, request.allowed, limits)
+        _batched_scan(cache, layout, queries, out, request.allowed, limits)
         rdists /= factors[:, None]
 
 
 def _batched_scan(
-    cache: SearchCache, queries: Rows, out: Nearest, allowed: np.ndarray | None, limits: np.ndarray | None
+    cache: SearchCache, layout: Layout, queries: Rows, out: Nearest, allowed: np.ndarray | None, limits: np.ndarray | None
 ) -> None:
     """Scan within a radius guessed from a sample of the rows, and rescan queries that find fewer than k.
 
     From an infinite radius a scan computes about k log(n / k) distances, and from a good guess about k.
     """
     (rdists, ids), (m, k) = out, out[0].shape
-    layout = cache.layout(k)
     rank = planner.guess_rank(len(cache.rows.values), m, k) if limits is None else None
     if rank:
         among = Request(None if allowed is None else allowed[cache.sampled])

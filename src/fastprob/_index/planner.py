@@ -79,6 +79,11 @@ class Costs(NamedTuple):
     soft_project_queries: int = 256  # The least m for which soft sums use bounds.
     soft_neighbors: int = 8  # The k for which those are chosen.
 
+    # Building in steps.
+    gradual_size: int = 1 << 22  # The least n * d. A smaller block builds anything in a few steps' time.
+    step_queries: int = 8  # A call takes one step, and another for each so many queries.
+    gradual_queries: int = 32  # A larger call gains too much from new leaves to go without them.
+
     # The inverted file, in cycles of one core.
     memory_byte: float = 0.2  # Streamed.
     code_column: float = 1 / 56  # A row's column, for one query.
@@ -157,6 +162,15 @@ def choose_bounds(n: int, d: int, seen: int, costs: Costs = COSTS) -> tuple[Boun
         return "quantized", costs.project_queries
     is_settled = d <= FEW_DIMENSIONS or seen >= costs.settled_queries
     return "projected", NEVER if is_settled else costs.review_growth * seen
+
+
+def build_steps(n: int, d: int, m: int, costs: Costs = COSTS) -> float:
+    """Return how many steps of a build that is due fall to this call."""
+    return math.inf if n * d < costs.gradual_size or forced.strategy else 1 + m // costs.step_queries
+
+
+def layout_steps(n: int, d: int, m: int, costs: Costs = COSTS) -> float:
+    return build_steps(n, d, m, costs) if m <= costs.gradual_queries else math.inf
 
 
 def has_room_to_quantize(rows: Rows) -> bool:

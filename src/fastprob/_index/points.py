@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastprob._index.layout import sketch_rows
+from fastprob._index.steps import Steps, chunks
 from fastprob._index.structs import Rows, Transform
 from fastprob._index.transform import principal_axes, transformed_sample
 from fastprob._native import inverted as native
@@ -59,7 +60,7 @@ def padded_width(d: int) -> int:
     return -(-d // native.CODE_STRIP) * native.CODE_STRIP
 
 
-def fit_projection(rows: Rows, plain: Transform, widest: int) -> Projection:
+def fitting_projection(rows: Rows, plain: Transform, widest: int) -> Steps[Projection]:
     """Keep the leading principal axes, turned at random so that one quantization step suits all columns."""
     assert plain.centre is not None
     d, strip = len(plain.centre), native.CODE_STRIP
@@ -70,7 +71,10 @@ def fit_projection(rows: Rows, plain: Transform, widest: int) -> Projection:
         judges, fitted = np.split(
             sample, [len(sample) * _VARIANCE_SAMPLE // (_AXES_SAMPLE + _VARIANCE_SAMPLE)]
         )
-        leading = principal_axes(fitted, most, start=principal_axes(fitted, most))
+        leading = principal_axes(fitted, most)
+        yield
+        leading = principal_axes(fitted, most, start=leading)
+        yield
         kept = np.square(gemm(judges, leading.T), dtype=float).sum(axis=0).cumsum()[strip - 1 :: strip]
         enough = np.flatnonzero(kept >= _KEPT_VARIANCE * np.square(judges, dtype=float).sum())
         if len(enough) or must_cut:
@@ -94,12 +98,15 @@ def nearest_centroids(points: Points, centroids: np.ndarray) -> np.ndarray:
     return labels
 
 
-def k_means(points: Points, count: int) -> np.ndarray:
+def k_means(points: Points, count: int) -> Steps[np.ndarray]:
     """Return at most `count` centroids, by Lloyd's algorithm from the first points."""
-    centroids = points.values[:count]
+    centroids, labels = points.values[:count], np.empty(len(points.values), np.int32)
     for _ in range(_LLOYD_ITERATIONS):
-        labels = nearest_centroids(points, centroids)
+        for some in chunks(len(labels), 4 * count):
+            labels[some] = nearest_centroids(points._replace(values=points.values[some]), centroids)
+            yield
         sizes = np.bincount(labels)
         members = np.split(points.values[np.argsort(labels, kind="stable")], sizes.cumsum()[:-1])
         centroids = np.array([some.mean(axis=0) for some in members if len(some)])
+        yield
     return centroids

@@ -16,6 +16,7 @@ from fastprob._index.recall import (
     sample_size,
 )
 from fastprob._index.row_types import widened
+from fastprob._index.steps import Steps
 from fastprob._index.structs import Rows
 from fastprob._storage.stored import Fields, require, stored_array
 
@@ -47,7 +48,9 @@ class Sample(NamedTuple):
     ids: np.ndarray
 
     @classmethod
-    def of(cls, rows: Rows, queries: np.ndarray | None, size: int, search: ExactSearch) -> Self:
+    def finding(
+        cls, rows: Rows, queries: np.ndarray | None, size: int, search: ExactSearch, at_once: int
+    ) -> Steps[Self]:
         """Take `size` rows as queries, or else the given ones, with rows added if they are too few."""
         n, d = rows.values.shape
         given = np.empty((0, d), np.float32) if queries is None else queries
@@ -56,7 +59,12 @@ class Sample(NamedTuple):
         own = (2 * np.arange(count) + 1) * n // (2 * max(count, 1))
         values = np.concatenate([given, widened(rows.values[own])])
         own = np.append(np.full(len(given), -1), own)
-        return cls(values, own, *_without_own(search(values, DEEPEST + 1), own))
+        rdists, ids = found = _empty(len(values), DEEPEST + 1)
+        for start in range(0, len(values), at_once):
+            some = slice(start, start + at_once)
+            rdists[some], ids[some] = search(values[some], DEEPEST + 1)
+            yield
+        return cls(values, own, *_without_own(found, own))
 
 
 def _without_own(found: Found, own: np.ndarray) -> Found:
@@ -98,18 +106,22 @@ class Prober:
     given: np.ndarray | None = None  # Spares each later change of the index a comparison with the sample.
 
     @classmethod
-    def build(cls, rows: Rows) -> Self | None:
-        if (file := InvertedFile.build(rows)) is None:
+    def building(cls, rows: Rows, at_once: int) -> Steps[Self | None]:
+        """`at_once` is the number of queries that a step searches for."""
+        if (file := (yield from InvertedFile.building(rows))) is None:
             return None
 
         def search(values: np.ndarray, k: int) -> Found:
             file.fill(rows.as_queries(values), found := _empty(len(values), k))
             return found
 
-        return cls(file, _setting(file, Sample.of(rows, None, _TRIAL_QUERIES, search), EXACT))
+        sample = yield from Sample.finding(rows, None, _TRIAL_QUERIES, search, at_once)
+        return cls(file, _setting(file, sample, EXACT))
 
-    def measured(self, queries: np.ndarray | None, recall: float, search: ExactSearch) -> "Prober":
-        sample = Sample.of(self.file.rows, queries, sample_size(recall), search)
+    def measuring(
+        self, queries: np.ndarray | None, recall: float, search: ExactSearch, at_once: int
+    ) -> Steps["Prober"]:
+        sample = yield from Sample.finding(self.file.rows, queries, sample_size(recall), search, at_once)
         return Prober(self.file, self.exact, sample, _pairs(self.file, sample), given=queries)
 
     def is_measured_for(self, recall: float) -> bool:

@@ -1,6 +1,7 @@
 """When a block's inverted file is built, measured and used."""
 
 import math
+import weakref
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple, Self
@@ -45,8 +46,9 @@ def probe(cache: SearchCache, queries: Rows, out: Found, request: Request, searc
     otherwise = math.inf if forced else planner.uninverted_cycles(n, cache.streamed_bytes(), m)
     if not _is_ready(cache.prober, recall) and (recall < 1 or not cache.is_prepared):
         cache.spent += max(otherwise - planner.COSTS.inverted_call, 0) if cache.spent >= 0 else 0
-        if cache.spent >= _set_up_cycles(cache, recall):
-            _set_up(cache, recall, request.typical_queries if recall < 1 else None, search)
+        if cache.spent >= (cycles := _set_up_cycles(cache, recall)):
+            n_steps = math.inf if otherwise >= cycles else planner.build_steps(*cache.rows.values.shape, m)
+            _set_up(cache, recall, request.typical_queries if recall < 1 else None, search, n_steps)
     prober = cache.prober
     if prober is None or prober.cycles(setting := prober.setting(recall), m, unfiltered_k) >= otherwise:
         return False
@@ -62,7 +64,7 @@ def prepare_probing(
         return
     prober, queries = cache.prober, queries if recall < 1 else None
     if not _is_ready(prober, recall) or (prober and not prober.is_measured_on(queries)):
-        _set_up(cache, recall, queries, search)
+        _set_up(cache, recall, queries, search, math.inf)
     if cache.prober:
         cache.prober.setting(recall)
 
@@ -109,10 +111,18 @@ def _set_up_cycles(cache: SearchCache, recall: float) -> float:
     return measuring + (0 if cache.prober else planner.inverting_cycles(n, d))
 
 
-def _set_up(cache: SearchCache, recall: float, queries: np.ndarray | None, search: CacheSearch) -> None:
-    if cache.spent < 0:
-        return
-    prober = cache.prober or Prober.build(cache.rows)
-    cache.prober, cache.spent = prober, 0 if prober else -math.inf
-    if prober and recall < 1:
-        cache.prober = prober.measured(queries, recall, partial(search, cache))
+def _set_up(
+    cache: SearchCache, recall: float, queries: np.ndarray | None, search: CacheSearch, n_steps: float
+) -> None:
+    def keep(prober: Prober | None) -> None:
+        cache.prober = prober
+        cache.next_layout.cancel()  # Perhaps no search would go on with it.
+        if prober is None or _is_ready(prober, recall):
+            cache.spent = 0 if prober else -math.inf
+
+    at_once = planner.NEVER if n_steps == math.inf else planner.COSTS.step_queries
+    if cache.prober is None and cache.spent >= 0:
+        cache.next_prober.advance(Prober.building(cache.rows, at_once), n_steps, keep)
+    if cache.prober and recall < 1:
+        exact = partial(search, weakref.proxy(cache))  # A paused build must not keep its own block alive.
+        cache.next_prober.advance(cache.prober.measuring(queries, recall, exact, at_once), n_steps, keep)
