@@ -22,16 +22,10 @@ typedef vint vsums;
 #if defined(__aarch64__)
 enum { SUM_BITS = 32, SIGNED_A = true };
 INLINE int8x16_t to_signed(vint a) { return (int8x16_t)((uint8x16_t)a ^ FP_INT8_ZERO_POINT); }
-INLINE vsums multiply_add(vsums sums, vint a, vint b) { return vdotq_s32(sums, to_signed(a), (int8x16_t)b); }
+INLINE vsums multiply_add(vsums sums, vint a, vint b) { return multiply_add_32(sums, (vint)to_signed(a), b); }
 #else
 enum { SUM_BITS = 32, SIGNED_A = false };
-INLINE vsums multiply_add(vsums sums, vint a, vint b) {
-#if VECTOR_BYTES == 64
-    return (vsums)_mm512_dpbusd_epi32((x86_int)sums, (x86_int)a, (x86_int)b);
-#else
-    return (vsums)_mm256_dpbusd_avx_epi32((x86_int)sums, (x86_int)a, (x86_int)b);
-#endif
-}
+#define multiply_add multiply_add_32
 #endif
 #endif
 

@@ -48,3 +48,20 @@ INLINE vint widen_16(vuint16 sums) {
     return (vint)vpaddlq_s16((int16x8_t)sums);
 #endif
 }
+
+#if defined(FP_FEATURE_COPY)
+// sums + a0 b0 + ... + a3 b3 in each 32-bit lane, for its signed bytes b. x86 reads a as unsigned, and NEON as
+// signed.
+INLINE vint multiply_add_32(vint sums, vint a, vint b) {
+#if defined(__aarch64__)
+    return vdotq_s32(sums, (int8x16_t)a, (int8x16_t)b);
+#elif VECTOR_BYTES == 64 && defined(__AVX512VNNI__) && !defined(__clang__)
+    __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b)); // GCC copies the sums around the intrinsic
+    return sums;
+#elif VECTOR_BYTES == 64
+    return (vint)_mm512_dpbusd_epi32((x86_int)sums, (x86_int)a, (x86_int)b);
+#else
+    return (vint)_mm256_dpbusd_avx_epi32((x86_int)sums, (x86_int)a, (x86_int)b);
+#endif
+}
+#endif

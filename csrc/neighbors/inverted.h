@@ -54,6 +54,28 @@ typedef struct {
     int64_t n_lists;
 } fp_lists;
 
+// What a query and a list contribute to the bounds of its rows.
+typedef struct {
+    const int8_t *bytes;
+    float constant, factor, offset, per_residual, per_tail;
+} fp_list_terms;
+
+// Gives each row of some code blocks, for each of a few queries, the bound
+//
+//     constant + bias + per_residual * residual + per_tail * tail + factor * step * (bytes . codes - offset)
+enum { FP_CODE_QUERIES = 8 };
+typedef struct {
+    const uint32_t *blocks;
+    const uint32_t *next; // the blocks that will be read after these, to prefetch
+    int64_t n_blocks, width;
+    const fp_list_terms *queries;
+    int count;     // at most FP_CODE_QUERIES
+    float *bounds; // (count, stride), with room for an even number of blocks
+    int64_t stride;
+    bool is_cached; // the blocks were read a moment ago
+} fp_codes_job;
+FP_TIER_KERNEL(fp_bound_codes, fp_codes_job)
+
 // How much of the exact search an approximate one keeps. search/inverted.tier.c gives the meaning.
 typedef struct {
     const float *gaps, *margins; // for each k from 1 to `depth`
@@ -81,7 +103,7 @@ INLINE int64_t fp_waiting_room(int64_t k) { return 256 + 4 * k; } // for a query
 enum { FP_QUERY_STATE_BYTES = 256 };
 INLINE int64_t fp_inverted_workspace_bytes(int64_t n_queries, int64_t k, int64_t n_lists, int64_t width) {
     int64_t each = FP_QUERY_STATE_BYTES + width + 24 * k + 16 * fp_waiting_room(k) + n_lists;
-    return n_queries * each + 4 * n_lists + 8 * CACHE_LINE;
+    return n_queries * each + 5 * n_lists + 8 * CACHE_LINE;
 }
 
 // What the search would see of k given rows for each query. `nearest` has no outputs.

@@ -61,7 +61,8 @@ typedef struct {
     uint8_t *quantized[FP_QUANTIZED_LEVELS];
 } fp_sketch;
 
-// Rows in leaves: leaf i holds the rows order[starts[i]] to order[starts[i + 1] - 1].
+// Rows in leaves: leaf i holds the rows order[starts[i]] to order[starts[i + 1] - 1]. Given no leaf, a search
+// for the nearest makes its own of the allowed rows. It then has no bound but the level FP_WHOLE.
 enum { FP_SCAN_LEAF = 128, FP_TREE_LEAF = 64, FP_TREE_FAN = 16 };
 typedef struct {
     const int32_t *order, *starts;

@@ -43,6 +43,18 @@ def test_a_life_of_changes_equals_one_fit_without_the_forgotten_rows(make, class
 
 
 @MODELS
+@pytest.mark.parametrize("copies", [1, 2])
+def test_a_model_goes_on_after_forgetting_as_one_fitted_without_the_rows(make, copies):
+    rows, labels, gone = np.tile(X, (copies, 1)), np.tile(y, copies), [0, 1, 57, 299]
+    model = make().fit(rows, labels).forget(gone[:3]).forget(gone[3:])
+    fresh = make().fit(np.delete(rows, gone, axis=0), np.delete(labels, gone))
+    for _ in range(2):
+        assert_allclose(model.predict_log_proba(QUERIES), fresh.predict_log_proba(QUERIES), atol=1e-8)
+        assert_allclose(model.familiarity(QUERIES), fresh.familiarity(QUERIES))
+        model, fresh = (each.partial_fit(X[:9] + 1, y[:9]) for each in (model, fresh))
+
+
+@MODELS
 def test_a_forgotten_class_keeps_its_column_and_its_rows_leave_the_pickle(make):
     model = make().fit(X, y).forget(np.flatnonzero(y == 1))
     assert model.classes_.tolist() == [0, 1, 2]

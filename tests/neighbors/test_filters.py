@@ -35,6 +35,20 @@ def test_a_filter_is_shared_out_among_threads(threads):
     assert_same(found, scan_among(X, np.flatnonzero(allowed), Q, 5))
 
 
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@pytest.mark.parametrize("kind", ["low rank", "outliers"])
+def test_a_tight_filter_reads_quantized_vectors(tier, threads, metric, kind, monkeypatch):
+    X, Q = hostile(kind, 0, 9000, 20, 70, "f4")
+    index = fp.NeighborIndex(X, metric=metric)
+    index.prepare()
+    monkeypatch.setattr(planner, "repays_gathering", lambda *sizes: True)
+    monkeypatch.delattr("fastprob._index.nearest.brute_force")
+    for allowed in np.arange(len(X)) % 9 == 0, np.arange(len(X)) >= len(X) - 128, np.arange(len(X)) < 40:
+        for m, k in (1, 40), (3, 1), (20, 5):
+            wanted = scan_among(X, np.flatnonzero(allowed), Q[:m], k, metric)
+            assert_same(index.search(Q[:m], k, allowed=allowed), wanted)
+
+
 def test_stored_rows_as_queries_are_the_live_ones_and_find_the_allowed_ones():
     X = hostile("ties", 0, 300, 1, 4, "f8")[0]
     index, allowed = fp.NeighborIndex(X), np.arange(300) % 2 == 0
@@ -123,4 +137,17 @@ def test_without_rows_closes_the_gaps_in_a_new_index():
     fewer = without_rows(index, np.array([3, 500]))
     assert (len(index), len(fewer), fewer.next_number) == (1300, 1298, 1298)
     assert_same(fewer.search(Q, 9), plain_scan(np.delete(X, [3, 500], axis=0), Q, 9))
-    assert segments_of(fewer).parts[1].block is segments_of(index).parts[1].block
+    assert [part.block for part in segments_of(fewer).parts] == [part.block for part in segments_of(index).parts]
+
+
+@pytest.mark.parametrize("kind", ["gaussian", "duplicates"])
+def test_renumbering_again_and_again(kind):
+    X, Q = hostile(kind, 0, 1300, 5, 40, "f4")
+    index = fp.NeighborIndex(X)
+    for gone in [0, 1, 1299], [0], [7, 8, 1295], range(0, 1200, 3), [2]:
+        index, X = without_rows(index, np.array(gone)), np.delete(X, gone, axis=0)
+        assert_array_equal(segments_of(index).take(np.arange(len(X))), X)
+        index.add(Q[:1] + 1)
+        X = np.concatenate([X, Q[:1] + 1])
+        for each in index, pickle.loads(pickle.dumps(index)):
+            assert_same(each.search(Q, 9), plain_scan(X, Q, 9))

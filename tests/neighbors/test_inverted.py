@@ -5,8 +5,10 @@ import pytest
 from neighbor_cases import KINDS, assert_same, hostile, plain_scan, scan_among
 
 import fastprob as fp
-from fastprob._index import planner, segments_of
+from fastprob._index import planner, segments_of, steps
+from fastprob._index.inverted import Effort
 from fastprob._index.probing import Prober
+from fastprob._native import neighbors as native
 
 METRICS = ["euclidean", "cosine", "inner_product"]
 NO_LONGEST_ROW = ("outliers", "inner_product"), ("constant", "inner_product")  # To scale queries to.
@@ -71,6 +73,53 @@ def test_the_planner_builds_one_once_single_queries_have_repaid_it():
             index.search(Q[:1], 3)
         assert cache_of(index).prober is not None
         assert_same(index.search(Q[:1], 3), wanted)
+
+
+@pytest.mark.parametrize("recall", [1, 0.9])
+def test_single_queries_share_a_build_in_steps(recall, monkeypatch):
+    X, Q = hostile("low rank", 7, 40_000, 1, 128, "f4")
+    index, wanted, counts = fp.NeighborIndex(X), plain_scan(X, Q, 3), []
+    sketch_rows = native.sketch_rows
+
+    def counted(rows, *arguments):
+        counts[-1] += len(rows.values)
+        sketch_rows(rows, *arguments)
+
+    monkeypatch.setattr(native, "sketch_rows", counted)
+    monkeypatch.setattr(steps, "_CHUNK_BYTES", 2 << 20)
+    with planner.force(strategy=None):
+        for _ in range(900):
+            counts.append(0)
+            found, prober = index.search(Q, 3, recall=recall), cache_of(index).prober
+            if prober and (recall == 1 or prober.sample):
+                break
+            assert_same(found, wanted)
+        else:
+            pytest.fail("no inverted file was built")
+    assert sum(counts) > 3 * len(X) > 9 * max(counts)
+
+
+def test_a_failed_step_ends_its_build_and_the_next_call_begins_another():
+    def building(result):
+        yield
+        return 1 / result
+
+    build, kept = steps.GradualBuild(), []
+    build.advance(building(0), 1, kept.append)
+    with pytest.raises(ZeroDivisionError):
+        build.advance(building(1), 1, kept.append)
+    for result in 2, 4:
+        build.advance(building(result), 1, kept.append)
+    assert kept == [0.5]
+
+
+def test_a_query_whose_lists_hold_too_few_rows_scans_the_others():
+    X, Q = hostile("gaussian", 7, 600, 9, 40, "f4")
+    index = fp.NeighborIndex(X)
+    index.prepare()
+    file, found = cache_of(index).prober.file, (np.empty((9, 128)), np.empty((9, 128), np.int64))
+    file.fill(file.rows.as_queries(Q), found, Effort(np.zeros(128, "f4"), np.ones(128, "f4"), np.inf))
+    assert found[1].max() < len(X)
 
 
 class TestStored:

@@ -41,7 +41,7 @@ def recall_of(index, Q, k, recall, **options):
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine", "inner_product"])
 def test_the_recall_holds_for_any_k(metric):
-    index = fp.NeighborIndex(X, metric=metric)
+    index, Q = fp.NeighborIndex(X, metric=metric), topics(1000, 2)[0]  # With fewer, chance decides.
     for recall in 0.9, 0.99:
         measured = index.prepare(recall=recall)
         assert recall <= measured.recall < 1

@@ -1,4 +1,4 @@
-// The lower bound from 4-bit codes, and its kernel: the integer products of a code block with a few queries.
+// The lower bound from 4-bit codes. Its kernel is in codes.tier.c.
 //
 // Take a query q and a row x in the list of centroid c, with points q', x' and tails q", x". The code stands
 // for an offset o, with x' - c = o + e. The query is rounded to bytes that stand for p, with q' = p + f. Then
@@ -17,11 +17,12 @@
 // place of |q - c|.
 #pragma once
 
-#include "blas/int8_panel.h"
 #include "neighbors/inverted.h"
+#include "simd/vector.h"
 
 // Eight pairs of products of a code and a byte stay under 2^15, which sets FP_CODE_STRIP.
-enum { QUERY_BYTE_LIMIT = 127, MOST_TILE_QUERIES = REGISTERS == 32 ? 8 : 4 };
+enum { QUERY_BYTE_LIMIT = 127 };
+enum { PREFETCH_BYTES = 4096 }; // about the memory's latency times its bandwidth, twice over
 #define MIDDLE_CODE 7.5f
 
 // An upper bound on |x"|. Its square is |x|^2 - |x'|^2, and the computed x' is off by `error` |x|.
@@ -58,64 +59,13 @@ INLINE coded_query encode_query(const fp_points *points, int64_t i, int8_t *byte
     return (coded_query){bytes, step, v_sum(sums), sqrtf(v_sum(misses)), norm, tail};
 }
 
-// What a query and a list contribute to the bounds of its rows.
-typedef struct {
-    const int8_t *bytes;
-    float constant, factor, offset, per_residual, per_tail;
-} list_terms;
-
 // The estimate less `code_share` of the first two terms of the error, `tail_share` of the last, and `slack`.
-INLINE list_terms terms_of(const coded_query *q, float list_score, float lever, float radius,
+INLINE fp_list_terms terms_of(const coded_query *q, float list_score, float lever, float radius,
                            float code_share, float tail_share, float slack) {
-    return (list_terms){q->bytes,
+    return (fp_list_terms){q->bytes,
                         list_score - slack - 2 * code_share * q->residual * radius,
                         -2 * q->step,
                         MIDDLE_CODE * q->byte_sum,
                         -2 * code_share * lever,
                         -2 * tail_share * q->tail};
-}
-
-INLINE vint load_words(const uint32_t *words) {
-    vint loaded;
-    memcpy(&loaded, words, sizeof loaded);
-    return loaded;
-}
-
-// Bounds LANES rows, whose first words are at `words`, for `count` queries. Prefetches `ahead` bytes on.
-INLINE void bound_rows(const uint32_t *words, int64_t width, const list_terms *queries, int count,
-                       uintptr_t ahead, vreal *bounds) {
-    vint products[MOST_TILE_QUERIES];
-    UNROLL
-    for (int i = 0; i < count; i++) products[i] = (vint){0};
-    for (int64_t j = 0; j < width; j += FP_CODE_STRIP) {
-        vuint16 sums[MOST_TILE_QUERIES];
-        UNROLL
-        for (int i = 0; i < count; i++) sums[i] = (vuint16){0};
-        UNROLL
-        for (int column = 0; column < FP_CODE_STRIP; column += 8, words += FP_CODE_BLOCK) {
-            __builtin_prefetch((const void *)((uintptr_t)words + ahead), 0, 2);
-            vint both = load_words(words), halves[2] = {both & 0x0f0f0f0f, both >> 4 & 0x0f0f0f0f};
-            UNROLL
-            for (int i = 0; i < 2 * count; i++) {
-                int32_t four;
-                memcpy(&four, queries[i / 2].bytes + j + column + 4 * (i % 2), sizeof four);
-                sums[i / 2] = multiply_add_16(sums[i / 2], halves[i % 2], (vint){0} + four);
-            }
-        }
-        UNROLL
-        for (int i = 0; i < count; i++) products[i] += widen_16(sums[i]);
-    }
-    vreal row[FP_CODE_TERMS];
-    UNROLL
-    for (int term = 0; term < FP_CODE_TERMS; term++, words += FP_CODE_BLOCK) {
-        __builtin_prefetch((const void *)((uintptr_t)words + ahead), 0, 2);
-        row[term] = (vreal)load_words(words);
-    }
-    UNROLL
-    for (int i = 0; i < count; i++) {
-        const list_terms *q = &queries[i];
-        vreal product = (__builtin_convertvector(products[i], vreal) - q->offset) * row[FP_CODE_STEP];
-        vreal sum = v_fma(row[FP_CODE_RESIDUAL], v_splat(q->per_residual), row[FP_CODE_BIAS] + q->constant);
-        bounds[i] = v_fma(product, v_splat(q->factor), v_fma(row[FP_CODE_TAIL], v_splat(q->per_tail), sum));
-    }
 }

@@ -1,5 +1,6 @@
 // Search in many dimensions: a batched scan in which each query's radius is its k-th distance so far. A leaf
 // is filtered, its survivors are estimated, and those that may be within the radius get an exact distance.
+#include "neighbors/bounds/sketch.h"
 #include "neighbors/search/batched_scan.h"
 
 enum { TILE_ROW_COST = 3, LONG_ROW = 4 * LANES }; // in exact distances; in columns
@@ -11,6 +12,7 @@ typedef struct {
     float *radii;
     double *query_squares, leaf_square; // for inner products, whose radii differ from leaf to leaf
     const fp_nearest_job *job;
+    uint8_t *gathered; // the quantized vectors of one leaf, if the job has no leaves
 } nearest_scan;
 
 static void allocate_scratch(nearest_scan *s, arena *from, const fp_nearest_job *job) {
@@ -19,6 +21,8 @@ static void allocate_scratch(nearest_scan *s, arena *from, const fp_nearest_job 
     s->entries = arena_take(from, job->search.batch * topk_capacity(job->k), sizeof(neighbor));
     s->radii = arena_take(from, count_slots(&job->search), sizeof(float));
     s->query_squares = arena_take(from, job->search.batch, sizeof(double));
+    int64_t n_gathered = job->search.leaves.count ? 0 : FP_SCAN_LEAF + FP_INT8_MAX_TILE_ROWS + LANES;
+    s->gathered = arena_take(from, n_gathered, (size_t)quantized_bytes(job->search.transform.quantized_widths[FP_WHOLE]));
     s->job = job, s->leaf_square = INFINITY;
 }
 
@@ -102,10 +106,44 @@ static void visit(void *state, int64_t leaf, int64_t slot) {
     }
 }
 
+// A tight filter leaves a few rows in each leaf, too few to repay visiting it. So the allowed rows are copied
+// into full leaves, one at a time. `leaf` is the fp_leaves that the scan reads.
+static fp_status run_gathered_scan(nearest_scan *s, const fp_leaves *all, fp_leaves *leaf) {
+    const fp_search *search = &s->job->search;
+    const batch *b = &s->scan.batch;
+    const int32_t *order = all->order;
+    const uint8_t *quantized = all->quantized[FP_WHOLE], *allowed = search->allowed;
+    int64_t size = quantized_bytes(search->transform.quantized_widths[FP_WHOLE]), n = search->rows.matrix.n_rows;
+    int32_t rows[FP_SCAN_LEAF], places[FP_SCAN_LEAF], starts[2] = {0};
+    leaf->order = rows, leaf->starts = starts;
+    memset(s->gathered, 0, (size_t)((FP_SCAN_LEAF + FP_INT8_MAX_TILE_ROWS + LANES) * size));
+    for (int64_t place = n * b->part / search->n_parts, end = n * (b->part + 1) / search->n_parts; place < end;) {
+        int count = 0;
+        for (; place < end && count < FP_SCAN_LEAF; place++) {
+            if (!UNLIKELY(allowed[order[place]])) continue;
+            for (int64_t at = 0; at < size + CACHE_LINE - 1; at += CACHE_LINE)
+                __builtin_prefetch(quantized + place * size + min_i64(at, size - 1), 0, 2);
+            places[count++] = (int32_t)place;
+        }
+        for (int i = 0; i < count; i++) {
+            rows[i] = order[places[i]];
+            memcpy(s->gathered + i * size, quantized + places[i] * size, (size_t)size);
+        }
+        starts[1] = count;
+        enter_leaf(&s->scan.estimator, 0);
+        for (int64_t slot = 0; slot < b->size; slot += QUERY_BLOCK) visit(s, 0, slot);
+        TRY(fp_checkpoint());
+    }
+    return FP_OK;
+}
+
 static fp_status scan_batch(const void *context, int64_t task, void *scratch) {
-    const fp_nearest_job *job = context;
+    const fp_nearest_job *given = context;
+    fp_nearest_job own = *given, *job = &own;
     nearest_scan s;
     allocate_scratch(&s, &(arena){.block = scratch}, job);
+    bool gathers = !job->search.leaves.count && job->search.allowed;
+    if (gathers) job->search.leaves.quantized[FP_WHOLE] = s.gathered;
     start_scan(&s.scan, &job->search, task, job->search.transform.scale);
     const batch *b = &s.scan.batch;
     for (int64_t slot = 0; slot < count_slots(&job->search); slot++) s.radii[slot] = INFINITY;
@@ -115,7 +153,7 @@ static fp_status scan_batch(const void *context, int64_t task, void *scratch) {
             s.query_squares[slot] = squared_norm(job->search.queries.lengths[query_in(b, slot)]);
         update_radius(&s, slot);
     }
-    TRY(run_scan(&s.scan, visit, &s));
+    TRY(gathers ? run_gathered_scan(&s, &given->search.leaves, &job->search.leaves) : run_scan(&s.scan, visit, &s));
     for (int64_t slot = 0; slot < b->size; slot++)
         topk_report(&s.lists[slot], job, b->part, query_in(b, slot));
     return FP_OK;

@@ -4,7 +4,7 @@ import numpy as np
 
 from fastprob._index import planner
 from fastprob._index.cache import SearchCache
-from fastprob._index.nearest import NO_ROW, Nearest, brute_force, fill_nearest, find_nearest
+from fastprob._index.nearest import NO_ROW, Nearest, fill_nearest, find_nearest, scan_allowed
 from fastprob._index.repeats import RepeatSearcher, has_many_repeats
 from fastprob._index.routing import Measured, measured, prepare_probing
 from fastprob._index.structs import Request, Rows
@@ -49,12 +49,11 @@ class Block:
                 fill_nearest(self.cache, queries, out, request)
             return
         is_few = len(queries) <= costs.brute_force_queries
-        share = costs.listed_share if is_few and self.cache.prober else costs.gather_share
-        is_tight = n_allowed <= share * n
+        is_tight = n_allowed <= costs.gather_share * n
         if planner.forced.strategy:
             fill_nearest(self.cache, queries, out, request)
         elif is_few and is_tight:
-            brute_force(rows, rows.as_queries(queries), out, request)
+            scan_allowed(self.cache, queries, out, request, n_allowed)
         elif not is_few and (is_tight or (may_group and self.repeats)):
             self._fill_from_copy(queries, out, request)
         else:

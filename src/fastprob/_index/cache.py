@@ -66,6 +66,10 @@ class SearchCache:
         if reviewed[1] > self._layout[1]:  # Or else another thread has gone further meanwhile.
             self._layout = reviewed
 
+    @property
+    def built_layout(self) -> Layout:
+        return self._layout[0]
+
     def streamed_bytes(self) -> int:
         """Return how much of each row a scan without the inverted file reads, once it has its bounds."""
         widths = self._layout[0].transform.quantized_widths

@@ -403,7 +403,7 @@ def classifier_index(X: ArrayLike, metric: str) -> NeighborIndex:
 
 
 def without_rows(index: NeighborIndex, numbers: Indices) -> NeighborIndex:
-    """Return a new index of the other rows, numbered from 0 without gaps."""
+    """Return a new index of the other rows, numbered from 0 without gaps. It shares what has been built."""
     twin = copy.copy(index)
     twin._segments = twin._segments.without(numbers).renumbered()
     return twin

@@ -51,7 +51,7 @@ class Pairs(NamedTuple):
     """What a search sees of some rows for each query. Each is (queries, rows), in the units of scores."""
 
     nearest: np.ndarray  # The query's least list score.
-    gaps: np.ndarray  # What the score of the row's list has over that.
+    gaps: np.ndarray  # What the score of the row's list has over the query's baseline.
     estimates: np.ndarray
     errors: np.ndarray  # What a margin of 1 takes from the estimate.
     scores: np.ndarray  # Exact.

@@ -33,6 +33,12 @@ class Layout(NamedTuple):
         order = kd_order(sketch.coords, _QUERY_LEAF)[0] if worth_ordering else None
         return Search(rows, queries, self.transform, self.leaves, sketch, order, batch, n_parts, allowed)
 
+    def without_leaves(self) -> "Layout":
+        """Keep only the quantized rows. A batched scan then makes leaves of those that are allowed."""
+        centre, scale, _, _, (_, width) = self.transform
+        leaves = Leaves(self.leaves.order, self.leaves.starts[:1], None, (None, self.leaves.quantized[1]))
+        return Layout(Transform(centre, scale, quantized_widths=(0, width)), leaves)
+
 
 NO_LAYOUT = Layout(Transform(), Leaves(np.empty(0, np.int32), np.zeros(1, np.int32)))
 

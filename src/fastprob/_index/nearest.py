@@ -72,6 +72,17 @@ def brute_force(rows: Rows, queries: Rows, out: Nearest, request: Request) -> No
         _run(native.brute_force_nearest, rows, NO_LAYOUT, queries, out, request.allowed, request.limits(m))
 
 
+def scan_allowed(cache: SearchCache, values: np.ndarray, out: Nearest, request: Request, n_allowed: int) -> None:
+    """Read only the rows that a tight filter allows, or their quantized vectors if there are any."""
+    rows, layout, queries = cache.rows, cache.built_layout, cache.rows.as_queries(values)
+    width = 0 if rows.metric == INNER_PRODUCT else layout.transform.quantized_widths[1]
+    if width and planner.repays_gathering(len(rows.values), n_allowed, rows.values[0].nbytes - width):
+        limits = request.limits(len(values))
+        _run(native.batched_nearest, rows, layout.without_leaves(), queries, out, request.allowed, limits)
+    else:
+        brute_force(rows, queries, out, request)
+
+
 def search_tree(cache: SearchCache, queries: Rows, out: Nearest, request: Request = ANY_ROW) -> int:
     """Return the number of nodes visited."""
     (rows, layout, tree), m = cache.tree, len(queries.values)

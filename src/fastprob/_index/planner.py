@@ -71,7 +71,7 @@ class Costs(NamedTuple):
     review_growth: int = 8  # The axes are chosen again each time the queries grow by this factor,
     settled_queries: int = 4096  # until there are this many.
     gather_share: float = 1 / 8  # Of the rows. If a filter allows fewer, they are searched by themselves.
-    listed_share: float = 1 / 14  # The same for a few queries, where an inverted file could serve them.
+    gather_row: float = 12  # Bytes read in the time that finding whether a leaf's row is allowed takes.
     prepared_neighbors: int = 10  # The k that bounds are chosen for, when they are built before any query.
     soft_scan_queries: int = 28  # The least m for which soft sums are a batched scan,
     soft_scan_class: int = 2700  # and the least columns in an average class,
@@ -95,7 +95,7 @@ class Costs(NamedTuple):
     inverted_build: float = 1e8  # What does not grow with the rows.
     slow_query: float = 500_000  # The least cost of one exact query for which `prepare` builds one.
     inverted_rows: int = 4096  # The least n.
-    inverted_queries: int = 32  # The largest m of an exact search.
+    inverted_queries: int = 16  # The largest m of an exact search.
 
 
 COSTS = Costs()
@@ -171,6 +171,11 @@ def build_steps(n: int, d: int, m: int, costs: Costs = COSTS) -> float:
 
 def layout_steps(n: int, d: int, m: int, costs: Costs = COSTS) -> float:
     return build_steps(n, d, m, costs) if m <= costs.gradual_queries else math.inf
+
+
+def repays_gathering(n: int, n_allowed: int, bytes_saved: int, costs: Costs = COSTS) -> bool:
+    """Whether a few queries should read the allowed rows' quantized vectors, each so many bytes shorter."""
+    return n_allowed * bytes_saved > n * costs.gather_row + costs.call_set_up
 
 
 def has_room_to_quantize(rows: Rows) -> bool:

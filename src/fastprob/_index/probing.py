@@ -202,7 +202,7 @@ def _pairs(file: InvertedFile, sample: Sample) -> Pairs:
 
 
 def _stored_setting(stored: Fields) -> Setting:
-    gaps = stored_array(stored["gaps"], "gaps", np.float32, (None,), finite=True, low=2**-11)
+    gaps = stored_array(stored["gaps"], "gaps", np.float32, (None,), finite=True, low=0)
     margins = stored_array(stored["margins"], "margins", np.float32, gaps.shape, finite=True)
     (farthest,) = stored_array(stored["farthest"], "farthest", np.float64, (1,)).tolist()
     work = stored_array(stored["work"], "work", np.float64, (4,), finite=True, low=0)

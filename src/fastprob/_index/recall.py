@@ -1,8 +1,8 @@
 """Calibration: from the true neighbours of sample queries to the least effort that reaches a recall.
 
-A true neighbour is surely found if neither of its bounds exceeds the score of the k-th nearest row (see
-csrc/neighbors/search/inverted.tier.c). So each needs a least gap and a least margin, and the effort for a
-recall is a pair of quantiles of those needs. No search is repeated.
+A true neighbour is surely found if its list is within the gap, and its bound within the score of the k-th
+nearest row (see csrc/neighbors/search/inverted.tier.c). So each needs a least gap and a least margin, and the
+effort for a recall is a pair of quantiles of those needs. No search is repeated.
 """
 
 import math
@@ -59,17 +59,17 @@ def _least_effort(pairs: Pairs, k: int, recall: float) -> tuple[float, float]:
     """One neighbour a query is too small a sample, so for k = 1 each of the first ten stands for it."""
     _, gaps, estimates, errors, scores = (each[:, : max(k, USUAL_K)] for each in pairs)
     threshold = scores if k == 1 else scores[:, -1:]
-    # At a threshold of 0 a query has k copies of itself, all in its nearest list. A NaN rules nothing out.
+    # A NaN rules nothing out.
     margins = np.nan_to_num((estimates - threshold) / errors, nan=0, posinf=np.inf, neginf=0)
     margin = _all_but(margins, _MARGIN_SHARE * (1 - recall))
-    needs = np.where(margins > margin, np.inf, np.nan_to_num(gaps / threshold, nan=0, posinf=np.inf))
+    needs = np.where(margins > margin, np.inf, np.nan_to_num(gaps, nan=0, posinf=np.inf))
     # One query's misses go together, so the standard error is that of the queries' own recalls.
     missed = (needs > _all_but(needs, 1 - recall)).mean(axis=1)
     error = max(missed.std() / math.sqrt(len(missed)), math.sqrt(recall * (1 - recall) / needs.size))
     share = 1 - recall - _CONFIDENCE * error
     if share * needs.size < 1:
         return math.inf, math.inf
-    return max(_all_but(needs, share), 2**-10), max(margin, 0)
+    return max(_all_but(needs, share), 0), max(margin, 0)
 
 
 def _all_but(needs: np.ndarray, share: float) -> float:

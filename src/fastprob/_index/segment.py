@@ -20,7 +20,8 @@ LAST_NUMBER = 1 << 62
 class Segment:
     """Rows with rising numbers from `first` to `end - 1`.
 
-    `numbers` is None if they are consecutive, and `live` is None if no row of the block is removed.
+    `numbers` is None if they are consecutive, and `live` is None if no row of the block is removed. After
+    `renumbered`, a removed row repeats the number of the live row before it, or else `first`.
     """
 
     def __init__(
@@ -54,7 +55,8 @@ class Segment:
         if self.numbers is None:
             positions = numbers[places] - self.first
         else:
-            positions = self.numbers.searchsorted(numbers[places])
+            first_live = 0 if self.live is None else self.live.argmax()
+            positions = np.maximum(self.numbers.searchsorted(numbers[places]), first_live)
             is_held = self.numbers[positions] == numbers[places]
             places, positions = places[is_held], positions[is_held]
         if self.live is None:
@@ -75,6 +77,14 @@ class Segment:
         if self.live is None:
             return self
         return Segment.numbered(Block(self.cache.rows.take(self.live)), self.live_numbers())
+
+    def renumbered(self, first: int) -> "Segment":
+        """Number the live rows from `first` on, without gaps."""
+        if self.live is None:
+            return self if first == self.first and self.numbers is None else Segment(self.block, first)
+        if self.block.repeats:  # A search under a mask does not group equal rows.
+            return self.compacted().renumbered(first)
+        return Segment(self.block, first, first - 1 + np.maximum(self.live.cumsum(), 1), self.live)
 
     def narrowed(self, request: Request) -> tuple[Request, int]:
         """Return the request by position and for live rows only, and how many rows it allows."""

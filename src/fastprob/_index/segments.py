@@ -93,11 +93,10 @@ class Segments:
         return self.with_parts((part.compacted() for part in self.parts), self.next_number)
 
     def renumbered(self) -> "Segments":
-        """Return the live rows alone, numbered from 0 without gaps."""
+        """Return the live rows, numbered from 0 without gaps."""
         parts, first = [], 0
-        for part in self.compacted().parts:
-            is_unmoved = part.first == first and part.numbers is None
-            parts.append(part if is_unmoved else Segment(part.block, first))
+        for part in self.parts:
+            parts.append(part.renumbered(first))
             first += part.n_live
         return self.with_parts(parts, first)
 
@@ -121,7 +120,7 @@ class Segments:
 
     def take(self, numbers: Indices) -> Floats:
         """Return a copy of some live rows, as floats."""
-        if len(self.parts) == 1 and self.n_live == self.next_number:
+        if len(self.parts[0].values) == self.parts[0].n_live == self.next_number:
             return widened(self.parts[0].values[numbers])
         dtype = np.result_type(*(widened(part.values[:0]) for part in self.parts))
         rows = np.empty((len(numbers), self.n_features), dtype)

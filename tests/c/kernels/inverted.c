@@ -1,4 +1,7 @@
 #include "neighbors/inverted.h"
+
+#include <string.h>
+
 #include "families.h"
 
 enum { ROWS = 400, QUERIES = 15, K = 3, LISTS = 7, WIDTH = 2 * FP_CODE_STRIP };
@@ -73,8 +76,35 @@ static fp_inverted_job job_for(fp_points rows, fp_points queries, fp_lists lists
     return job;
 }
 
+// With these terms a bound is the integer product. The first row and query give the largest that there is.
+static void check_code_products(int count) {
+    enum { BLOCKS = 3, STRIDE = (BLOCKS + 1) * FP_CODE_BLOCK };
+    uint32_t *blocks = new_array(BLOCKS * FP_CODE_BLOCK * WORDS, 4);
+    int8_t *bytes = new_array(count * WIDTH, 1);
+    float *bounds = new_reals(count * STRIDE), terms[FP_CODE_TERMS] = {[FP_CODE_STEP] = 1};
+    for (uint32_t i = 0; i < BLOCKS * FP_CODE_BLOCK * WORDS; i++) {
+        uint32_t word = i / FP_CODE_BLOCK % WORDS;
+        blocks[i] = i % FP_CODE_BLOCK ? i * 2654435761u : UINT32_MAX;
+        if (word >= WIDTH / 8) memcpy(blocks + i, terms + word - WIDTH / 8, 4);
+    }
+    fp_list_terms queries[FP_CODE_QUERIES];
+    for (int i = 0; i < count * WIDTH; i++) bytes[i] = (int8_t)(i < WIDTH ? -127 : i * 37 % 255 - 127);
+    for (int i = 0; i < count; i++) queries[i] = (fp_list_terms){bytes + i * WIDTH, .factor = 1};
+    CHECK(fp_bound_codes(&(fp_codes_job){blocks, blocks, BLOCKS, WIDTH, queries, count, bounds, STRIDE, false}) == FP_OK);
+    for (int i = 0; i < count; i++)
+        for (int row = 0; row < BLOCKS * FP_CODE_BLOCK; row++) {
+            int sum = 0;
+            for (int j = 0; j < WIDTH; j++) {
+                uint32_t word = blocks[(row / FP_CODE_BLOCK * WORDS + j / 8) * FP_CODE_BLOCK + row % FP_CODE_BLOCK];
+                sum += bytes[i * WIDTH + j] * (int)(word >> (j % 4 * 8 + j % 8 / 4 * 4) & 15);
+            }
+            CHECK(bounds[i * STRIDE + row] == (float)sum);
+        }
+}
+
 void test_inverted_file(void) {
     if (dtype != FP_FLOAT32) return;
+    for (int count = 1; count <= FP_CODE_QUERIES; count++) check_code_products(count);
     fp_points rows = random_points(ROWS), queries = random_points(QUERIES);
     int32_t *labels, places[ROWS], found_places[QUERIES * K], found_lists[QUERIES * K];
     fp_lists lists = build(rows, &labels, places);
@@ -101,7 +131,17 @@ void test_inverted_file(void) {
     CHECK(fp_inspect_pairs(&pairs) == FP_OK);
     for (int i = 0; i < QUERIES * K; i++) {
         double score = squared_distance(queries.values + i / K * WIDTH, rows.values + found_lists[i] * WIDTH);
-        CHECK(fabs(terms[i][FP_PAIR_NEAREST] + terms[i][FP_PAIR_GAP] - score) < 1e-4);
+        double baseline = 0, last = -1;
+        for (int rank = 0; rank < 4; rank++, baseline += last / 4) {
+            double least = INFINITY;
+            for (int l = 0; l < LISTS; l++) {
+                double other = squared_distance(queries.values + i / K * WIDTH, rows.values + l * WIDTH);
+                if (other > last) least = fmin(least, other);
+            }
+            last = least;
+            CHECK(rank || fabs(terms[i][FP_PAIR_NEAREST] - least) < 1e-4);
+        }
+        CHECK(fabs(baseline + terms[i][FP_PAIR_GAP] - score) < 1e-4);
         CHECK(fabs(terms[i][FP_PAIR_ESTIMATE] - rdists[i]) <= terms[i][FP_PAIR_ERROR] + 1e-4);
     }
     free_arrays();

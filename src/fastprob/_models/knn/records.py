@@ -139,7 +139,7 @@ class Records:
         return self._subset(self._chosen(choose))
 
     def without(self, rows: Indices) -> "Records":
-        """Return the other records, numbered from 0. The index's untouched segments are shared."""
+        """Return the other records, numbered from 0. They share the index's blocks."""
         weights = None if self.sample_weights is None else np.delete(self.sample_weights, rows)
         index, labels = without_rows(self.index, rows), np.delete(self.labels, rows)
         return Records(self.metric, index, labels, self.class_factors, weights)
@@ -148,9 +148,9 @@ class Records:
         """Return what the rule for repeated rows needs to know."""
         samples = []
         for part in self._segments().parts:
-            rows = slice(part.first, part.end)
+            rows, X = slice(part.first, part.end), part.only_live(part.values)
             weights = None if self.sample_weights is None else self.sample_weights[rows]
-            samples.append(sample_repeats(part.values, row_hashes(part.values), self.labels[rows], weights))
+            samples.append(sample_repeats(X, row_hashes(X), self.labels[rows], weights))
         return samples
 
     def merged(self, rule: RepeatRule) -> tuple["Records", Merged | None]:
@@ -163,7 +163,7 @@ class Records:
         return summarize(cells, rule, self.class_factors)
 
     def cells(self) -> Cells:
-        hashes = np.concatenate([row_hashes(part.values) for part in self._segments().parts])
+        hashes = np.concatenate([part.only_live(row_hashes(part.values)) for part in self._segments().parts])
         ids = self._ids_of(np.arange(len(self)))
         return merge_cells(
             [Cells(hashes, self.labels, ids, np.ones(len(self)), self.explicit_sample_weights())]
