@@ -50,8 +50,8 @@ INLINE vint widen_16(vuint16 sums) {
 }
 
 #if defined(FP_FEATURE_COPY)
-// sums + a0 b0 + ... + a3 b3 in each 32-bit lane, for its signed bytes b. x86 reads a as unsigned, and NEON as
-// signed.
+// sums + a0 b0 + ... + a3 b3 in each 32-bit lane, for its signed bytes b. x86 reads a as unsigned, and NEON
+// as signed.
 INLINE vint multiply_add_32(vint sums, vint a, vint b) {
 #if defined(__aarch64__)
     return vdotq_s32(sums, (int8x16_t)a, (int8x16_t)b);

@@ -137,7 +137,9 @@ def test_without_rows_closes_the_gaps_in_a_new_index():
     fewer = without_rows(index, np.array([3, 500]))
     assert (len(index), len(fewer), fewer.next_number) == (1300, 1298, 1298)
     assert_same(fewer.search(Q, 9), plain_scan(np.delete(X, [3, 500], axis=0), Q, 9))
-    assert [part.block for part in segments_of(fewer).parts] == [part.block for part in segments_of(index).parts]
+    assert [part.block for part in segments_of(fewer).parts] == [
+        part.block for part in segments_of(index).parts
+    ]
 
 
 @pytest.mark.parametrize("kind", ["gaussian", "duplicates"])

@@ -61,11 +61,11 @@ INLINE coded_query encode_query(const fp_points *points, int64_t i, int8_t *byte
 
 // The estimate less `code_share` of the first two terms of the error, `tail_share` of the last, and `slack`.
 INLINE fp_list_terms terms_of(const coded_query *q, float list_score, float lever, float radius,
-                           float code_share, float tail_share, float slack) {
+                              float code_share, float tail_share, float slack) {
     return (fp_list_terms){q->bytes,
-                        list_score - slack - 2 * code_share * q->residual * radius,
-                        -2 * q->step,
-                        MIDDLE_CODE * q->byte_sum,
-                        -2 * code_share * lever,
-                        -2 * tail_share * q->tail};
+                           list_score - slack - 2 * code_share * q->residual * radius,
+                           -2 * q->step,
+                           MIDDLE_CODE * q->byte_sum,
+                           -2 * code_share * lever,
+                           -2 * tail_share * q->tail};
 }

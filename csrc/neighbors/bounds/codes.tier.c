@@ -8,7 +8,7 @@
 
 // Two vectors of rows share each broadcast of a query's bytes, or else loads would set the pace.
 enum { VECTORS = 2, WIDEST_TILE = REGISTERS == 32 ? 8 : 4 };
-_Static_assert(VECTORS * LANES <= 2 * FP_CODE_BLOCK, "fp_codes_job has room for only one more block");
+_Static_assert(VECTORS *LANES <= 2 * FP_CODE_BLOCK, "fp_codes_job has room for only one more block");
 
 #if !defined(FP_FEATURE_COPY)
 typedef vuint16 vsums;
@@ -38,9 +38,11 @@ typedef struct {
 INLINE row_vector rows_at(const fp_codes_job *job, int64_t place, bool prefetches) {
     int64_t size = record_words(job->width) * FP_CODE_BLOCK, block = place / FP_CODE_BLOCK;
     int64_t later = block + ceil_div(PREFETCH_BYTES, 4 * size);
-    uintptr_t ahead = later < job->n_blocks ? (uintptr_t)(job->blocks + later * size)
-                                            : (uintptr_t)job->next + (uintptr_t)((later - job->n_blocks) * size * 4);
-    return (row_vector){job->blocks + min_i64(block, job->n_blocks - 1) * size + place % FP_CODE_BLOCK, ahead, prefetches};
+    uintptr_t ahead = later < job->n_blocks
+                          ? (uintptr_t)(job->blocks + later * size)
+                          : (uintptr_t)job->next + (uintptr_t)((later - job->n_blocks) * size * 4);
+    return (row_vector){job->blocks + min_i64(block, job->n_blocks - 1) * size + place % FP_CODE_BLOCK, ahead,
+                        prefetches};
 }
 
 INLINE vint load_and_prefetch(const row_vector *rows, int v, int64_t word) {
@@ -61,7 +63,8 @@ INLINE void multiply_rows(const fp_codes_job *job, const row_vector *rows, int c
             for (int v = 0; v < VECTORS; v++) {
                 int64_t word = first + column / 8;
                 codes[v] = (column % 8 ? load_words(rows[v].words + word * FP_CODE_BLOCK) >> 4
-                                       : load_and_prefetch(rows, v, word)) & 0x0f0f0f0f;
+                                       : load_and_prefetch(rows, v, word)) &
+                           0x0f0f0f0f;
             }
             UNROLL
             for (int i = 0; i < count * VECTORS; i++) {
@@ -79,7 +82,8 @@ INLINE void multiply_rows(const fp_codes_job *job, const row_vector *rows, int c
 
 INLINE void bound_blocks(fp_codes_job job, int count, bool prefetches) {
     for (int64_t place = 0; place < job.n_blocks * FP_CODE_BLOCK; place += VECTORS * LANES) {
-        row_vector rows[VECTORS] = {rows_at(&job, place, prefetches), rows_at(&job, place + LANES, prefetches)};
+        row_vector rows[VECTORS] = {rows_at(&job, place, prefetches),
+                                    rows_at(&job, place + LANES, prefetches)};
         vint products[FP_CODE_QUERIES * VECTORS];
         multiply_rows(&job, rows, count, products);
         UNROLL
@@ -92,7 +96,8 @@ INLINE void bound_blocks(fp_codes_job job, int count, bool prefetches) {
             for (int i = 0; i < count; i++) {
                 const fp_list_terms *q = &job.queries[i];
                 vreal product = __builtin_convertvector(products[i * VECTORS + v], vreal) - q->offset;
-                vreal sum = v_fma(row[FP_CODE_RESIDUAL], v_splat(q->per_residual), row[FP_CODE_BIAS] + q->constant);
+                vreal sum =
+                    v_fma(row[FP_CODE_RESIDUAL], v_splat(q->per_residual), row[FP_CODE_BIAS] + q->constant);
                 sum = v_fma(row[FP_CODE_TAIL], v_splat(q->per_tail), sum);
                 v_store(job.bounds + i * job.stride + place + v * LANES,
                         v_fma(product * row[FP_CODE_STEP], v_splat(q->factor), sum));

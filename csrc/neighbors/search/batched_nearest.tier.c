@@ -22,7 +22,8 @@ static void allocate_scratch(nearest_scan *s, arena *from, const fp_nearest_job 
     s->radii = arena_take(from, count_slots(&job->search), sizeof(float));
     s->query_squares = arena_take(from, job->search.batch, sizeof(double));
     int64_t n_gathered = job->search.leaves.count ? 0 : FP_SCAN_LEAF + FP_INT8_MAX_TILE_ROWS + LANES;
-    s->gathered = arena_take(from, n_gathered, (size_t)quantized_bytes(job->search.transform.quantized_widths[FP_WHOLE]));
+    s->gathered = arena_take(from, n_gathered,
+                             (size_t)quantized_bytes(job->search.transform.quantized_widths[FP_WHOLE]));
     s->job = job, s->leaf_square = INFINITY;
 }
 
@@ -113,11 +114,13 @@ static fp_status run_gathered_scan(nearest_scan *s, const fp_leaves *all, fp_lea
     const batch *b = &s->scan.batch;
     const int32_t *order = all->order;
     const uint8_t *quantized = all->quantized[FP_WHOLE], *allowed = search->allowed;
-    int64_t size = quantized_bytes(search->transform.quantized_widths[FP_WHOLE]), n = search->rows.matrix.n_rows;
+    int64_t size = quantized_bytes(search->transform.quantized_widths[FP_WHOLE]),
+            n = search->rows.matrix.n_rows;
     int32_t rows[FP_SCAN_LEAF], places[FP_SCAN_LEAF], starts[2] = {0};
     leaf->order = rows, leaf->starts = starts;
     memset(s->gathered, 0, (size_t)((FP_SCAN_LEAF + FP_INT8_MAX_TILE_ROWS + LANES) * size));
-    for (int64_t place = n * b->part / search->n_parts, end = n * (b->part + 1) / search->n_parts; place < end;) {
+    for (int64_t place = n * b->part / search->n_parts, end = n * (b->part + 1) / search->n_parts;
+         place < end;) {
         int count = 0;
         for (; place < end && count < FP_SCAN_LEAF; place++) {
             if (!UNLIKELY(allowed[order[place]])) continue;
@@ -153,7 +156,8 @@ static fp_status scan_batch(const void *context, int64_t task, void *scratch) {
             s.query_squares[slot] = squared_norm(job->search.queries.lengths[query_in(b, slot)]);
         update_radius(&s, slot);
     }
-    TRY(gathers ? run_gathered_scan(&s, &given->search.leaves, &job->search.leaves) : run_scan(&s.scan, visit, &s));
+    TRY(gathers ? run_gathered_scan(&s, &given->search.leaves, &job->search.leaves)
+                : run_scan(&s.scan, visit, &s));
     for (int64_t slot = 0; slot < b->size; slot++)
         topk_report(&s.lists[slot], job, b->part, query_in(b, slot));
     return FP_OK;

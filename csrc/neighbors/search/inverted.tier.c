@@ -2,11 +2,12 @@
 // threads share out the lists, and each list passes, while it is in cache, all the queries that it is due
 // for. A row whose lower bound is within its query's threshold gets an exact distance.
 //
-// An approximate search leaves out the lists whose score is more than `gap` above the query's *baseline*, the
-// mean of its few least scores. And a row's bound allows for only `margin` times its error, so it is no longer
-// proved. Rows are then ranked by the larger of their reduced distance and their bound. Whatever a threshold
-// rules out would rank too low anyway, so the result does not depend on the order of the work, nor therefore
-// on the threads or on the other queries.
+// An approximate search leaves out the lists whose score is above 1 + `gap` times the query's *baseline*, the
+// mean of its few least scores. A fixed difference would miss too many rows for a query far from the
+// centroids. And a row's bound allows for only `margin` times its error, so it is no longer proved. Rows are
+// then ranked by the larger of their reduced distance and their bound. Whatever a threshold rules out would
+// rank too low anyway, so the result does not depend on the order of the work, nor therefore on the threads
+// or on the other queries.
 #include "neighbors/bounds/codes.h"
 #include "neighbors/distance.h"
 #include "neighbors/topk_buffer.h"
@@ -22,8 +23,8 @@ enum {
     NEAR_LISTS = 24,     // they give most queries nearly their final threshold
     STRETCH_BLOCKS = 64, // of a list, scanned with one set of thresholds
     STRETCH_ROWS = STRETCH_BLOCKS * FP_CODE_BLOCK,
-    TASK_QUERIES = 2,    // in a task that takes them one by one
-    ROWS_AHEAD = 3,      // of the candidate that is getting its exact distance
+    TASK_QUERIES = 2, // in a task that takes them one by one
+    ROWS_AHEAD = 3,   // of the candidate that is getting its exact distance
     BISECTIONS = 12,
 };
 
@@ -41,7 +42,7 @@ typedef struct {
     double slope, intercept;
     _Alignas(CACHE_LINE) atomic_bool is_locked; // guards the rest
     topk_buffer found;
-    bool is_raised; // a row was ranked by its bound
+    bool is_raised;    // a row was ranked by its bound
     neighbor *waiting; // candidates: rows with their bounds, and no exact distance yet
     int64_t n_waiting;
 } query_state;
@@ -50,9 +51,9 @@ typedef struct {
     query_state *queries;
     int8_t *bytes;
     neighbor *entries, *waiting;
-    uint8_t *rounds; // (n_lists, queries): when each list is due for each query, or 0
+    uint8_t *rounds;              // (n_lists, queries): when each list is due for each query, or 0
     _Atomic uint8_t *list_rounds; // a bit for each round in which a list is due for any query
-    int32_t *due;    // the lists of the running round
+    int32_t *due;                 // the lists of the running round
 } inverted_state;
 
 INLINE inverted_state allocate_state(arena *from, int64_t m, int64_t k, int64_t n_lists, int64_t width) {
@@ -133,7 +134,7 @@ static void score_lists(const fp_inverted_job *job, int64_t query, query_state *
     }
     float last = q->nearest = least_above(scores, n, -INFINITY), sum = last;
     for (int i = 1; i < BASELINE_LISTS; i++) sum += last = least_above(scores, n, last);
-    q->baseline = fmaxf(sum / BASELINE_LISTS, q->nearest);
+    q->baseline = fmaxf(fmaxf(sum / BASELINE_LISTS, q->nearest), 0x1p-100f);
 }
 
 // The k nearest of a share of the rows lie about as far as the k / share nearest of all. The share is that of
@@ -160,7 +161,9 @@ static void choose_effort(const fp_inverted_job *job, int64_t query, query_state
     if (q->is_exact) return;
     double reach = unfiltered_k(job, job->products + query * job->lists.n_lists, q->nearest);
     bool is_familiar = reach <= (double)effort->depth && q->nearest <= effort->farthest;
-    if (is_familiar) q->farthest = q->baseline + fmaxf(effort->gaps[k - 1], effort->gaps[(int64_t)reach - 1]);
+    if (is_familiar)
+        q->farthest =
+            q->baseline + q->baseline * fmaxf(effort->gaps[k - 1], effort->gaps[(int64_t)reach - 1]);
     q->margin = is_familiar ? effort->margins[k - 1]
                             : fmaxf(effort->margins[k - 1], (1 + effort->margins[k - 1]) / 2);
 }
@@ -186,7 +189,8 @@ static void schedule_lists(const inverted_scan *s, int64_t query) {
     const float *scores = s->job->products + query * n;
     float near = cut_for(scores, n, NEAR_LISTS);
     for (int64_t first = 0; first < n; first += LANES)
-        for (unsigned lanes = lanes_within(scores + first, n - first, q->farthest); lanes; lanes &= lanes - 1) {
+        for (unsigned lanes = lanes_within(scores + first, n - first, q->farthest); lanes;
+             lanes &= lanes - 1) {
             int64_t list = first + __builtin_ctz(lanes);
             int round = scores[list] <= q->baseline ? NEAREST_ROUND : NEAR_ROUND + (scores[list] > near);
             schedule(s, query, list, round);
@@ -195,7 +199,8 @@ static void schedule_lists(const inverted_scan *s, int64_t query) {
 
 static void schedule_spare_lists(const inverted_scan *s, int64_t query) {
     for (int64_t list = 0; list < s->job->lists.n_lists; list++)
-        if (list_score(s, query, list) > s->state.queries[query].farthest) schedule(s, query, list, SPARE_ROUND);
+        if (list_score(s, query, list) > s->state.queries[query].farthest)
+            schedule(s, query, list, SPARE_ROUND);
 }
 
 static fp_status start_queries(const void *context, int64_t task, void *scratch) {
@@ -220,7 +225,8 @@ static fp_status start_queries(const void *context, int64_t task, void *scratch)
     return FP_OK;
 }
 
-static fp_list_terms terms_at(const inverted_scan *s, int64_t query, int64_t list, bool is_exact, float margin) {
+static fp_list_terms terms_at(const inverted_scan *s, int64_t query, int64_t list, bool is_exact,
+                              float margin) {
     const fp_inverted_job *job = s->job;
     const coded_query *q = &s->state.queries[query].coded;
     float score = list_score(s, query, list), radius = job->lists.radii[list];
@@ -357,7 +363,8 @@ static fp_status scan_tile(const inverted_scan *s, query_tile *tile, int count, 
         end = min_i64(lists->starts[list + 1], first + STRETCH_BLOCKS);
         const uint32_t *after = block_at(s->job, end < lists->starts[list + 1] ? end : lists->starts[next]);
         FP_VARIANT(fp_bound_codes)(&(fp_codes_job){block_at(s->job, first), after, end - first,
-                                    s->job->queries.width, terms, count, tile->bounds[0], STRETCH_ROWS, tile->is_cached});
+                                                   s->job->queries.width, terms, count, tile->bounds[0],
+                                                   STRETCH_ROWS, tile->is_cached});
         for (int slot = 0; slot < count; slot++)
             take_bounds(s, tile->queries[slot], tile->bounds[slot], lists->order + first * FP_CODE_BLOCK,
                         (end - first) * FP_CODE_BLOCK, tile->candidates);
@@ -434,7 +441,8 @@ static float bound_at(const inverted_scan *s, int64_t query, int64_t list, int64
     const uint32_t *block = block_at(s->job, place / FP_CODE_BLOCK);
     fp_list_terms terms = terms_at(s, query, list, false, margin);
     float bounds[2 * FP_CODE_BLOCK];
-    FP_VARIANT(fp_bound_codes)(&(fp_codes_job){block, block, 1, s->job->queries.width, &terms, 1, bounds, 0, false});
+    FP_VARIANT(fp_bound_codes)(
+        &(fp_codes_job){block, block, 1, s->job->queries.width, &terms, 1, bounds, 0, false});
     return bounds[place % FP_CODE_BLOCK];
 }
 
@@ -450,7 +458,7 @@ static fp_status inspect_query(const void *context, int64_t query, void *scratch
     for (int64_t i = query * job->search.nearest.k; i < (query + 1) * job->search.nearest.k; i++) {
         float *terms = job->terms + i * FP_PAIR_TERMS;
         terms[FP_PAIR_NEAREST] = s->state.queries[query].nearest;
-        terms[FP_PAIR_GAP] = list_score(s, query, job->lists[i]) - s->state.queries[query].baseline;
+        terms[FP_PAIR_GAP] = list_score(s, query, job->lists[i]) / s->state.queries[query].baseline - 1;
         terms[FP_PAIR_ESTIMATE] = bound_at(s, query, job->lists[i], job->places[i], 0);
         terms[FP_PAIR_ERROR] = terms[FP_PAIR_ESTIMATE] - bound_at(s, query, job->lists[i], job->places[i], 1);
     }

@@ -95,7 +95,8 @@ class SearchCache:
 
 
 def _reviewing(rows: Rows, plain: Transform, seen: int, k: int) -> Steps[tuple[Layout, int]]:
-    bounds, next_review = planner.choose_bounds(*rows.values.shape, seen)
+    n, d = rows.values.shape
+    bounds, next_review = planner.choose_bounds(n, d, seen)
     transform = with_bounds(plain, rows, bounds, seen, k)
     yield
     return (yield from building_leaves(rows, transform)), next_review

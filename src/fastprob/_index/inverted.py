@@ -51,7 +51,7 @@ class Pairs(NamedTuple):
     """What a search sees of some rows for each query. Each is (queries, rows), in the units of scores."""
 
     nearest: np.ndarray  # The query's least list score.
-    gaps: np.ndarray  # What the score of the row's list has over the query's baseline.
+    gaps: np.ndarray  # The score of the row's list over the query's baseline, less 1.
     estimates: np.ndarray
     errors: np.ndarray  # What a margin of 1 takes from the estimate.
     scores: np.ndarray  # Exact.
@@ -195,7 +195,9 @@ class InvertedFile:
         return cls(rows, projection, centroids, lists, float(array("longest", np.float64, 1)[0]))
 
 
-def _arranging(records: np.ndarray, labels: np.ndarray, radii: np.ndarray, squares: np.ndarray) -> Steps[Lists]:
+def _arranging(
+    records: np.ndarray, labels: np.ndarray, radii: np.ndarray, squares: np.ndarray
+) -> Steps[Lists]:
     """Put the records in code blocks, list by list. Labels that no row has get no list."""
     block, sizes = native.CODE_BLOCK, np.bincount(labels)
     by_list = np.argsort(labels.astype(np.min_scalar_type(len(sizes))), kind="stable")

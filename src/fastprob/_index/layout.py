@@ -58,9 +58,11 @@ def sketch_rows(rows: Rows, transform: Transform, *, for_queries: bool = False) 
 def _sketching(rows: Rows, transform: Transform) -> Steps[Sketch]:
     n, d = rows.values.shape
     coords, norms, quantized = sketch = _empty_sketch(n, transform)
-    for some in chunks(n, 2 * d) if norms is not None else ():
+    if norms is None:
+        return sketch
+    for some in chunks(n, 2 * d):
         levels = tuple(None if level is None else level[some] for level in quantized)
-        native.sketch_rows(rows.take(some), transform, (coords[some], norms[some], levels), False)
+        native.sketch_rows(rows.take(some), transform, Sketch(coords[some], norms[some], levels), False)
         yield
     return sketch
 

@@ -72,7 +72,9 @@ def brute_force(rows: Rows, queries: Rows, out: Nearest, request: Request) -> No
         _run(native.brute_force_nearest, rows, NO_LAYOUT, queries, out, request.allowed, request.limits(m))
 
 
-def scan_allowed(cache: SearchCache, values: np.ndarray, out: Nearest, request: Request, n_allowed: int) -> None:
+def scan_allowed(
+    cache: SearchCache, values: np.ndarray, out: Nearest, request: Request, n_allowed: int
+) -> None:
     """Read only the rows that a tight filter allows, or their quantized vectors if there are any."""
     rows, layout, queries = cache.rows, cache.built_layout, cache.rows.as_queries(values)
     width = 0 if rows.metric == INNER_PRODUCT else layout.transform.quantized_widths[1]
@@ -99,7 +101,9 @@ def _tree_wins_trial(cache: SearchCache, queries: Rows, k: int) -> bool:
     return cache.tree_wins[k.bit_length()]
 
 
-def _scan_for_products(cache: SearchCache, layout: Layout, queries: Rows, out: Nearest, request: Request) -> None:
+def _scan_for_products(
+    cache: SearchCache, layout: Layout, queries: Rows, out: Nearest, request: Request
+) -> None:
     rdists, m = out[0], len(out[0])
     queries, factors = scaled_to(layout.leaves, queries)
     with np.errstate(over="ignore", under="ignore"):
@@ -109,7 +113,12 @@ def _scan_for_products(cache: SearchCache, layout: Layout, queries: Rows, out: N
 
 
 def _batched_scan(
-    cache: SearchCache, layout: Layout, queries: Rows, out: Nearest, allowed: np.ndarray | None, limits: np.ndarray | None
+    cache: SearchCache,
+    layout: Layout,
+    queries: Rows,
+    out: Nearest,
+    allowed: np.ndarray | None,
+    limits: np.ndarray | None,
 ) -> None:
     """Scan within a radius guessed from a sample of the rows, and rescan queries that find fewer than k.
 

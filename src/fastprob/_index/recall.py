@@ -17,9 +17,9 @@ from fastprob._storage.stored import Fields, require, stored_array
 DEPTHS = np.array([1, 10, 16, 28, 48, 80, 128])
 DEEPEST, USUAL_K = int(DEPTHS[-1]), int(DEPTHS[1])
 
-_CONFIDENCE = 1.65  # Standard errors by which the sample must exceed the recall: one-sided, 95%.
+_CONFIDENCE = 2  # Standard errors by which the sample must exceed the recall.
 _MARGIN_SHARE = 0.06  # Of the misses. A wider margin is cheap beside a wider gap.
-_FAMILIAR_SHARE = 0.99  # Of the sample. A query farther from its nearest centroid scans every list.
+_FAMILIAR_SHARE = 0.98  # Of the sample. A query farther from its nearest centroid scans every list.
 LEAST_SAMPLE, _USUAL_SAMPLE, _LARGEST_SAMPLE = 100, 300, 2000
 _MISSES_SEEN = 50
 

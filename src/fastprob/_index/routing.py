@@ -38,7 +38,7 @@ def probe(cache: SearchCache, queries: Rows, out: Found, request: Request, searc
     (m, k), forced = out[0].shape, planner.forced.strategy
     if forced not in (None, "inverted file") or not _may_invert(cache.rows):
         return False
-    n, allowed = len(cache.rows.values), request.allowed
+    (n, d), allowed = cache.rows.values.shape, request.allowed
     unfiltered_k = k if allowed is None else k * n / max(np.count_nonzero(allowed), 1)
     recall = request.recall if unfiltered_k <= DEEPEST else 1
     if recall == 1 and m > planner.COSTS.inverted_queries and not forced:
@@ -47,7 +47,7 @@ def probe(cache: SearchCache, queries: Rows, out: Found, request: Request, searc
     if not _is_ready(cache.prober, recall) and (recall < 1 or not cache.is_prepared):
         cache.spent += max(otherwise - planner.COSTS.inverted_call, 0) if cache.spent >= 0 else 0
         if cache.spent >= (cycles := _set_up_cycles(cache, recall)):
-            n_steps = math.inf if otherwise >= cycles else planner.build_steps(*cache.rows.values.shape, m)
+            n_steps = math.inf if otherwise >= cycles else planner.build_steps(n, d, m)
             _set_up(cache, recall, request.typical_queries if recall < 1 else None, search, n_steps)
     prober = cache.prober
     if prober is None or prober.cycles(setting := prober.setting(recall), m, unfiltered_k) >= otherwise:

@@ -90,12 +90,14 @@ static void check_code_products(int count) {
     fp_list_terms queries[FP_CODE_QUERIES];
     for (int i = 0; i < count * WIDTH; i++) bytes[i] = (int8_t)(i < WIDTH ? -127 : i * 37 % 255 - 127);
     for (int i = 0; i < count; i++) queries[i] = (fp_list_terms){bytes + i * WIDTH, .factor = 1};
-    CHECK(fp_bound_codes(&(fp_codes_job){blocks, blocks, BLOCKS, WIDTH, queries, count, bounds, STRIDE, false}) == FP_OK);
+    CHECK(fp_bound_codes(&(fp_codes_job){blocks, blocks, BLOCKS, WIDTH, queries, count, bounds, STRIDE,
+                                         false}) == FP_OK);
     for (int i = 0; i < count; i++)
         for (int row = 0; row < BLOCKS * FP_CODE_BLOCK; row++) {
             int sum = 0;
             for (int j = 0; j < WIDTH; j++) {
-                uint32_t word = blocks[(row / FP_CODE_BLOCK * WORDS + j / 8) * FP_CODE_BLOCK + row % FP_CODE_BLOCK];
+                uint32_t word =
+                    blocks[(row / FP_CODE_BLOCK * WORDS + j / 8) * FP_CODE_BLOCK + row % FP_CODE_BLOCK];
                 sum += bytes[i * WIDTH + j] * (int)(word >> (j % 4 * 8 + j % 8 / 4 * 4) & 15);
             }
             CHECK(bounds[i * STRIDE + row] == (float)sum);
@@ -141,7 +143,7 @@ void test_inverted_file(void) {
             last = least;
             CHECK(rank || fabs(terms[i][FP_PAIR_NEAREST] - least) < 1e-4);
         }
-        CHECK(fabs(baseline + terms[i][FP_PAIR_GAP] - score) < 1e-4);
+        CHECK(fabs(baseline * (1 + terms[i][FP_PAIR_GAP]) - score) < 1e-4);
         CHECK(fabs(terms[i][FP_PAIR_ESTIMATE] - rdists[i]) <= terms[i][FP_PAIR_ERROR] + 1e-4);
     }
     free_arrays();
