@@ -56,6 +56,8 @@ CASES = {
     "boosted-binary": lambda: MODELS["boosted"]().fit(_with_gaps(), y > 0, WEIGHTS),
     "logistic-binary": lambda: fp.LogisticRegression(0.1, standardize=False).fit(X.astype(np.float32), y > 0),
     "logistic-absent-class": lambda: fp.LogisticRegression(classes=ALL_WORDS).fit(X, WORDS),
+    "logistic-path": lambda: fp.logistic_path(X, WORDS, [0.1, 0.01]),
+    "logistic-summary": lambda: fp.LogisticRegression(0.1).fit(X, WORDS).summary(X, WORDS),
     "mlp-sparse": lambda: fp.MLPClassifier((4, 3), max_epochs=2, classes=ALL_WORDS).fit(
         sparse.csr_array(X), WORDS
     ),
@@ -84,6 +86,10 @@ def stored_answers(thing, queries):
         return [thing.probs, thing.log_probs, thing.classes]
     if isinstance(thing, fp.Report):
         return [np.array(list(thing)), np.array([[s.average_nll, s.accuracy] for s in thing.values()])]
+    if isinstance(thing, fp.LogisticPath):
+        return [thing.lams, thing.coef, thing.intercept, thing.classes]
+    if isinstance(thing, fp.LogisticSummary):
+        return [thing.coef, thing.std_error, np.array(thing.terms)]
     if isinstance(thing, tuple):
         return [thing.indices, thing.labels, thing.distances, thing.shares]
     if hasattr(thing, "kneighbors_graph"):

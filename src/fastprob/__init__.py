@@ -41,7 +41,9 @@ __all__ = [
     "Distribution",
     "EmbeddingClassifier",
     "KNNClassifier",
+    "LogisticPath",
     "LogisticRegression",
+    "LogisticSummary",
     "MLPClassifier",
     "MetricLearner",
     "NeighborIndex",
@@ -62,6 +64,7 @@ __all__ = [
     "linear_cross_entropy_loss",
     "log_sigmoid",
     "log_softmax",
+    "logistic_path",
     "logit",
     "logsumexp",
     "metrics",
@@ -86,7 +89,9 @@ _LAZY_NAMES = {
     "ConstantClassifier": "_models.constant",
     "EmbeddingClassifier": "_models.lists.embedding",
     "KNNClassifier": "_models.knn",
+    "LogisticPath": "_models.linear",
     "LogisticRegression": "_models.linear",
+    "LogisticSummary": "_models.linear",
     "MLPClassifier": "_models.mlp.classifier",
     "MetricLearner": "_models.knn",
     "NeighborsTransformer": "_models.knn",
@@ -94,6 +99,7 @@ _LAZY_NAMES = {
     "TableEncoder": "_models.encoder.transformer",
     "TreeClassifier": "_models.tree.classifier",
     "Votes": "_models.knn",
+    "logistic_path": "_models.linear",
 }
 # Submodules that need an optional package.
 _EXTRAS = ("dask", "plot", "torch")
@@ -121,7 +127,7 @@ if TYPE_CHECKING:
         SoftKNNClassifier,
         Votes,
     )
-    from fastprob._models.linear import LogisticRegression
+    from fastprob._models.linear import LogisticPath, LogisticRegression, LogisticSummary, logistic_path
     from fastprob._models.lists.conformal import ConformalClassifier
     from fastprob._models.lists.embedding import EmbeddingClassifier
     from fastprob._models.mlp.classifier import MLPClassifier

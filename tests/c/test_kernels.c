@@ -51,6 +51,7 @@ int main(int argc, char **argv) {
             RUN(test_linear_products);
             RUN(test_linear_vectors);
             RUN(test_linear_blocks);
+            RUN(test_linear_lasso);
             RUN(test_mlp);
             RUN(test_mlp_training);
             RUN(test_column_moments);

@@ -135,12 +135,12 @@ def test_cv(name):
     assert_equal_curves(model.fit(spread(X), y, weights), local.fit(X, y, weights), 1e-4)
 
 
-def test_auto_lam_is_near_the_local_one_even_from_single_rows():
+def test_auto_lam_is_the_local_one_even_from_single_rows():
     local = fp.LogisticRegression().fit(X[:24], y[:24])
     with dask.config.set(scheduler="synchronous"):
         model = fp.dask.LogisticRegression().fit(spread(X[:24], 1), y[:24])
-    assert 0.01 < model.lam_ / local.lam_ < 100
-    assert_alike(model, fp.LogisticRegression(model.lam_).fit(X[:24], y[:24]))
+    assert model.lam_ == pytest.approx(local.lam_, rel=1e-6)
+    assert_alike(model, local)
 
 
 @pytest.mark.parametrize("l1_ratio", [0, 1])

@@ -164,7 +164,7 @@ def test_a_far_column_keeps_its_deviation_without_an_intercept():
     assert_allclose(model.theta_[1:, 0], model.coef_[0] * 10 * X.std(axis=0), rtol=1e-6)
 
 
-@pytest.mark.parametrize("strategy", ["newton", "full", "blocks", "diagonal", "span"])
+@pytest.mark.parametrize("strategy", ["newton", "full", "blocks", "diagonal", "columns", "span"])
 @pytest.mark.parametrize("l1_ratio", [0, 0.5])
 def test_every_strategy_ends_at_the_optimum(strategy, l1_ratio):
     X, y = make_rows(150, 12, 3, correlation=0.5)

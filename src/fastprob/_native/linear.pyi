@@ -54,3 +54,21 @@ def solve_blocks(factors: ndarray, order: int, vector: ndarray, out: ndarray) ->
 def coordinate_descent(
     hessian: ndarray, lasso: ndarray, n_sweeps: int, point: ndarray, slope: ndarray
 ) -> None: ...
+def transpose_design(
+    X: ndarray, selected: ndarray | None, center: ndarray, scale: ndarray, out: ndarray
+) -> None: ...
+def column_products(columns: ndarray, vectors: ndarray, out: ndarray) -> None: ...
+def lasso_descent(
+    columns: Any,
+    weights: ndarray,
+    targets: ndarray,
+    lasso: ndarray,
+    ridge: ndarray,
+    has_bias: bool,
+    working_set: ndarray,
+    tol: float,
+    max_steps: int,
+    max_sweeps: int,
+    parameters: ndarray,
+    residuals: ndarray,
+) -> dict[str, Any]: ...

@@ -130,6 +130,38 @@ cdef extern from "linear/algebra.h" nogil:
     fp_status fp_solve_diagonal(fp_dtype dtype, const fp_diagonal_job *job)
     fp_status fp_coordinate_descent(fp_dtype dtype, const fp_descent_job *job)
 
+cdef extern from "linear/lasso.h" nogil:
+    ctypedef struct fp_transpose_job:
+        fp_design rows
+        int64_t stride
+        void *out
+    ctypedef struct fp_column_products_job:
+        fp_matrix columns
+        const void *vectors
+        int64_t n_vectors
+        void *out
+    ctypedef struct fp_lasso_result:
+        int64_t n_steps, n_sweeps
+        double value, gap, typical, mass
+    ctypedef struct fp_lasso_job:
+        fp_matrix columns
+        int64_t n_scores, stride
+        const void *weights
+        const void *targets
+        const double *lasso
+        const double *ridge
+        bint has_bias
+        const int64_t *working_set
+        int64_t n_working
+        double tol
+        int64_t max_steps, max_sweeps
+        double *parameters
+        void *residuals
+        fp_lasso_result *result
+    fp_status fp_transpose_design(fp_dtype dtype, const fp_transpose_job *job)
+    fp_status fp_column_products(fp_dtype dtype, const fp_column_products_job *job)
+    fp_status fp_lasso_descent(fp_dtype dtype, const fp_lasso_job *job)
+
 cdef enum:
     MAX_VECTORS = 64
 
@@ -325,3 +357,40 @@ def coordinate_descent(hessian, lasso, int64_t n_sweeps, point, slope):
     with nogil:
         status = fp_coordinate_descent(dtype, &job)
     check(status)
+
+
+def transpose_design(X, selected, center, scale, cnp.ndarray out):
+    cdef fp_dtype dtype = dtype_of(out)
+    cdef fp_transpose_job job = fp_transpose_job(
+        fp_design(matrix_of(X, selected), data(center), data(scale), 0), out.shape[1], data(out)
+    )
+    with nogil:
+        status = fp_transpose_design(dtype, &job)
+    check(status)
+
+
+def column_products(columns, vectors, out):
+    cdef fp_dtype dtype = dtype_of(out)
+    cdef fp_column_products_job job = fp_column_products_job(
+        matrix_of(columns), data(vectors), len(vectors), data(out)
+    )
+    with nogil:
+        status = fp_column_products(dtype, &job)
+    check(status)
+
+
+def lasso_descent(
+    columns, weights, targets, lasso, ridge, bint has_bias, working_set, double tol, int64_t max_steps,
+    int64_t max_sweeps, parameters, residuals,
+):
+    cdef fp_dtype dtype = dtype_of(weights)
+    cdef fp_lasso_result result
+    cdef fp_lasso_job job = fp_lasso_job(
+        matrix_of(columns), len(targets), len(weights), data(weights), data(targets), <double *>data(lasso),
+        <double *>data(ridge), has_bias, <int64_t *>data(working_set), len(working_set), tol, max_steps,
+        max_sweeps, <double *>data(parameters), data(residuals), &result,
+    )
+    with nogil:
+        status = fp_lasso_descent(dtype, &job)
+    check(status)
+    return result

@@ -9,9 +9,9 @@ from fastprob._validation.checks import Doubles
 _GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 
 
-def even_fractions(count: int) -> Doubles:
+def even_fractions(count: int, start: int = 0) -> Doubles:
     """Return numbers that spread evenly from 0 to 1, and follow no period that the data may have."""
-    turns = np.arange(count) * _GOLDEN_RATIO
+    turns = np.arange(start, start + count) * _GOLDEN_RATIO
     return turns - np.floor(turns)
 
 

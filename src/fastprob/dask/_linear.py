@@ -68,7 +68,7 @@ class LogisticRegression(LazyClassifier, local.LogisticRegression):
             return [(rows.take(train), rows.take(test)) for train, test in splits]
 
         try:
-            self._fit_rows(rows, None if self.cv is None else own_splits)
+            self._fit_rows(rows, own_splits)
         except FloatingPointError:
             raise ValueError("X has values so large that their squares overflow. Rescale them.") from None
 

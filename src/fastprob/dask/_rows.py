@@ -14,7 +14,7 @@ from fastprob._estimator.batches import EncodedBatch, LabelEncoding
 from fastprob._estimator.repeats import RepeatRule, repeat_rule
 from fastprob._estimator.training import TrainingSet
 from fastprob._models.linear.rows import Transform
-from fastprob._models.linear.shard import Shard
+from fastprob._models.linear.shard import Shard, Strata
 from fastprob._validation.checks import Indices
 from fastprob.dask._tasks import aligned, fetch_each, fetch_sum, keep, task
 
@@ -35,16 +35,21 @@ class View:
 class Chunk:
     """Training rows on a worker. Its views are a cache, so it may be moved or recomputed."""
 
-    def __init__(self, data: TrainingSet, start: int, rows: Indices | None = None) -> None:
-        self.data, self._start, self._rows = data, start, rows
+    def __init__(
+        self, data: TrainingSet, start: int, rows: Indices | None = None, strata: Strata | None = None
+    ) -> None:
+        self.data, self._start, self._rows, self._strata = data, start, rows, strata
         self._subsets: dict[tuple[Step, ...], Shard] = {}
         self._transformed: dict[str, Shard] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Chunk, (self.data, self._start, self._rows)
+        return Chunk, (self.data, self._start, self._rows, self._strata)
 
     def take(self, rows: Indices) -> "Chunk":
         return Chunk(self.data, self._start, rows)
+
+    def stratified(self, strata: Strata) -> "Chunk":
+        return Chunk(self.data, self._start, self._rows, strata)
 
     def shard(self, view: View) -> Shard:
         if view.transform is None:
@@ -63,14 +68,15 @@ class Chunk:
 
     def _make_subset(self, steps: tuple[Step, ...], rule: RepeatRule | None) -> Shard:
         if not steps:
-            whole = Shard(replace(self.data, X=aligned(self.data.X)))
+            whole = Shard(replace(self.data, X=aligned(self.data.X)), self._start)
             return whole if self._rows is None else whole.take(self._rows)
         parent, (method, arguments) = self._subset(steps[:-1], rule), steps[-1]
         if method == "thinned":
             return parent.thinned(*arguments)
         assert rule is not None
+        assert self._strata is not None
         fold, n_folds, side = arguments
-        return parent.split(fold, n_folds, rule, self._start)[side]
+        return parent.split(fold, n_folds, rule, self._strata)[side]
 
 
 def make_chunk(encoding: LabelEncoding, start: int, X: Any, rows: EncodedBatch) -> Chunk:
@@ -113,7 +119,10 @@ class ShardedRows:
 
     def folds(self, n_folds: int, count: int) -> list[tuple[Self, Self]]:
         rule = repeat_rule(fetch_each(partial(_report, self.view, "repeats", ()), self.chunks))
-        ruled = replace(self, view=replace(self.view, rule=rule))
+        counts = np.array(fetch_each(partial(_report, self.view, "class_counts", ()), self.chunks))
+        strata = [Strata(before, counts.sum(axis=0)) for before in counts.cumsum(axis=0) - counts]
+        chunks = keep([task(_stratified, own)(chunk) for own, chunk in zip(strata, self.chunks, strict=True)])
+        ruled = replace(self, chunks=chunks, view=replace(self.view, rule=rule))
         return [
             (ruled._subset("split", fold, n_folds, 0), ruled._subset("split", fold, n_folds, 1))
             for fold in range(count)
@@ -124,7 +133,8 @@ class ShardedRows:
 
     statistics = _summed("statistics")
     moments = _summed("moments")
-    bulk = _summed("bulk")
+    sample = _summed("sample")
+    log_sizes = _summed("log_sizes")
     weight_at = _summed("weight_at")
     loss = _summed("loss")
     bulk_loss = _summed("bulk_loss")
@@ -141,6 +151,10 @@ class ShardedRows:
 
 def _take(rows: Indices, chunk: Chunk) -> Chunk:
     return chunk.take(rows)
+
+
+def _stratified(strata: Strata, chunk: Chunk) -> Chunk:
+    return chunk.stratified(strata)
 
 
 def _report(view: View, method: str, arguments: tuple[Any, ...], chunk: Chunk) -> Any:

@@ -30,6 +30,7 @@ void test_linear_curvature(void);
 void test_linear_products(void);
 void test_linear_vectors(void);
 void test_linear_blocks(void);
+void test_linear_lasso(void);
 void test_mlp(void);
 void test_mlp_training(void);
 void test_column_moments(void);

@@ -1,8 +1,11 @@
 """Logistic regression as a scikit-learn classifier."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache, partial
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -11,14 +14,16 @@ from sklearn.exceptions import ConvergenceWarning
 
 from fastprob._estimator.base import ProbabilisticClassifier
 from fastprob._estimator.progress import progress
-from fastprob._estimator.training import TrainingSet
+from fastprob._estimator.training import TrainingSet, training_set
 from fastprob._estimator.tuning import cv_splits
 from fastprob._models.linear.fitting import Fitter, Settings
+from fastprob._models.linear.inference import Fit, summarize
 from fastprob._models.linear.rows import Rows
 from fastprob._models.linear.shard import Shard
 from fastprob._models.linear.span import MOST_ERROR, RowSpan, span_if_quicker
 from fastprob._models.linear.stopping import Outcome
-from fastprob._models.linear.tuning import default_splits, tune
+from fastprob._models.linear.summary import LogisticSummary
+from fastprob._models.linear.tuning import seeded_splits, tune
 from fastprob._native import linear
 from fastprob._storage.stored import Fields, fields, stored_array
 from fastprob._validation.checks import (
@@ -34,7 +39,7 @@ from fastprob._validation.features import as_features
 _Model = tuple[Doubles, Doubles]  # Coefficients and intercepts.
 _Splitter = Callable[[Any], list[tuple[Rows, Rows]]]
 
-_WARNINGS = {
+WARNINGS = {
     "separable": "A hyperplane separates the classes, so with lam=0 the best "
     "coefficients are infinite and these are arbitrary. Use lam='auto' or a positive lam.",
     "partly separable": "A hyperplane separates some of the rows, such as those of a rare category, so with "
@@ -51,6 +56,18 @@ _PINNED = (
     "The columns numbered {columns} have extreme values, such as a code for 'missing', that go against the "
     "other rows and decide those coefficients alone. Replace or clip such values."
 )
+
+
+@contextmanager
+def naming_bad_values(data: TrainingSet) -> Iterator[None]:
+    """Say where X is not finite. A fit finds that out in its first pass, which skips the weightless rows."""
+    if data.kept is not None:
+        as_features(data.X, allow_sparse=True, allow_nan=False)
+    try:
+        yield
+    except FloatingPointError:
+        as_features(data.X, allow_sparse=True, allow_nan=False)
+        raise ValueError("X has values so large that their squares overflow. Rescale them.") from None
 
 
 class LogisticRegression(ProbabilisticClassifier):
@@ -79,7 +96,7 @@ class LogisticRegression(ProbabilisticClassifier):
     warm_start : bool
         Start from the last fit, if that had the same classes and number of features.
     cv : int, splitter or list of splits, optional
-        Replaces the seeded split behind "auto".
+        Replaces the seeded split behind "auto". A number asks for so many shuffled, stratified folds.
     classes : array, optional
         All the labels. One that the training rows lack counts as half a row, spread over all of them.
     class_weight : dict or "balanced", optional
@@ -158,7 +175,7 @@ class LogisticRegression(ProbabilisticClassifier):
         plain = type(X) is np.ndarray and X.dtype in (np.float32, np.float64) and X.ndim == 2 and X.size > 0
         if not (plain and X.flags.c_contiguous and X.flags.aligned):
             return super()._learn_features(X)
-        self.n_features_in_, self._unchecked = X.shape[1], X
+        self.n_features_in_ = X.shape[1]
         return X
 
     def _start_from(self, previous: Self) -> None:
@@ -171,21 +188,15 @@ class LogisticRegression(ProbabilisticClassifier):
         return 1 if len(self.classes_) == 2 else len(self.classes_)
 
     def _fit(self, data: TrainingSet) -> None:
-        unchecked = self.__dict__.pop("_unchecked", None)
-        if unchecked is not None and data.kept is not None:  # The fit would not read the weightless rows.
-            as_features(unchecked, allow_sparse=False, allow_nan=False)
         splits = cache(partial(cv_splits, self.cv, data))
 
         def own_splits(shard: Shard) -> list[tuple[Rows, Rows]]:
             return [(shard.resample(train), shard.resample(test)) for train, test in splits()]
 
-        try:
-            self._fit_rows(Shard(data), None if self.cv is None else own_splits, data)
-        except FloatingPointError:
-            as_features(data.X, allow_sparse=True, allow_nan=False)
-            raise ValueError("X has values so large that their squares overflow. Rescale them.") from None
+        with naming_bad_values(data):
+            self._fit_rows(Shard(data), own_splits, data)
 
-    def _fit_rows(self, rows: Rows, splitter: _Splitter | None, data: TrainingSet | None = None) -> None:
+    def _fit_rows(self, rows: Rows, splitter: _Splitter, data: TrainingSet | None = None) -> None:
         """Set the fitted attributes. `splitter` is called only to tune. `data` is the rows, if in memory."""
         settings, start = self._settings(), self.__dict__.pop("_start", None)
         if len(self.classes_) == 1:
@@ -197,15 +208,20 @@ class LogisticRegression(ProbabilisticClassifier):
                 fitted = self._fit_in_span(span, fitter, splitter)
             (coefficients, self.intercept_), outcome = fitted or self._solve(fitter, fitter, splitter, start)
         if outcome != "converged":
-            warnings.warn(_WARNINGS[outcome].format(max_iter=self.max_iter), ConvergenceWarning, stacklevel=4)
+            warnings.warn(WARNINGS[outcome].format(max_iter=self.max_iter), ConvergenceWarning, stacklevel=4)
         self.coef_, self.scale_ = coefficients.T, fitter.penalty_units()
         self._mean, self._deviation = fitter.moments.mean, fitter.moments.deviation
 
     def _solve(
-        self, fitter: Fitter, original: Fitter, splitter: _Splitter | None, start: _Model | None
+        self, fitter: Fitter, original: Fitter, splitter: _Splitter, start: _Model | None
     ) -> tuple[_Model, Outcome]:
         if fitter.settings.lam is None:
-            splits, n = (splitter(fitter.rows), fitter.stats.n_rows) if splitter else default_splits(fitter)
+            if self.cv is None or isinstance(self.cv, Integral):
+                splits, n = seeded_splits(
+                    fitter, None if self.cv is None else check_integer(self.cv, "cv", low=2)
+                )
+            else:
+                splits, n = splitter(fitter.rows), fitter.stats.n_rows
             self.lam_, theta, self.tuning_curve_ = tune(fitter, splits, n, original)
         else:
             self.lam_, theta = fitter.settings.lam, None if start is None else fitter.from_user_units(*start)
@@ -214,9 +230,7 @@ class LogisticRegression(ProbabilisticClassifier):
             warn(_PINNED.format(columns=pinned[:10].tolist()))
         return fitter.to_user_units(theta), outcome
 
-    def _fit_in_span(
-        self, span: RowSpan, wide: Fitter, splitter: _Splitter | None
-    ) -> tuple[_Model, Outcome] | None:
+    def _fit_in_span(self, span: RowSpan, wide: Fitter, splitter: _Splitter) -> tuple[_Model, Outcome] | None:
         """Return None if rounding has left too little of the rows in their span."""
         model, outcome = self._solve(span.fitter, wide, splitter, None)
         if span.error(self.lam_) > MOST_ERROR:
@@ -247,6 +261,45 @@ class LogisticRegression(ProbabilisticClassifier):
         model = self._snapshot()
         scores = linear.predict(model._queries(X), model.coef_, model.intercept_, len(model.classes_), False)
         return scores[:, 0] if len(model.classes_) == 2 else scores
+
+    def summary(
+        self, X: Any, y: Any, sample_weight: ArrayLike | None = None, *, confidence: float = 0.95
+    ) -> LogisticSummary:
+        """Return the coefficients with their standard errors, p-values and intervals.
+
+        With ``lam=0`` they are the usual Wald figures. With an L2 penalty they describe the posterior, and
+        the table says so. Columns that are constant, collinear or separated get no figures, and a warning.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            What the model was fitted on, in memory. Weights are counts of rows.
+        confidence : float between 0 and 1
+            Of the intervals.
+
+        Returns
+        -------
+        LogisticSummary
+            With three or more classes, its coefficients are those of each class minus those of the first.
+        """
+        model = self._snapshot()
+        rows, confidence = (
+            model._queries(X),
+            check_number(confidence, "confidence", low=0, high=1, strict=True),
+        )
+        data = training_set(
+            rows, y, sample_weight, classes=model.classes_, class_weight=model.class_weight, in_place=True
+        )
+        settings, names = replace(model._settings(), lam=model.lam_), model._feature_names()
+        fit = Fit(
+            settings,
+            np.transpose(model.coef_),
+            np.asarray(model.intercept_),
+            model.scale_,
+            model._mean,
+            names,
+        )
+        return summarize(fit, data, confidence)
 
     def _log_proba(self, X: Any) -> Doubles:
         return linear.predict(X, self.coef_, self.intercept_, len(self.classes_), True)

@@ -6,13 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastprob._models.linear.columns import OUTLIER_RATIO, Bulk
+from fastprob._models.linear.columns import OUTLIER_RATIO, Bulk, measure_bulk
 from fastprob._models.linear.curvature import PrecisionError
 from fastprob._models.linear.objective import Objective, Point, dot
-from fastprob._models.linear.planner import is_small
+from fastprob._models.linear.planner import columns_pay, is_small
 from fastprob._models.linear.rows import DataStatistics, Moments, Rows, Transform
+from fastprob._models.linear.shard import Shard
 from fastprob._models.linear.solver import Solver
 from fastprob._models.linear.stopping import Goal, Outcome
+from fastprob._models.linear.working_set import ColumnDescent
 from fastprob._validation.checks import Doubles, Floats, Indices
 
 _MOMENT_ROWS, _CACHED_ENTRIES = 2048, 1 << 21  # Above that many entries, a sample of rows sets the transform.
@@ -24,6 +26,11 @@ _SHIFT, _SHIFT_TOL = 2e-3, 5e-5  # How far a probability may end from the optimu
 _THINNING, _LEAST_THINNED_ROWS = 8, 3000  # A fit on every 8th row comes first, if there are that many.
 _ROUGH_TOL = 1e-2  # For that fit.
 _FLOAT32_TOL = 1e-6  # float32 arithmetic can reach this.
+_FLOAT32_SLOPE = 1e-5  # The rounding of a slope.
+_TOL_PER_SHIFT = (
+    1.5e-3  # Coordinate descent leaves a shift of up to 80 times its tolerance, as seen on words.
+)
+_MOST_COLUMN_STEPS = 200  # Then, or at half of max_iter, the solver takes over from coordinate descent.
 _CORRELATED_RATE = 0.95  # The share of the gap that a step on the diagonal leaves, for correlated columns.
 
 
@@ -47,7 +54,13 @@ class Fitter:
     """Fits the rows or subsets of them, all transformed alike. Raises FloatingPointError if not finite."""
 
     def __init__(
-        self, rows: Rows, settings: Settings, advance: Callable[..., None], *, correlated: bool = False
+        self,
+        rows: Rows,
+        settings: Settings,
+        advance: Callable[..., None],
+        *,
+        correlated: bool = False,
+        many_fits: bool = False,
     ) -> None:
         """`correlated` says that the columns are known to be, which slows the diagonal method."""
         self.rows, self.settings, self.stats = rows, settings, rows.statistics()
@@ -56,20 +69,22 @@ class Fitter:
         # Where the penalty outweighs a column, the transform need not magnify that column.
         ridge = 0 if settings.standardize else (settings.lam or 0) * (1 - settings.l1_ratio)
         self._floor, self._least_ridge = (10 * ridge) ** 0.5, 0.0
+        self._many_fits = many_fits or settings.lam is None
+        self._by_columns = (
+            settings.l1_ratio > 0 and isinstance(rows, Shard) and columns_pay(self.stats, many_fits=many_fits)
+        )
+        self._descent: ColumnDescent | None = None
         self._measure()
         self._set_transform()
-        self._units = self._tuned_units() if settings.lam is None and settings.standardize else None
+        # Of the columns in the penalty, if they are not the deviations.
+        self.units = self._tuned_units() if settings.lam is None and settings.standardize else None
 
     def _measure(self) -> None:
         """Set the moments. Those of a sample will do, until the first pass over all rows replaces them."""
         stats, step = self.stats, self.stats.n_rows // _MOMENT_ROWS
         self._has_all_moments = False
-        if (
-            stats.n_entries > _CACHED_ENTRIES
-            and step > 1
-            and not stats.sparse
-            and self.settings.lam is not None
-        ):
+        needs_all = stats.sparse or self._many_fits or self._by_columns
+        if stats.n_entries > _CACHED_ENTRIES and step > 1 and not needs_all:
             self._adopt(self.rows.thinned(step).moments())
             mean, deviation = self.moments.mean, self.moments.deviation
             # Without an intercept that pass does not centre, and a far column's variance would cancel.
@@ -82,7 +97,7 @@ class Fitter:
     def _adopt(self, moments: Moments, *, anew: bool = True) -> None:
         """Keep the moments, and find the columns that are constant but for rounding, or have outliers."""
         if anew or (moments.deviation / OUTLIER_RATIO > self._bulk.spread).any():
-            self._bulk: Bulk = self.rows.bulk(moments.deviation)
+            self._bulk: Bulk = measure_bulk(self.rows, self.stats, moments.deviation)
         bulk, deviation = self._bulk, moments.deviation
         deviation = np.where(deviation > bulk.rounding * np.abs(moments.mean), deviation, 0)
         self.moments = replace(moments, deviation=deviation)
@@ -124,10 +139,11 @@ class Fitter:
         units[outlying] = np.maximum(_OUTLIER_UNITS * bulk.spread[outlying], 1e-100 * units[outlying])
         return units
 
-    def fit(self, lam: float, theta: Floats | None = None) -> Solution:
-        """Fit all the rows to the asked tolerance."""
-        tol = max(self.settings.tol**2, 1e-20) if self.exact else self.settings.tol
-        goal = Goal(tol, _SHIFT * (self.settings.tol / _SHIFT_TOL) ** 0.5)
+    def fit(self, lam: float, theta: Floats | None = None, *, on_path: bool = False) -> Solution:
+        """Fit all the rows to the asked tolerance. `on_path`, coordinate descent heeds only the objective."""
+        tol, shift = self.settings.tol, _SHIFT * (self.settings.tol / _SHIFT_TOL) ** 0.5
+        column_tol = tol if on_path and not self.exact else min(tol, _TOL_PER_SHIFT * shift)
+        goal = Goal(max(tol**2, 1e-20) if self.exact else tol, shift, column_tol=column_tol)
         solution = self.minimize(self.rows, self.stats, lam, theta, goal)
         if solution.outcome == "partly separable":
             # On the way to infinity the coefficients are arbitrary, and may be huge.
@@ -146,6 +162,9 @@ class Fitter:
 
     def transformed(self, rows: Rows, stats: DataStatistics, *, smoothing: float = 0) -> Rows:
         """Transform some rows, with label `smoothing`. Without it, an absent class gets half a row."""
+        return rows.transformed(self._transform(stats, smoothing))
+
+    def _transform(self, stats: DataStatistics, smoothing: float = 0) -> Transform:
         total, n_classes = stats.total_weight, len(stats.class_totals)
         absent = stats.class_totals == 0
         pseudo_count = 0.5 * min(1, total / stats.n_rows)
@@ -155,17 +174,28 @@ class Fitter:
             else pseudo_count / (total + pseudo_count * absent.sum()) * absent
         )
         bias = float(self.settings.fit_intercept)
-        transform = Transform(
-            self._center, self._scale, bias, self._dtype, prior + np.zeros(n_classes), total
+        return Transform(self._center, self._scale, bias, self._dtype, prior + np.zeros(n_classes), total)
+
+    def steepest_slope(self) -> float:
+        """Return the least L1 penalty that leaves no coefficient, with room for rounding."""
+        transform = replace(self._transform(self.stats), dtype=np.float64)
+        _, gradient = self.rows.transformed(transform).loss_and_gradient(self._constant_model(self.stats))
+        units = self._scale * self.penalty_units()
+        return (1 + _FLOAT32_SLOPE) * float(
+            (np.abs(gradient[:-1]).max(axis=1)[units > 0] / units[units > 0]).max(initial=0)
         )
-        return rows.transformed(transform)
 
     def minimize(
         self, rows: Rows, stats: DataStatistics, lam: float, theta: Floats | None, goal: Goal
     ) -> Solution:
         """Fit some of the rows, in float32 until that overflows or proves too coarse, and then in float64."""
-        theta = self._first_guess(rows, stats, lam) if theta is None else theta
         n_iter, goal = 0, goal._replace(exact=self.exact)
+        if self._by_columns and lam and not self.n_extreme:
+            theta, n_iter, converged = self._descend_columns(rows, stats, lam, theta, goal)
+            if converged:
+                return Solution(theta, n_iter, "converged")
+            self._by_columns, self._descent = False, None
+        theta = self._first_guess(rows, stats, lam) if theta is None else theta
         while True:
             try:
                 objective, point = self._start(rows, stats, lam, theta.astype(self._dtype, order="C"))
@@ -186,6 +216,25 @@ class Fitter:
                     raise
             self._dtype = np.float64
 
+    def _descend_columns(
+        self, rows: Rows, stats: DataStatistics, lam: float, theta: Floats | None, goal: Goal
+    ) -> tuple[Floats, int, bool]:
+        assert isinstance(self.rows, Shard)
+        assert isinstance(rows, Shard)
+        transform = self._transform(stats)
+        self._descent = self._descent or ColumnDescent(self.rows, transform)
+        start = self._constant_model(stats) if theta is None else theta
+        max_iter = min(self.settings.max_iter // 2, _MOST_COLUMN_STEPS)
+        return self._descent.minimize(
+            rows,
+            transform,
+            *self._penalties(lam),
+            start,
+            goal.column_tol or goal.tol,
+            max_iter,
+            self._advance,
+        )
+
     def _start(self, rows: Rows, stats: DataStatistics, lam: float, theta: Floats) -> tuple[Objective, Point]:
         transformed = self.transformed(rows, stats)
         if rows is self.rows and not self._has_all_moments:
@@ -197,7 +246,7 @@ class Fitter:
                 return self._start(rows, stats, lam, self._constant_model(stats))
         else:
             loss, gradient = transformed.loss_and_gradient(theta)
-        objective = self._objective(transformed, stats, lam)
+        objective = self.objective(transformed, stats, lam)
         point = objective.with_penalty(theta, loss, gradient)
         if not np.isfinite(point.value + dot(gradient, gradient)):
             raise FloatingPointError
@@ -206,22 +255,26 @@ class Fitter:
             point = objective.at(self._constant_model(stats).astype(self._dtype))
         return objective, point
 
-    def _objective(self, rows: Rows, stats: DataStatistics, lam: float) -> Objective:
+    def _penalties(self, lam: float) -> tuple[Doubles, Doubles]:
+        """Return the L1 and the L2 penalty of each row of theta."""
         l1_ratio, units = self.settings.l1_ratio, np.append(self._scale * self.penalty_units(), 0)
         most = np.finfo(self._dtype).max ** 0.75
         with np.errstate(over="ignore"):
-            ridge = np.minimum(np.square((lam * (1 - l1_ratio)) ** 0.5 * units), most).astype(self._dtype)
-            lasso = np.minimum(lam * l1_ratio * units, most).astype(self._dtype)[:, None]
+            ridge = np.square((lam * (1 - l1_ratio)) ** 0.5 * units)
+            return np.minimum(lam * l1_ratio * units, most), np.minimum(ridge, most)
+
+    def objective(self, rows: Rows, stats: DataStatistics, lam: float) -> Objective:
+        lasso, ridge = (penalty.astype(self._dtype) for penalty in self._penalties(lam))
         ridge[:-1] += self._least_ridge
         outlying = self.outlying[self._scale[self.outlying] > 0]
         bulk_variance = (self.spread[outlying] * self._scale[outlying]) ** 2
         penalized = lam > 0 or self._least_ridge > 0
-        l1 = lasso if lam * l1_ratio else None
+        l1 = lasso[:, None] if lam * self.settings.l1_ratio else None
         return Objective(rows, stats, ridge, l1, penalized, outlying, bulk_variance, self.n_extreme)
 
     def penalty_units(self) -> Doubles:
         """Return what each coefficient is multiplied by in the penalty."""
-        units = self.moments.deviation if self._units is None else self._units
+        units = self.moments.deviation if self.units is None else self.units
         return np.where((units > 0) & self.settings.standardize, units, 1)
 
     def penalty_transform(self) -> tuple[Doubles, Doubles]:

@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple
 from fastprob._models.linear.rows import DataStatistics
 
 HessianStructure = Literal["full", "blocks", "diagonal"]  # "blocks" leaves out the terms across scores.
-Strategy = Literal["newton", "full", "blocks", "diagonal", "span", "no span"]
+Strategy = Literal["newton", "full", "blocks", "diagonal", "columns", "span", "no span"]
 
 
 class Costs(NamedTuple):
@@ -42,6 +42,7 @@ _PATIENCE = {"full": 0.3, "blocks": 1.0, "diagonal": 1.8}  # See `Method.update`
 _PATIENCE_PER_PASS = 0.25  # A costly Hessian is kept longer.
 _SPAN_PASSES, _CORRELATED_SPAN_PASSES = 12, 200  # What a fit saves in the span of the rows.
 _FITS_TO_TUNE, _SPAN_COLUMNS_PER_ROW = 3, 1.5
+_COLUMN_ROWS_PER_PARAMETER = 25  # With more rows, a sampled Hessian is quicker than sweeps over them all.
 # Limits on memory. A full Hessian is factored in every step, and a span holds two square matrices.
 _MOST_BLOCK_BYTES, _MOST_FULL_BYTES, _MOST_SPAN_ROWS = 256 << 20, 32 << 20, 4000
 
@@ -128,6 +129,17 @@ def plan_descent(
         return Plan("diagonal", _PATIENCE["diagonal"])
     share, passes, _ = full if structure == "full" else least
     return Plan(structure, _PATIENCE[structure] + _PATIENCE_PER_PASS * passes, share)
+
+
+def columns_pay(stats: DataStatistics, *, many_fits: bool) -> bool:
+    """Whether coordinate descent on a copy of the columns is the quickest way to fit with an L1 penalty."""
+    if stats.sparse and max(stats.n_entries, stats.n_rows) >= 2**31:  # It takes int32 indices.
+        return False
+    if _forced.get() not in (None, "no span"):
+        return _forced.get() == "columns"
+    if is_small(stats):
+        return many_fits
+    return stats.sparse or stats.n_rows <= _COLUMN_ROWS_PER_PARAMETER * stats.n_parameters
 
 
 def passes_to_shrink(factor: float, rate: float) -> float:

@@ -12,8 +12,7 @@ from typing import Protocol, Self
 
 import numpy as np
 
-from fastprob._models.linear.columns import Bulk
-from fastprob._validation.checks import Doubles, Floats
+from fastprob._validation.checks import Doubles, Floats, Indices
 
 
 @dataclass(frozen=True)
@@ -100,8 +99,17 @@ class Rows(Protocol):
     def moments(self) -> Moments:
         """Measure the columns, in a pass of its own."""
 
-    def bulk(self, deviation: Doubles) -> Bulk:
-        """Measure the columns without their outliers, on as few rows as explain `deviation`."""
+    def sample(self, n_rows: int, count: int, columns: Indices, distinct: bool) -> list[Floats]:
+        """Return some `columns` of `count` of all the `n_rows`, or only their `distinct` values.
+
+        The rows are the same however they are cut into shards. Each shard that has some gives a matrix.
+        """
+
+    def log_sizes(self, limits: Doubles | None) -> tuple[Doubles, Doubles, Largest, Largest]:
+        """Count and sum the logs of each sparse column's sizes, up to its limit.
+
+        The largest of them all follows, and then minus the least.
+        """
 
     def weight_at(self, values: Doubles) -> Doubles:
         """Return the weight of the rows in which each column has this value. NaN skips a column."""

@@ -4,7 +4,7 @@ import copy
 import math
 from collections.abc import Callable
 from functools import cache
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -18,16 +18,18 @@ from fastprob._estimator.repeats import (
     sample_repeats,
 )
 from fastprob._estimator.training import TrainingSet
-from fastprob._models.linear.columns import Bulk, largest_sizes, measure_bulk, sample_of, weight_at
+from fastprob._models.linear import scans
 from fastprob._models.linear.rows import DataStatistics, Largest, Moments, Transform
 from fastprob._native import linear
 from fastprob._native.data import column_moments
-from fastprob._utils.sampling import even_fractions
+from fastprob._utils.memory import aligned_zeros
+from fastprob._utils.sampling import even_fractions, random_bits
 from fastprob._validation.checks import Doubles, Floats, Indices
 
 _VANISHING = 0.6  # Newton's step leaves 1 / e of a probability that has no minimum to go to.
 _FAR_LEVERAGE = 100  # Times that of a typical row.
 _TINY, _HUGE = 1e-100, 1e100  # Between these, squares are safe.
+_FOLD_STREAM = 24
 _MIDDLE_ROWS = 9  # Their median is the origin for the moments.
 
 
@@ -43,10 +45,32 @@ def _padded(values: np.ndarray, dtype: DTypeLike) -> Floats:
     return result
 
 
+class Strata(NamedTuple):
+    """The number of rows of each class: in the shards before one, and in all."""
+
+    before: Indices
+    totals: Indices
+
+    def folds(self, encoded: Indices, n_folds: int) -> Indices:
+        """Deal each run of `n_folds` rows of a class to the folds in turn, from a random one.
+
+        The rows that are left over go on from those of the class before, so the folds are equal within 1.
+        """
+        small = encoded.astype(np.min_scalar_type(len(self.totals)))  # Bytes sort faster.
+        counts, ranks = np.bincount(encoded, minlength=len(self.totals)), np.empty(len(encoded), np.int64)
+        skipped = np.repeat(self.before - (counts.cumsum() - counts), counts)
+        ranks[np.argsort(small, kind="stable")] = np.arange(len(encoded)) + skipped
+        runs, starts = ranks // n_folds, (self.totals.cumsum() - self.totals)[encoded]
+        turns = (random_bits(starts + runs, _FOLD_STREAM) >> 1).astype(np.int64)
+        return (ranks + np.where(runs < (self.totals // n_folds)[encoded], turns % n_folds, starts)) % n_folds
+
+
 class Shard:
     """Training rows, perhaps none. See `Rows` for the methods."""
 
-    def __init__(self, data: TrainingSet) -> None:
+    def __init__(self, data: TrainingSet, first_row: int = 0) -> None:
+        """`first_row` counts the rows of the shards before."""
+        self._first_row = first_row
         self._X, self._n_classes = data.X, data.n_classes
         self._encoded, self._weights, self._soft_labels = data.encoded, data.weights, data.soft_labels
         self._counts = data.sample_weights  # Of all the rows: only they are split.
@@ -88,7 +112,11 @@ class Shard:
 
     def folds(self, n_folds: int, count: int) -> list[tuple[Self, Self]]:
         rule = repeat_rule([self.repeats()])
-        return [self.split(fold, n_folds, rule) for fold in range(count)]
+        strata = Strata(np.zeros(self._n_classes, np.int64), self.class_counts())
+        return [self.split(fold, n_folds, rule, strata) for fold in range(count)]
+
+    def class_counts(self) -> Indices:
+        return np.bincount(self._encoded, minlength=self._n_classes)
 
     def repeats(self) -> RepeatSample:
         """Summarise the repeats among all the rows, not those of a subset."""
@@ -98,18 +126,13 @@ class Shard:
         weights = self._by_stored_row((np.ones(len(self)) if counts is None else counts)[:, None])
         return sample_repeats(self._X, self._hashes(), labels, weights[:, 0])
 
-    def split(self, fold: int, n_folds: int, rule: RepeatRule, first_row: int = 0) -> tuple[Self, Self]:
-        """Return the training and held-out rows of a fold. `first_row` counts those of the shards before."""
+    def split(self, fold: int, n_folds: int, rule: RepeatRule, strata: Strata) -> tuple[Self, Self]:
+        """Return the training and held-out rows of a fold. They do not depend on the cut into shards."""
         if rule.has_repeats:
             hashes = self._hashes()[self._stored_rows()]
-            shares = rule.held_out_shares(hashes, self._counts, fold, n_folds, first_row)
+            shares = rule.held_out_shares(hashes, self._counts, fold, n_folds, self._first_row)
             return self._share(1 - shares), self._share(shares)
-        # Folds count on from the shards before, or tiny shards would all hold out their first row.
-        fold = (fold - first_row) % n_folds
-        shuffled = np.random.default_rng(0).permutation(len(self))
-        encoded = self._encoded[shuffled].astype(np.min_scalar_type(self._n_classes))  # Bytes sort faster.
-        held_out = np.zeros(len(self), dtype=bool)
-        held_out[shuffled[np.argsort(encoded, kind="stable")[fold::n_folds]]] = True
+        held_out = strata.folds(self._encoded, n_folds) == fold
         return self.take(np.flatnonzero(~held_out)), self.take(np.flatnonzero(held_out))
 
     def _share(self, shares: Doubles) -> Self:
@@ -122,12 +145,19 @@ class Shard:
     def _stored_rows(self) -> Indices:
         return np.arange(len(self)) if self._selected is None else self._selected
 
-    def bulk(self, deviation: Doubles) -> Bulk:
-        return measure_bulk(self._X, self._stored_rows(), deviation)
+    def sample(self, n_rows: int, count: int, columns: Indices, distinct: bool) -> list[Floats]:
+        rows = scans.sample_of(self._stored_rows(), count, self._first_row, n_rows)
+        read = scans.distinct_values if distinct else scans.dense_part
+        return [read(self._X, rows, columns)] if len(rows) else []
+
+    def log_sizes(self, limits: Doubles | None) -> tuple[Doubles, Doubles, Largest, Largest]:
+        X = self._X if self._selected is None else self._X[self._selected]
+        counts, sums, highest, minus_lowest = scans.log_sizes(X, limits)
+        return counts, sums, Largest(highest), Largest(minus_lowest)
 
     def weight_at(self, values: Doubles) -> Doubles:
         weights = np.ones(len(self)) if self._weights is None else self._weights
-        return weight_at(self._X, self._stored_rows(), weights, values)
+        return scans.weight_at(self._X, self._stored_rows(), weights, values)
 
     def statistics(self) -> DataStatistics:
         (n_stored, n_columns), weights = self._X.shape, self._weights
@@ -148,12 +178,14 @@ class Shard:
         if self._sparse:
             return self._sparse_moments(total)
         # A middle value is near enough to the mean for float64, and leaves nothing of a constant column.
-        sample = np.sort(self._X[sample_of(self._stored_rows(), _MIDDLE_ROWS)], axis=0).astype(np.float64)
+        sample = np.sort(self._X[scans.sample_of(self._stored_rows(), _MIDDLE_ROWS)], axis=0).astype(
+            np.float64
+        )
         center, size = sample[len(sample) // 2], np.abs(sample).max(axis=0)
         try:
             return self._dense_moments(total, center, _safe_scale(size))
         except FloatingPointError:
-            size = largest_sizes(self._X, self._stored_rows())
+            size = scans.largest_sizes(self._X, self._stored_rows())
             return self._dense_moments(total, center, _safe_scale(size))
 
     def _dense_moments(self, total: float, center: Doubles, scale: Doubles) -> Moments:
@@ -196,6 +228,33 @@ class Shard:
         spread = np.zeros((self._X.shape[0], values.shape[1]), values.dtype)
         spread[self._selected] = values
         return spread
+
+    def columns(self, transform: Transform) -> Any:
+        """Return the transformed rows, transposed, in a new array. A dense one is padded."""
+        dtype = transform.dtype
+        if self._sparse:
+            old = self._transposed() if self._selected is None else self._X[self._selected].T.tocsr()
+            values = (old.data * np.repeat(transform.scale, np.diff(old.indptr))).astype(dtype, copy=False)
+            indices = (part.astype(np.int32, copy=False) for part in (old.indices, old.indptr))
+            return type(old)((values, *indices), shape=old.shape)
+        shape, common = (self._X.shape[1], padded_length(len(self))), np.result_type(dtype, self._X.dtype)
+        columns = aligned_zeros(math.prod(shape), dtype).reshape(shape)
+        center, scale = transform.center.astype(common), transform.scale.astype(common)
+        linear.transpose_design(self._X, self._selected, center, scale, columns)
+        return columns
+
+    def labels_among(self, whole: "Shard", transform: Transform) -> tuple[Floats, Floats]:
+        """Return padded weights that sum to 1, and each score's targets, for the rows of `whole`."""
+        own = self._unit_weights(np.float64)[: len(self), None] / len(self)
+        weights = self._by_stored_row(own)[whole._stored_rows(), 0]
+        classes = np.arange(int(self._n_classes == 2), self._n_classes)
+        soft = whole._soft_labels
+        targets = _padded(
+            whole._encoded == classes[:, None] if soft is None else soft.T[classes], transform.dtype
+        )
+        if transform.prior.any():
+            targets[:] = (1 - transform.prior.sum()) * targets + transform.prior[classes, None]
+        return _padded(weights, transform.dtype), targets
 
     def transformed(self, transform: Transform) -> Self:
         shard = copy.copy(self)

@@ -47,6 +47,7 @@ class Goal(NamedTuple):
     shift: float = math.inf  # How far from the optimum's a probability may end.
     by_newton: bool = False  # Other methods overshoot where there is next to no curvature.
     exact: bool = False  # By Newton's method on all the rows.
+    column_tol: float | None = None  # Replaces `tol` in coordinate descent, which measures no shift.
 
     @property
     def is_rough(self) -> bool:

@@ -26,17 +26,24 @@ class Tuned(NamedTuple):
     curve: dict[str, np.ndarray]
 
 
-def default_splits(fitter: Fitter) -> tuple[list[tuple[Rows, Rows]], float]:
-    """Hold out a fifth of the rows, or of few a quarter, twice. Also return the number of observations."""
+def seeded_splits(fitter: Fitter, n_folds: int | None) -> tuple[list[tuple[Rows, Rows]], float]:
+    """Hold out each of `n_folds`, or else a fifth of the rows, or of few a quarter, twice.
+
+    Also return the number of observations.
+    """
     n_rows, total = fitter.stats.n_rows, fitter.stats.total_weight
-    if max(n_rows, total) < _LEAST_ROWS:
+    if n_folds and n_folds > n_rows:
+        raise ValueError(f"cv cannot split these rows: it asks for {n_folds} folds of {n_rows} rows.")
+    if not n_folds and max(n_rows, total) < _LEAST_ROWS:
         return [], n_rows
-    splits = fitter.rows.folds(5, 1) if n_rows >= _FEW_ROWS else fitter.rows.folds(4, 2)
+    splits = fitter.rows.folds(
+        *((n_folds, n_folds) if n_folds else (5, 1) if n_rows >= _FEW_ROWS else (4, 2))
+    )
     sizes = [(train.statistics().n_rows, test.statistics().n_rows) for train, test in splits]
     # A row is on both sides only if its weight counts observations.
     n_observations = max(total, n_rows) if sum(sizes[0]) > n_rows else n_rows
     usable = [split for split, size in zip(splits, sizes, strict=True) if all(size)]
-    return usable if n_observations >= _LEAST_ROWS else [], n_observations
+    return usable if n_folds or n_observations >= _LEAST_ROWS else [], n_observations
 
 
 def tune(
