@@ -30,8 +30,8 @@ class Stored(ClassifierMixin, BaseEstimator):
 
 
 def calibrator(library, method, p):
-    if library == "fastprob":
-        return fp.Calibrator(method)
+    if library != "sklearn":
+        return fp.Calibrator("auto" if library == "fastprob-auto" else method)
     rows = np.arange(len(p))  # One split, so that it reads the stored predictions once.
     return CalibratedClassifierCV(FrozenEstimator(Stored().fit(p, None)), method=method, cv=[(rows, rows)])
 
@@ -64,11 +64,11 @@ def test_fit(race, library, method, n_rows, n_classes):
         assert model.temperature_ == pytest.approx(2, rel=0.02)
 
 
-@libraries("fastprob", "sklearn")
+@libraries("fastprob", "fastprob-auto", "sklearn")
 def test_a_forest(race, library):
     p, y, p_test, y_test = forest_on_letter()
     fit = partial(calibrator(library, "temperature", p).fit, p, y)
-    model = race("calibration: temperature on a forest's letter 4000x26", fit, rounds=5, elements=p.size)
+    model = race("calibration: temperature on a forest's letter 4000x26", fit, rounds=3, elements=p.size)
     assert fp.metrics.average_nll(y_test, model.predict_proba(p_test)) < 0.2
 
 

@@ -1,6 +1,6 @@
 """Audit another library's stored predictions, repair them, and write one HTML report.
 
-    python examples/audit.py                                      # a forest of scikit-learn, on synthetic loans
+    python examples/audit.py    # a forest of scikit-learn, on synthetic loans
     python examples/audit.py predictions.csv --target outcome --out audit.html
 
 Beside the true labels, the file has a column of probabilities named after each label. For two classes one
@@ -8,6 +8,7 @@ column will do: that of the later label in sorted order. Its rows must be new to
 """
 
 import argparse
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -18,7 +19,7 @@ import fastprob as fp
 
 
 def stored_predictions(loans=12_000):
-    """Invent loans, and train a forest on as many defaults as repayments, as is often done for a rare class."""
+    """Invent loans, and train a forest on as many defaults as repayments, which biases its risks."""
     rng = np.random.default_rng(0)
     X = rng.standard_normal((loans, 6))
     risk = 1.4 * X[:, 0] - X[:, 1] + 0.7 * X[:, 2] * X[:, 3] - 2.6
@@ -38,29 +39,28 @@ parser.add_argument("--out", default="audit.html", help="the page to write")
 options = parser.parse_args()
 
 table = (pd.read_csv(options.csv) if options.csv else stored_predictions()).dropna(subset=options.target)
-stored = table.drop(columns=[options.target, *options.drop]).squeeze("columns")
+stored = table.drop(columns=[options.target, *options.drop])
 # Half of the rows teach the repair, and the other half judges it.
 p, p_test, y, y_test = train_test_split(stored, table[options.target], test_size=0.5, random_state=0)
 
-calibrator = fp.Calibrator().fit(p, y)
 models = {
-    "as stored, with one threshold": fp.ConformalClassifier(coverage=options.coverage).fit(p, y),
-    "repaired": calibrator,
-    "repaired, with a threshold a class": fp.ConformalClassifier(
-        fp.Calibrator(), coverage=options.coverage, per_class=True, calibration_size=0.5
+    # Both also give sets of labels. Without a model inside, this one leaves the probabilities as they are.
+    "stored": fp.ConformalClassifier(coverage=options.coverage).fit(p, y),
+    "repaired": fp.ConformalClassifier(
+        fp.Calibrator(), coverage=options.coverage, per_class=True, calibration_size=0.4
     ).fit(p, y),
 }
 report = fp.evaluate(models, p_test, y_test)
 print(report)
 
-source = options.csv or "a random forest of scikit-learn, on synthetic loans"
+source = Path(options.csv).name if options.csv else "a random forest of scikit-learn, on synthetic loans"
 fp.plot.html_report(
     report,
     options.out,
     description=f"The predictions are from {source}. {len(y):,} rows taught the repair, and {len(y_test):,} "
     "others are judged here.\n\n"
-    f"The repair divides the log-probabilities by {calibrator.temperature_:.2f}"
-    f"{''.join(f', then adds {term}' for term in calibrator.terms_)}. An entry with a threshold also answers "
-    "with a set of labels: those whose probability reaches it.",
+    "'stored' is the predictions as they came, and 'repaired' is the same after recalibration. Each also "
+    "answers with a set of labels: those whose probability reaches a threshold. 'stored' has one threshold, "
+    "and 'repaired' has one for each class.",
 )
 print(f"\nWrote {options.out}")

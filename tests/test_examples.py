@@ -68,4 +68,4 @@ def test_intent_router(run):
 def test_audit(run, tmp_path):
     names, _ = run("audit.py", "--out", str(tmp_path / "audit.html"))
     assert names["report"]["repaired"].calibration_error < 0.02
-    assert "Recalibration would take its loss" in (tmp_path / "audit.html").read_text(encoding="utf-8")
+    assert "recalibration would take its loss" in (tmp_path / "audit.html").read_text(encoding="utf-8")

@@ -192,3 +192,10 @@ def test_a_prefitted_model_without_probabilities():
     assert model.estimator_ is inner
     best = fp.LogisticRegression().fit(*blobs(500)).predict_proba(Q)
     assert nll(truth, model.predict_proba(Q)) < nll(truth, best) + 0.05
+
+
+@pytest.mark.parametrize("method", ["auto", "isotonic"])
+def test_swapped_columns_get_a_warning(method):
+    y, z = draw(100, 2, 0)
+    with pytest.warns(UserWarning, match="wrong order"):
+        fp.Calibrator(method).fit(softmax(z)[:, 0], y)

@@ -165,3 +165,14 @@ def test_learning_curve(ax):
     )
     with pytest.raises(ValueError, match="no learning curve"):
         fp.plot.learning_curve(MODEL, ax=ax)
+
+
+def test_a_penalty_has_a_log_axis(ax):
+    assert fp.plot.tuning_curve(fp.LogisticRegression().fit(X, Y), ax=ax).get_xscale() == "log"
+
+
+def test_no_class_is_painted_on_top(ax):
+    rows, labels = np.random.default_rng(0).random((4000, 2)), np.arange(4000) >= 3000
+    fp.plot.probability_map(GaussianNB().fit(rows, labels), rows, labels, resolution=2, ax=ax)
+    colors = ax.collections[1].get_facecolors()[-400:, :3]
+    assert (colors == mpl.colors.to_rgb("tab:orange")).all(axis=1).mean() == pytest.approx(0.25, abs=0.06)

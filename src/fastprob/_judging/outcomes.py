@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastprob._judging.distribution import Distribution, as_probabilities, known_columns, log_of
+from fastprob._judging.distribution import Distribution, as_probabilities, known_columns
 from fastprob._judging.reliability import Mask, Reliability  # Format 1 names the second in this module.
 from fastprob._validation.checks import Doubles, Indices, as_floats, as_weights, column_names, warn
 from fastprob._validation.labels import (
@@ -143,6 +143,8 @@ def as_distribution(p: Any, classes: Any, truth: Truth | None) -> Distribution:
     probs = as_floats(p, "p").astype(np.float64, copy=False)
     if probs.ndim not in (1, 2):
         raise ValueError(f"p must have a row for each label of y, but has shape {probs.shape}.")
+    if probs.shape[1:] == (1,) and (probs < 0.99).any():  # Not the only class, but one of two.
+        probs = probs[:, 0]
     n_columns = 2 if probs.ndim == 1 else probs.shape[1]
     if classes is None:
         assert truth is not None
@@ -156,9 +158,15 @@ def as_distribution(p: Any, classes: Any, truth: Truth | None) -> Distribution:
         raise ValueError(
             "p must hold probabilities from 0 to 1, and no NaN. For scores, use fastprob.sigmoid."
         )
-    both = np.column_stack([1 - probs, probs])
+    first, second = classes.tolist()
+    if isinstance(first, str) and [first] == (column_names(p) or [getattr(p, "name", None)]):
+        warn(f"p is named {first!r}, but one column is read as the probability of {second!r}. Pass that.")
+    both, logs = np.empty((2, len(probs), 2))
+    both[:, 1] = probs
+    np.subtract(1, probs, both[:, 0])
     with np.errstate(divide="ignore"):
-        return Distribution._unchecked(both, classes, np.column_stack([np.log1p(-probs), log_of(probs)]))
+        logs[:, 0], logs[:, 1] = np.log1p(-probs), np.log(probs)
+    return Distribution._unchecked(both, classes, logs)
 
 
 def implied_classes(distinct: Labels, given: Labels, n_columns: int, names: list[Any]) -> Labels:

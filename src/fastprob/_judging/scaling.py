@@ -18,7 +18,8 @@ from fastprob._validation.checks import Doubles, Indices
 _CELLS_A_TASK, _ROWS_A_TASK, _MOST_TASKS = 2**15, 64, 256
 # The precisions of normal priors. The first two only keep a fit finite where no row is wrong.
 _SCALE_PRECISION, _FLOOR_PRECISION, _SHIFT_PRECISION = 0.1, 0.01, 1.0
-_TOLERANCE = 1e-7  # Of the average loss.
+# Of the average loss. The last of Newton's steps squares its error, so that may stop sooner.
+_TOLERANCE, _NEWTON_TOLERANCE = 1e-7, 1e-5
 # Below this, probabilities may be overconfident in a way that only a floor mends, as naive Bayes's are.
 _TINY = 1e-9
 
@@ -130,8 +131,8 @@ class Problem(NamedTuple):
             )
 
         theta = np.r_[math.log(start.scale), math.log(start.floor) if has_floor else centre[1], shifts]
-        memory = 10 if has_shifts or has_floor else 0
-        theta, loss = minimize(objective, theta, _TOLERANCE * self.n_observations, memory)
+        memory, tolerance = (10, _TOLERANCE) if has_shifts or has_floor else (0, _NEWTON_TOLERANCE)
+        theta, loss = minimize(objective, theta, tolerance * self.n_observations, memory)
         return Fit(scaling_at(theta), loss)
 
     def refinement_loss(self, least_log: float) -> float:

@@ -18,7 +18,7 @@ _DPI = 160
 _NOTABLE_SHARE = 0.02
 
 _STYLE = """
-body { font: 16px/1.5 system-ui, sans-serif; color: #222; background: #fff; max-width: 64rem;
+body { font: 16px/1.5 system-ui, sans-serif; color: #222; background: #fff; max-width: 72rem;
        margin: 2rem auto; padding: 0 1rem; overflow-wrap: break-word; }
 p, li, dd { max-width: 48rem; }
 h2 { margin-top: 2rem; }
@@ -26,6 +26,7 @@ img { max-width: 100%; }
 .table { overflow-x: auto; }
 table { border-collapse: collapse; font-size: 14px; font-variant-numeric: tabular-nums; }
 th, td { padding: 0.3rem 0.5rem; border-bottom: 1px solid #ddd; white-space: nowrap; }
+tbody th { white-space: normal; min-width: 7rem; }
 caption { padding-top: 0.5rem; color: #555; }
 dl { display: grid; grid-template-columns: max-content 1fr; gap: 0.2rem 1rem; font-size: 14px; }
 dt { font-weight: bold; }
@@ -101,21 +102,23 @@ def _findings(report: Report) -> Iterator[str]:
     else:
         yield _verdict(report)
     for name in report._ranked():
-        if faults := " ".join(_faults(report[name], report.n_rows)):
-            yield f"{one_line(name)}: {faults}"
+        if faults := "; ".join(_faults(report[name], report.n_rows)):
+            yield f"{one_line(name)}: {faults}."
     yield from report._remarks()
 
 
 def _verdict(report: Report) -> str:
     best = report[report.best]
     text = (
-        f"On {report.n_rows:,} test rows, the lowest loss is that of {one_line(report.best)}: "
+        f"On {report.n_rows:,} test rows, the lowest loss is that of {one_line(report.best)!r}: "
         f"{best.average_nll:.4f}. Always guessing the labels' frequencies would lose "
         f"{report.constant_nll:.4f}."
     )
     others = [name for name in report._ranked() if name != report.best]
     if close := [
-        one_line(name) for name in others if report[name].behind_best <= 2 * report[name].behind_best_error
+        repr(one_line(name))
+        for name in others
+        if report[name].behind_best <= 2 * report[name].behind_best_error
     ]:
         text += f" Within chance of it: {'; '.join(close)}."
     return text
@@ -125,12 +128,12 @@ def _faults(scores: Scores, n_rows: int) -> Iterator[str]:
     if scores._reliability:
         said, seen = scores._reliability.means()
         if abs(said - seen) > 3 * math.sqrt(max(said * (1 - said), 1 / n_rows) / n_rows):
+            said, seen = 100 * said, 100 * seen
             subject = "its top label" if scores.label is None else repr(scores.label)
-            yield f"It gives {subject} {100 * said:.3g}% on average,"
-            yield f"and that is the truth in {100 * seen:.3g}% of rows."
+            yield f"it gives {subject} {said:.3g}% on average, and that is the truth in {seen:.3g}% of rows"
     if scores.calibration_loss > _NOTABLE_SHARE * scores.refinement_loss:
         start = f"from {scores.average_nll:.4f} " if scores.average_nll < math.inf else ""
-        yield f"Recalibration would take its loss {start}to about {scores.refinement_loss:.4f}."
+        yield f"recalibration would take its loss {start}to about {scores.refinement_loss:.4f}"
 
 
 def _figures(report: Report) -> Iterator[str]:

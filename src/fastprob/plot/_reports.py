@@ -129,8 +129,9 @@ def coverage(report: Report, *, ax: Any = None) -> Any:
     for number, (name, share) in enumerate(zip(by_class, shares, strict=True)):
         rows = np.arange(len(shown)) + 0.5 * ((number + 0.5) / len(shares) - 0.5)
         low, high = wilson_interval(share, np.asarray(report[name]._class_sizes))
-        handles += ax.plot(share[shown], rows, "o", markersize=4.5)
-        ax.hlines(rows, low[shown], high[shown], color=handles[-1].get_color(), alpha=0.5, linewidth=2)
+        color = f"C{[key for key in report if report[key]._reliability].index(name)}"  # As in `reliability`.
+        handles += ax.plot(share[shown], rows, "o", markersize=4.5, color=color)
+        ax.hlines(rows, low[shown], high[shown], color=color, alpha=0.5, linewidth=2)
     promises = {report[name].promised_coverage for name in by_class}
     lines = [ax.axvline(share, color="0.4", linestyle="--", linewidth=1, zorder=0) for share in promises]
     some = f" (the lowest {len(shown)} of {len(labels):,} classes)" if len(shown) < len(labels) else ""

@@ -8,16 +8,17 @@ from numpy.typing import ArrayLike
 
 from fastprob._estimator.base import ProbabilisticClassifier
 from fastprob._estimator.stored_predictions import in_order, learn_predictions, read_predictions
-from fastprob._estimator.training import training_set, with_classes
+from fastprob._estimator.training import TrainingSet, training_set, with_classes
 from fastprob._judging.distribution import Distribution
 from fastprob._models.calibration.isotonic import Isotonic
 from fastprob._models.calibration.repair import Repair, fit_repair
 from fastprob._models.calibration.terms import N_KNOTS, TERMS
 from fastprob._storage.stored import Fields, fields, require, stored_array
-from fastprob._validation.checks import Doubles, check_choice, check_number
+from fastprob._validation.checks import Doubles, check_choice, check_number, warn
 from fastprob._validation.labels import Labels, as_classes, columns_of, encode, quote
 
 METHODS = ("auto", "temperature", "vector", "matrix", "isotonic")
+_NEAR_ZERO_SCALE = 0.2
 
 
 class Calibrator(ProbabilisticClassifier):
@@ -97,6 +98,8 @@ class Calibrator(ProbabilisticClassifier):
             p = p if data.kept is None else p[data.X]
             data = replace(with_classes(data, draft.classes_), X=np.ascontiguousarray(p.probs))
             draft._repair = fit_repair(p, data, method)
+            if draft._repair.scale < _NEAR_ZERO_SCALE or method == "isotonic":
+                _warn_if_reversed(data)
         return self
 
     @property
@@ -149,6 +152,16 @@ class Calibrator(ProbabilisticClassifier):
             {name: array(x, name, TERMS[name].shape(n_classes)) for name, x in stored["terms"].items()},
             isotonic,
             check_number(stored["isotonic_share"], "isotonic_share", low=0, high=1),
+        )
+
+
+def _warn_if_reversed(data: TrainingSet) -> None:
+    """No temperature can turn an order round, and the likely cause is a slip."""
+    excess = data.X[np.arange(data.n_rows), data.encoded] - data.X.mean(axis=0)[data.encoded]
+    if excess.mean() < -4 * excess.std() / np.sqrt(data.n_rows) - 1e-9:
+        warn(
+            "The predictions give the true labels less probability than they give them in other rows, so "
+            "their columns may be in the wrong order. One column is the probability of the second class."
         )
 
 
