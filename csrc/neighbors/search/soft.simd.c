@@ -24,8 +24,8 @@ static void enter_classes(soft_scan *s, int64_t leaf) {
 }
 
 // A leaf's rows are scattered in memory, and a tile on short ones ends before the next tile's have arrived.
-// So each query block fetches its share of the next leaf.
-static void fetch_next_leaf(const soft_scan *s, int64_t slot) {
+// So each query block fetches its share of the next leaf. GCC drops a call that only prefetches: it must be inline.
+INLINE void fetch_next_leaf(const soft_scan *s, int64_t slot) {
     const fp_search *search = &s->job->search;
     const int32_t *starts = search->leaves.starts + s->scan.next_leaf,
                   *rows = search->leaves.order + starts[0];
@@ -48,7 +48,9 @@ static void visit(void *state, int64_t leaf, int64_t slot) {
     float radii[QUERY_BLOCK];
     for (int64_t at = 0; at < QUERY_BLOCK; at += LANES) {
         int64_t vector = (slot + at) / LANES;
-        vreal limit = anchor_of(s, sums_of(s, vector, label), vector) + s->skip_gap;
+        const estimated_sums *class = sums_of(s, vector, label);
+        __builtin_prefetch(&class->reference), __builtin_prefetch(class->sums);
+        vreal limit = anchor_of(s, class, vector) + s->skip_gap;
         vreal radius = v_sqrt(limit) * s->radius_scale;
         for (int lane = 0; lane < LANES; lane++) radii[at + lane] = (float)radius[lane];
     }
