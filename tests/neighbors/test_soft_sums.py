@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from neighbor_cases import KINDS, TRANSFORMS, all_rdists, hostile
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.spatial.distance import cdist
 from scipy.special import log_softmax, logsumexp, softmax
 
 import fastprob as fp
@@ -105,6 +106,28 @@ def test_brute_force_fills_many_classes_in_order(tier, floor):
         segments = fp.NeighborIndex(X)._segments
         log_sums, _ = segments.class_log_sums(Q, 0.2, labels=labels, n_classes=2500, floor=floor)
     assert_allclose(smoothed(log_sums, floor), wanted, rtol=5e-5, atol=5e-5)
+
+
+@pytest.mark.parametrize("m", [5, 300])
+def test_float32_with_large_and_like_energies_is_summed_in_float64(tier, strategy, m):
+    rng = np.random.default_rng(0)
+    X, Q = (rng.standard_normal((n, 600), np.float32) for n in (900, m))
+    labels = (np.arange(900) % 4).astype(np.int32)
+    squares = cdist(Q, X, "sqeuclidean")
+    assert_within_the_bound(fp.NeighborIndex(X), squares, Q, 4.0, labels, None, 0, TOLERANCE["f8"])
+
+
+@pytest.mark.parametrize("m", [40, 300])
+@pytest.mark.parametrize("dtype", ["f4", "i1"])
+def test_a_prepared_index_sums_over_the_leaves_that_it_has(monkeypatch, m, dtype):
+    X, Q = (np.clip(9 * rows, -127, 127).astype(dtype) for rows in hostile("low rank", 0, 6000, m, 80, "f4"))
+    index = fp.NeighborIndex(X)
+    index.prepare()
+    index.remove([0])
+    monkeypatch.delattr("fastprob._index.soft.build_leaves")
+    weights, ids = index.soft_search(Q, 3, bandwidth=30)
+    wanted = softmax(cdist(Q, X[1:], "sqeuclidean") / -900, axis=1)
+    assert_allclose(weights, np.take_along_axis(wanted, ids - 1, axis=1), rtol=1e-4)
 
 
 def test_a_few_soft_queries_build_nothing():

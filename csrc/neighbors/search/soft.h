@@ -59,6 +59,21 @@ INLINE vreal trusted_error(vreal low, vreal trust_from) {
     return v_max(low - trust_from, v_splat(1)) * (real)(TRUST_SHARE * TOLERANCE);
 }
 
+// Where energies are large and alike, as in many dimensions without structure, float32 trusts few of the
+// terms that count. An exact term costs about as much as 8 estimates in float64, which trusts nearly all. So
+// a task that meets too many in the first half of its rows starts again in that type.
+INLINE bool needs_float64(const batch *b, int64_t n_exact, int64_t rows_seen) {
+    int64_t n = b->search->rows.matrix.n_rows / b->search->n_parts;
+    // The nearest rows come first, and have more than their share.
+    return FP_BITS == 32 && rows_seen <= n / 2 && 8 * n_exact > b->size * (rows_seen + n / 32);
+}
+
+typedef struct {
+    const fp_soft_job *job;
+    int64_t first, count;
+} soft_tasks;
+#define IN_FLOAT64(name) FP_EXPAND_(name, FP_TIER, 64)
+
 // The place of a slot's query in `shifts`, and its row of `log_sums`.
 INLINE int64_t output_of(const batch *b, int64_t slot) {
     return b->part * b->search->queries.matrix.n_rows + query_in(b, slot);
@@ -100,9 +115,9 @@ typedef struct {
     vreal *lowest;             // over all classes, for each vector of queries
     estimated_sums *estimated; // (vectors, classes)
     exact_sums exact;          // (slots, classes)
-    int64_t n_vectors;
+    int64_t n_vectors, n_exact, rows_seen;
     int32_t labels[FP_SCAN_LEAF]; // of the leaf's members; only the first if `is_one_class`
-    bool is_one_class, is_fetching;
+    bool is_one_class, is_fetching, is_abandoned;
     real floor_gap;    // -log min(F, 1 / classes)
     real skip_gap;     // a term whose energy is this far above its anchor's is skipped
     real trust_gap;    // log n + 3

@@ -18,13 +18,15 @@ static void enter_classes(soft_scan *s, int64_t leaf) {
     const estimator *e = &s->scan.estimator;
     const int32_t *labels = s->job->labels;
     s->skip_gap = (real)log((double)s->job->class_sizes[leaf] / (SKIP_SHARE * TOLERANCE));
+    s->rows_seen += e->leaf_size;
     s->labels[0] = labels[e->leaf_rows[0]];
     s->is_one_class = s->labels[0] == labels[e->leaf_rows[e->leaf_size - 1]];
     for (int i = 1; i < e->leaf_size && !s->is_one_class; i++) s->labels[i] = labels[e->leaf_rows[i]];
 }
 
 // A leaf's rows are scattered in memory, and a tile on short ones ends before the next tile's have arrived.
-// So each query block fetches its share of the next leaf. GCC drops a call that only prefetches: it must be inline.
+// So each query block fetches its share of the next leaf. GCC drops a call that only prefetches: it must be
+// inline.
 INLINE void fetch_next_leaf(const soft_scan *s, int64_t slot) {
     const fp_search *search = &s->job->search;
     const int32_t *starts = search->leaves.starts + s->scan.next_leaf,
@@ -41,6 +43,8 @@ INLINE void fetch_next_leaf(const soft_scan *s, int64_t slot) {
 
 static void visit(void *state, int64_t leaf, int64_t slot) {
     soft_scan *s = state;
+    if (slot == 0) s->is_abandoned |= needs_float64(&s->scan.batch, s->n_exact, s->rows_seen);
+    if (s->is_abandoned) return;
     if (slot == 0) enter_classes(s, leaf);
     if (s->is_fetching) fetch_next_leaf(s, slot);
     // Classes that share a leaf have no other, so none has a term yet, and all have the first one's anchor.
@@ -70,7 +74,7 @@ static void start_sums(soft_scan *s) {
     // As in rdist_to_radius. The absolute terms may be scaled by the root of the limit, which is above 1.
     double bandwidth = job->bandwidth + (has_unit_rows(job->search.rows.metric) ? 0x1p-44 : 0);
     s->radius_scale = (real)(bandwidth * job->search.transform.scale * (1 + 0x1p-20) + 0x1p-60);
-    s->is_fetching = true;
+    s->is_fetching = true, s->is_abandoned = false, s->n_exact = s->rows_seen = 0;
     for (int64_t i = 0; i < s->n_vectors; i++) s->lowest[i] = v_splat(INFINITY);
     for (int64_t i = 0; i < job->n_classes * s->n_vectors; i++)
         s->estimated[i] = (estimated_sums){.lowest = v_splat(INFINITY), .reference = v_splat(REAL_MAX)};
@@ -96,13 +100,18 @@ static void report_estimated(const soft_scan *s, int64_t vector) {
     }
 }
 
+fp_status IN_FLOAT64(fp_scan_soft_tasks)(soft_tasks tasks);
+
 static fp_status scan_batch(const void *context, int64_t task, void *scratch) {
-    const fp_soft_job *job = context;
+    const soft_tasks *tasks = context;
+    const fp_soft_job *job = tasks->job;
+    task += tasks->first;
     soft_scan s;
     allocate_scratch(&s, &(arena){.block = scratch}, job);
     start_scan(&s.scan, &job->search, task, 1 / job->bandwidth);
     start_sums(&s);
     TRY(run_scan(&s.scan, visit, &s));
+    if (s.is_abandoned) return IN_FLOAT64(fp_scan_soft_tasks)((soft_tasks){job, task, 1});
     for (int64_t slot = 0; slot < s.scan.batch.size; slot++) {
         if (slot % LANES == 0) report_estimated(&s, slot / LANES);
         int64_t at = output_of(&s.scan.batch, slot);
@@ -112,8 +121,12 @@ static fp_status scan_batch(const void *context, int64_t task, void *scratch) {
     return FP_OK;
 }
 
-fp_status FP_VARIANT(fp_soft_sums)(const fp_soft_job *job) {
+fp_status FP_VARIANT(fp_scan_soft_tasks)(soft_tasks tasks) {
     arena sizing = {0};
-    allocate_scratch(&(soft_scan){0}, &sizing, job);
-    return fp_parallel_for(count_batches(&job->search), sizing.used, scan_batch, job);
+    allocate_scratch(&(soft_scan){0}, &sizing, tasks.job);
+    return fp_parallel_for(tasks.count, sizing.used, scan_batch, &tasks);
+}
+
+fp_status FP_VARIANT(fp_soft_sums)(const fp_soft_job *job) {
+    return FP_VARIANT(fp_scan_soft_tasks)((soft_tasks){job, 0, count_batches(&job->search)});
 }

@@ -22,7 +22,7 @@ typedef struct {
     const fp_soft_job *job;
     batch batch;
     rdist_function *rdist;
-    int64_t stride, n_references;
+    int64_t stride, n_references, n_exact;
     double *zeros;
     real *queries, *converted, *rdists;
     query_sums *sums;
@@ -85,6 +85,7 @@ static void start_pass(soft_pass *s, const fp_soft_job *job, int64_t task) {
            relative = UNIT_ROUNDOFF * (double)count_roundings(d) + 0x1p-53 * (double)(d + 64);
     s->job = job, s->batch = batch_of(search, task), s->rdist = choose_rdist(search);
     s->sharpness = sharpness < widest && sharpness > 1 / widest ? (real)sharpness : NAN;
+    s->n_exact = 0;
     s->trust_gap = trust_gap_of(job);
     s->error_terms[0] = (real)(is_l1(search->rows.metric) ? 2 * relative : relative);
     s->error_terms[1] = (real)(2 * blur);
@@ -135,6 +136,8 @@ INLINE void add_columns(vreal *sums, const vreal *x, const real *q, int64_t stri
 INLINE void measure_tile(const soft_pass *s, const real *const *rows, const real *const *ahead, const real *q,
                          vreal *totals, int n_queries, bool l1) {
     int64_t d = s->job->search.rows.matrix.n_columns;
+    UNROLL
+    for (int r = 0; r < TILE_ROWS && ahead; r++) __builtin_prefetch(ahead[r] + d - 1, 0, 2);
     for (int64_t start = 0; start < d; start += APPROX_CHUNK * LANES) {
         vreal sums[TILE_QUERIES * TILE_ROWS], x[TILE_ROWS];
         int64_t j = start, end = min_i64(d, start + APPROX_CHUNK * LANES);
@@ -170,17 +173,17 @@ INLINE void measure_rows(soft_pass *s, int at, bool l1) {
         rows[r] = is_plain ? row_at(stored, s->rows[at + r])
                            : convert(s, stored, s->rows[at + r], s->converted + r * s->stride);
         ahead[r] = row_at(stored, s->rows[at + r + LANES]);
-        __builtin_prefetch((const char *)ahead[r] + row_bytes(stored) - 1, 0,
-                           2); // The tiles may miss this line.
     }
     for (int64_t slot = 0; slot < s->batch.size; slot += TILE_QUERIES) {
         int64_t count = min_i64(TILE_QUERIES, s->batch.size - slot);
         vreal totals[TILE_QUERIES * LANES];
+        bool is_last = slot + count == s->batch.size;
+        int64_t fetched = slot / TILE_QUERIES * TILE_ROWS; // The tiles of queries take turns to fetch rows.
         UNROLL
         for (int constant = 1; constant <= TILE_QUERIES; constant++)
             for (int r = 0; count == constant && r < LANES; r += TILE_ROWS)
-                measure_tile(s, rows + r, slot ? NULL : ahead + r, s->queries + slot * s->stride, totals + r,
-                             constant, l1);
+                measure_tile(s, rows + r, r == fetched || (is_last && r > fetched) ? ahead + r : NULL,
+                             s->queries + slot * s->stride, totals + r, constant, l1);
         for (int i = 0; i < count; i++)
             v_store(s->rdists + (slot + i) * SPAN + at, v_sum_each(totals + i * LANES));
     }
@@ -198,6 +201,7 @@ static real add_untrusted_terms(soft_pass *s, int64_t slot, real *energies) {
              lanes &= lanes - 1) {
             if (!sums->any_exact) memset(sums->exact.is_set, 0, (size_t)s->job->n_classes);
             sums->any_exact = true;
+            s->n_exact += !isnan(s->costs[at + __builtin_ctz(lanes)]);
             add_exact_term(s->job, s->rdist, sums->exact, query_in(&s->batch, slot),
                            s->rows[at + __builtin_ctz(lanes)]);
         }
@@ -263,10 +267,15 @@ static void add_span(soft_pass *s, int64_t slot) {
         v_store(values + at, mantissa * power);
     }
     if (s->greatest_label - s->least_label >= LANES / 2) {
-        for (int i = 0; i < count; i++) sums[labels[i]] += values[i];
+        // In strides, since an addition waits for the last to its class, and neighbours may share theirs.
+        for (int first = 0, stride = padded / LANES; first < stride; first++) {
+            UNROLL
+            for (int lane = 0; lane < LANES; lane++)
+                sums[labels[first + lane * stride]] += values[first + lane * stride];
+        }
         return;
     }
-    // Among few classes, each scalar addition would wait for the last to its class.
+    // Among few classes, strides would not help.
     for (real_int label = s->least_label; label <= s->greatest_label; label++) {
         vreal sum = v_splat(0);
         for (int at = 0; at < padded; at += LANES) {
@@ -296,14 +305,21 @@ static void report(const soft_pass *s, int64_t slot) {
         sums->any_exact ? join_exact_sums(s->job, sums->exact, sums->lowest, class_sums_of(s, slot)) : 0;
 }
 
+fp_status IN_FLOAT64(fp_sum_soft_tasks)(soft_tasks tasks);
+
 static fp_status sum_batch(const void *context, int64_t task, void *scratch) {
-    const fp_soft_job *job = context;
+    const soft_tasks *tasks = context;
+    const fp_soft_job *job = tasks->job;
+    task += tasks->first;
     soft_pass s;
     allocate_scratch(&s, &(arena){.block = scratch}, job);
     start_pass(&s, job, task);
     int64_t n = job->search.rows.matrix.n_rows, n_parts = job->search.n_parts,
-            end = n * (s.batch.part + 1) / n_parts;
-    for (int64_t first = n * s.batch.part / n_parts; first < end; first += SPAN) {
+            start = n * s.batch.part / n_parts, end = n * (s.batch.part + 1) / n_parts;
+    for (int64_t first = start; first < end; first += SPAN) {
+        // For a query or two, widening the rows costs as much as exact terms do.
+        if (s.batch.size > 2 && needs_float64(&s.batch, s.n_exact, first - start))
+            return IN_FLOAT64(fp_sum_soft_tasks)((soft_tasks){job, task, 1});
         enter_span(&s, first, end);
         for (int at = 0; at < s.padded; at += LANES)
             is_l1(job->search.rows.metric) ? measure_rows(&s, at, true) : measure_rows(&s, at, false);
@@ -314,8 +330,12 @@ static fp_status sum_batch(const void *context, int64_t task, void *scratch) {
     return FP_OK;
 }
 
-fp_status FP_VARIANT(fp_brute_force_soft_sums)(const fp_soft_job *job) {
+fp_status FP_VARIANT(fp_sum_soft_tasks)(soft_tasks tasks) {
     arena sizing = {0};
-    allocate_scratch(&(soft_pass){0}, &sizing, job);
-    return fp_parallel_for(count_batches(&job->search), sizing.used, sum_batch, job);
+    allocate_scratch(&(soft_pass){0}, &sizing, tasks.job);
+    return fp_parallel_for(tasks.count, sizing.used, sum_batch, &tasks);
+}
+
+fp_status FP_VARIANT(fp_brute_force_soft_sums)(const fp_soft_job *job) {
+    return FP_VARIANT(fp_sum_soft_tasks)((soft_tasks){job, 0, count_batches(&job->search)});
 }

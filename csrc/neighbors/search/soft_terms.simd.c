@@ -108,6 +108,7 @@ static vreal classify_terms(soft_scan *s, estimated_sums *class, terms some) {
     for (int i = 0; i < n_exact; i++)
         for (unsigned lanes = exact_lanes[i]; lanes; lanes &= lanes - 1) {
             int64_t slot = some.slot + __builtin_ctz(lanes);
+            s->n_exact++;
             add_exact_term(s->job, s->scan.rdist, exact_of(s, slot), query_in(&s->scan.batch, slot),
                            s->scan.estimator.leaf_rows[exact_members[i]]);
         }

@@ -20,12 +20,15 @@ _MOST_SMOOTHING = 0.99
 def smooth(log_probs: Doubles, smoothing: float) -> Doubles:
     """Turn log(p) into log((1 - smoothing) * p + smoothing / K), in place."""
     if smoothing and log_probs.shape[-1] > 1:
-        # Whatever underflows here is far below the floor that is added.
-        probs = _in_place(kernels.EXP, log_probs)
-        probs *= 1 - smoothing
-        probs += max(smoothing / probs.shape[-1], math.ulp(0))
-        _in_place(kernels.LOG, probs)
+        log_smoothed(_in_place(kernels.EXP, log_probs), smoothing)
     return log_probs
+
+
+def log_smoothed(probs: Doubles, smoothing: float) -> Doubles:
+    """The same from p, for a positive smoothing. Whatever underflowed in p is far below what is added."""
+    probs *= 1 - smoothing
+    probs += max(smoothing / probs.shape[-1], math.ulp(0))
+    return _in_place(kernels.LOG, probs)
 
 
 def _in_place(function: int, values: Doubles) -> Doubles:

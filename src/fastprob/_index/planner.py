@@ -73,10 +73,11 @@ class Costs(NamedTuple):
     gather_share: float = 1 / 8  # Of the rows. If a filter allows fewer, they are searched by themselves.
     gather_row: float = 12  # Bytes read in the time that finding whether a leaf's row is allowed takes.
     prepared_neighbors: int = 10  # The k that bounds are chosen for, when they are built before any query.
-    soft_scan_queries: int = 28  # The least m for which soft sums are a batched scan,
-    soft_scan_class: int = 2700  # and the least columns in an average class,
+    soft_scan_queries: int = 17  # The least m for which soft sums are a batched scan,
+    soft_scan_class: int = 1400  # and the least columns in an average class,
     soft_row: int = 100  # where a row counts as this many more.
     soft_project_queries: int = 256  # The least m for which soft sums use bounds.
+    soft_project_rows: int = 2048  # And the least n.
     soft_neighbors: int = 8  # The k for which those are chosen.
 
     # Building in steps.
@@ -192,12 +193,13 @@ def sums_by_brute_force(n: int, d: int, m: int, n_classes: int, costs: Costs = C
     return m < costs.soft_scan_queries or n * (d + costs.soft_row) < costs.soft_scan_class * n_classes
 
 
-def choose_soft_bounds(m: int, costs: Costs = COSTS) -> tuple[Bounds, int, int]:
+def choose_soft_bounds(n: int, m: int, costs: Costs = COSTS) -> tuple[Bounds, int, int]:
     """Return the bounds for soft sums, and the queries and k to build them for.
 
     The last digits of a sum depend on the bounds, so earlier calls have no say.
     """
-    bounds: Bounds = "projected" if m >= costs.soft_project_queries else "none"
+    is_large = m >= costs.soft_project_queries and n >= costs.soft_project_rows
+    bounds: Bounds = "projected" if is_large else "none"
     return bounds, costs.settled_queries, costs.soft_neighbors
 
 

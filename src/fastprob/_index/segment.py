@@ -7,6 +7,7 @@ import numpy as np
 from fastprob._index import ties
 from fastprob._index.block import Block, renamed
 from fastprob._index.nearest import NO_ROW, Nearest
+from fastprob._index.planner import COSTS
 from fastprob._index.soft import RepeatSummer, SoftSummer
 from fastprob._index.structs import Request
 from fastprob._storage.stored import require, stored_array
@@ -135,6 +136,13 @@ class Segment:
             else:
                 summer = SoftSummer(rows, own, n_classes, self.live)
             self._summer = summer
+        if (
+            n_classes == 1
+            and self.cache.is_prepared
+            and isinstance(summer, SoftSummer)
+            and not summer.has_adopted
+        ):
+            summer.adopt(self.cache.layout(COSTS.prepared_neighbors))
         return summer
 
 

@@ -56,6 +56,7 @@ class SoftSummer:
     ) -> None:
         self.rows, self.labels, self.n_classes, self.live = rows, labels, n_classes, live
         self._layouts: dict[planner.Bounds, tuple[Layout, LeafClasses]] = {}
+        self.has_adopted = False
 
     def log_sums(
         self,
@@ -98,8 +99,14 @@ class SoftSummer:
     def _by_class(self) -> Layout:
         return build_leaves(self.rows, NO_LAYOUT.transform, self.labels)
 
+    def adopt(self, layout: Layout) -> None:
+        """Use the leaves of a nearest-neighbour search from now on. All rows are of one class."""
+        classes = LeafClasses(self.labels, np.full(len(layout.leaves.starts) - 1, len(self.labels)))
+        self._layouts = dict.fromkeys(("none", "projected"), (layout, classes))
+        self.has_adopted = True
+
     def _layout(self, n_queries: int) -> tuple[Layout, LeafClasses]:
-        bounds, planned, k = planner.choose_soft_bounds(n_queries)
+        bounds, planned, k = planner.choose_soft_bounds(len(self.labels), n_queries)
         if bounds not in self._layouts:
             transform = with_bounds(plain_transform(self.rows), self.rows, bounds, planned, k)
             if self.rows.values.itemsize == 1:  # There is no room to quantize such rows a second time.

@@ -39,9 +39,14 @@ def tree_batch(m: int) -> int:
 def soft_tasks(n: int, d: int, m: int, n_classes: int) -> tuple[int, int]:
     """Return the same for soft sums. Their rounding depends on it, so the number of threads has no say."""
     widest = min(_WIDEST_BATCH, max(1, _MOST_RESULTS // n_classes // _QUERY_BLOCK) * _QUERY_BLOCK)
-    most_parts = min(n * (d + _SOFT_ROW_WORK) // _WORK_FOR_A_THREAD, 2 * _MOST_RESULTS // (m * n_classes))
-    if m < _WIDEST_BATCH and m <= widest and most_parts > 1:
-        return m, min(_TASKS, most_parts // 2 * 2)  # One batch centres each row only once.
+    # Rows are centred once for each batch. So rather than narrow the batches, share out the rows.
+    n_batches, work = -(-m // widest), n * (d + _SOFT_ROW_WORK)
+    most_parts = min(
+        work // max(_WORK_FOR_A_THREAD, _CLASS_WORK * n_classes), 2 * _MOST_RESULTS // (m * n_classes)
+    )
+    n_parts = min(-(-_TASKS // n_batches), most_parts) // 2 * 2
+    if n_parts and (n_batches == 1 or m * d <= 4 * _MOST_RESULTS):
+        return _batch_size(m, n_batches), n_parts
     # A multiple of _TASKS batches divides evenly among the usual numbers of threads.
     return _batch_size(m, -(-m // (widest * _TASKS)) * _TASKS), 1
 
@@ -54,6 +59,7 @@ def brute_force_soft_tasks(n: int, d: int, m: int, n_classes: int) -> tuple[int,
     n_parts = min(n_tasks, work // (_CLASS_WORK * n_classes), 2 * _MOST_RESULTS // (m * n_classes)) // 2 * 2
     if n_parts and m < widest * _TASKS:
         return min(m, widest), n_parts
+    n_tasks = min(n_tasks, max(2, m // widest // 2 * 2))  # A narrow batch is bound by memory.
     return min(m, widest, -(-m // (_QUERY_TILE * n_tasks)) * _QUERY_TILE), 1
 
 

@@ -209,6 +209,15 @@ class RecordClassifier(ProbabilisticClassifier):
         rule = self._rule()
         return self._in_batches(X, rule.evidence, rule.log_proba, rule.values_per_query)
 
+    def _proba(self, X: Floats) -> Doubles:
+        rule = self._rule()
+
+        def answer(evidence: Any) -> Doubles:  # While the batch is in the cache.
+            log_probs = rule.log_proba(evidence)
+            return np.exp(log_probs, log_probs)
+
+        return self._in_batches(X, rule.evidence, answer, rule.values_per_query)
+
     def _best_columns(self, X: Floats) -> Indices:
         rule = self._rule()
         return self._in_batches(X, rule.evidence, rule.best_columns, rule.values_for_best)

@@ -4,7 +4,6 @@ A rule holds no rows. It first asks records for evidence, and then turns that in
 steps can run on different machines.
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from fastprob._estimator.training import pseudo_count_of
-from fastprob._estimator.tuning import credit_absent_classes
+from fastprob._estimator.tuning import credit_absent_classes, log_smoothed
 from fastprob._index import LogSums
 from fastprob._judging.distribution import most_probable, ranked_columns
 from fastprob._kernels import log_softmax, logsumexp, softmax, top_k
@@ -23,6 +22,7 @@ from fastprob._validation.checks import Doubles, Indices, warn
 
 # Two sums of the same terms may each be off by 1e-4 * max(1, |log p|) in both of two classes.
 _NEAR_TIE = 5e-4
+_MANY_CLASSES = 4096
 
 
 def ballots(near: Neighbors, weighting: str, bandwidth: float) -> Doubles | None:
@@ -175,7 +175,8 @@ class SoftVote(Rule):
 
     @property
     def values_per_query(self) -> int:
-        return self.n_classes
+        # Among very many classes a batch may take twice the room, so that more queries share a pass.
+        return min(self.n_classes, max(self.n_classes // 2, _MANY_CLASSES))
 
     values_for_best = values_per_query
 
@@ -188,10 +189,7 @@ class SoftVote(Rule):
         log_sums, _ = sums
         if not self.smoothing or self.n_classes == 1:
             return self._credit(log_softmax(log_sums))
-        probs = softmax(log_sums)  # Whatever underflows here is far below the floor that is added.
-        probs *= 1 - self.smoothing
-        probs += max(self.smoothing / self.n_classes, math.ulp(0))
-        return np.log(probs, out=probs)
+        return log_smoothed(softmax(log_sums), self.smoothing)
 
     def best_columns(self, sums: LogSums) -> Indices:
         return most_probable(self.log_proba(sums))
