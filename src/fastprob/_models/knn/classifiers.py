@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike
 
 from fastprob._index import check_bandwidth, check_recall
 from fastprob._models.knn.base import RecordClassifier, Votes
-from fastprob._models.knn.records import Records
+from fastprob._models.knn.records import Records, prepare_approximate
 from fastprob._models.knn.rules import NearestVote, SoftVote
 from fastprob._models.knn.tuning import Trial, Tuner
 from fastprob._storage.stored import Fields, fields
@@ -152,8 +152,8 @@ class KNNClassifier(RecordClassifier):
         self.n_neighbors_ = min(self.n_neighbors_, len(self._records))
 
     def _prepare(self) -> None:
-        if check_recall(self.recall) < 1 and isinstance(self._records, Records):
-            self._records.index.prepare(recall=self.recall)
+        if isinstance(self._records, Records):
+            prepare_approximate(self._records.index, self.recall)
 
     def _trials(self, tuner: Tuner, settings: dict[str, Any]) -> list[Trial]:
         return tuner.nearest_vote(settings["n_neighbors"], self._weighting, settings.get("bandwidth", 1.0))

@@ -17,7 +17,16 @@ from fastprob._estimator.repeats import (
     row_hashes,
     sample_repeats,
 )
-from fastprob._index import METRICS, LogSums, NeighborIndex, Request, Segments, segments_of, without_rows
+from fastprob._index import (
+    METRICS,
+    LogSums,
+    NeighborIndex,
+    Request,
+    Segments,
+    check_recall,
+    segments_of,
+    without_rows,
+)
 from fastprob._models.knn.cells import Merged, cell_ids, summarize
 from fastprob._models.knn.evidence import EncodedLabels, Neighbors, Ties, Voters
 from fastprob._storage.stored import Fields, require, stored_array
@@ -236,6 +245,12 @@ class Records:
         labels = stored_array(stored["labels"], "the labels", np.int32, shape, low=0, high=len(factors) - 1)
         weights = None if weights is None else _stored_weights(weights, "the sample weights", shape)
         return cls(index.metric, index, labels, factors, weights)
+
+
+def prepare_approximate(index: NeighborIndex, recall: Any) -> None:
+    """Build an approximate search at once, so that its answers do not depend on the queries so far."""
+    if check_recall(recall) < 1:
+        index.prepare(recall=recall)
 
 
 def rule_of(records: Any, all_natural: bool | None = None) -> RepeatRule:

@@ -7,7 +7,8 @@ from scipy import sparse
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from fastprob._estimator.base import Estimator
-from fastprob._index import NeighborIndex, check_recall, classifier_index
+from fastprob._index import NeighborIndex, classifier_index
+from fastprob._models.knn.records import prepare_approximate
 from fastprob._storage.stored import Fields, fields, require
 from fastprob._validation.checks import check_choice, check_flag, check_integer
 
@@ -55,7 +56,7 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Es
             if not len(rows):
                 raise ValueError(f"X has 0 sample(s) (shape={rows.shape}) while a minimum of 1 is required.")
             draft._index, draft.n_samples_fit_ = classifier_index(rows, self.metric), len(rows)
-            draft._prepare()
+            prepare_approximate(draft._index, self.recall)
         return self
 
     def transform(self, X: Any) -> Any:
@@ -88,11 +89,6 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Es
         starts = np.arange(len(indices) + 1) * indices.shape[1]
         return sparse.csr_matrix((values, indices.ravel(), starts), (len(indices), model.n_samples_fit_))
 
-    def _prepare(self) -> None:
-        """Build the approximate search at once, so that answers do not depend on the queries so far."""
-        if check_recall(self.recall) < 1:
-            self._index.prepare(recall=self.recall)
-
     @property
     def _n_features_out(self) -> int:
         return self.n_samples_fit_
@@ -101,4 +97,4 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Es
         require(isinstance(self._index, NeighborIndex), "it has no index.")
         shape = len(self._index), self._index.n_features
         require(shape == (self.n_samples_fit_, self.n_features_in_), "its index has other rows.")
-        self._prepare()
+        prepare_approximate(self._index, self.recall)
