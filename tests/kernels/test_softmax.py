@@ -65,6 +65,8 @@ def test_an_axis_that_is_not_the_last(tier, dtype):
         (1024, 9),
         (1025, 35),
         (4100, 6),
+        (512, 3),
+        (1237, 17),
         (9, 1100),
     ]:
         x = mixed_logits(width, dtype, 2 * inner).reshape(2, inner, width)
@@ -219,6 +221,21 @@ def test_out_that_overlaps_x_in_part(shift):
 def test_bad_input(arguments, error, message):
     with pytest.raises(error, match=message):
         fp.softmax(**{"x": np.ones((2, 3))} | arguments)
+
+
+@both_types
+@pytest.mark.parametrize("width", [1001, 50_257])
+def test_a_streamed_result_has_the_bits_of_one_in_place(tier, dtype, width):
+    rows = mixed_logits(width, dtype)
+    x = np.resize(rows, ((25 << 20) // rows[0].nbytes, width))
+    assert_array_equal(fp.log_softmax(x), fp.log_softmax(x, out=x))
+
+
+def test_alignment_changes_no_bit_where_both_zeros_are_the_max(tier):
+    row = -abs(np.random.default_rng(0).standard_normal(200, np.float32))
+    row[[3, 19, 150]] = 0.0, -0.0, -0.0
+    results = [fp.log_softmax(np.pad(row, (offset, 0))[offset:]) for offset in range(16)]
+    assert_array_equal(results, [fp.log_softmax(row + 0)] * 16)
 
 
 def test_kernels_load_nothing_but_numpy():

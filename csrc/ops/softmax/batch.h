@@ -28,27 +28,32 @@ typedef struct {
     fp_dtype dtype; // of x. Half-precision rows have no gaps between them.
     void *rounded;  // a result of that type, or NULL. With one, `out` is scratch memory for a batch.
     inverse_temperature inverse;
+    bool streams; // shift_batch may use streaming.h
 } row_block;
 
 typedef struct {
     row_block spans;
     int64_t rows;
     bool in_panels;
-    uintptr_t prefetch_read, prefetch_write; // memory to prefetch, at the same offsets as the spans
+    uintptr_t prefetch_read, prefetch_write; // memory to prefetch, at the same offsets as the spans, or 0
 } batch;
 
 // One value for each row of a batch. Lanes past the last row may be read and written.
 typedef real per_row[BATCH_ROWS];
 
-typedef enum { STORE_NOTHING, STORE_SHIFTED, STORE_EXP } stored_form;
+typedef enum { STORE_NOTHING, STORE_EXP } stored_form;
 
-// Finds each row's max and rest, and leaves (x - max) / temperature or its exp in `out`.
+// Finds each row's max and rest, and may leave exp((x - max) / temperature) in `out`.
 #define reduce_batch FP_VARIANT(fp_measure_batch)
 void reduce_batch(const batch *b, stored_form form, per_row max, per_row rest);
 
 // out = out * scale + offset; or 0, whatever it held, where scale is 0.
 #define rescale_batch FP_VARIANT(fp_rescale_batch)
 void rescale_batch(const batch *b, const per_row scale, const per_row offset);
+
+// out = (x - max) / temperature + offset
+#define shift_batch FP_VARIANT(fp_shift_batch)
+void shift_batch(const batch *b, const per_row max, const per_row offset);
 
 // The batch that starts at row `first`. `panels` has room for BATCH_VALUES.
 #define open_batch FP_VARIANT(fp_open_batch)

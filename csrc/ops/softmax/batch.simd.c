@@ -1,13 +1,16 @@
-// The passes of batch.h over spans: maxima, sums of exp, and rescaling. A span has at least LANES values.
+// The passes of batch.h over spans: maxima, sums of exp, and the output. A span has at least LANES values.
 // Unless it ends on a whole vector, its last vector overlaps the one before.
 #include "ops/softmax/exp_sum.h"
+#include "ops/softmax/streaming.h"
 
 enum { RECENT_VECTORS = 16 }; // plain additions between two Kahan steps: more are faster, fewer more exact
 
 INLINE vreal lane_maxima(const void *x, int64_t length, fp_dtype dtype) {
     // v_max passes over a NaN on its left. The sum will find it.
-    vreal even = v_splat(-INFINITY), odd = v_max(v_load_as(x, dtype, length - LANES), even);
-    int64_t i = 0;
+    vreal lowest = v_splat(-INFINITY);
+    vreal even = v_max(v_load_as(x, dtype, 0), lowest),
+          odd = v_max(v_load_as(x, dtype, length - LANES), lowest);
+    int64_t i = LANES - (int64_t)((uintptr_t)x / (uintptr_t)dtype_bytes(dtype) % LANES); // aligned from here
     for (; i + 4 * LANES <= length; i += 4 * LANES) {
         even = v_max(v_load_as(x, dtype, i), v_max(v_load_as(x, dtype, i + 2 * LANES), even));
         odd = v_max(v_load_as(x, dtype, i + LANES), v_max(v_load_as(x, dtype, i + 3 * LANES), odd));
@@ -30,7 +33,7 @@ INLINE void prefetch_span(const batch *b, const exp_pass *pass, int64_t x_at, in
     prefetch_line(b->prefetch_read, x_at, is_half(pass->dtype) ? 2 : sizeof(real));
     if (is_half(pass->dtype) && b->spans.rounded)
         prefetch_line(b->prefetch_write, out_at, 2);
-    else if (pass->form != STORE_NOTHING)
+    else if (pass->form != STORE_NOTHING || b->prefetch_write)
         prefetch_line(b->prefetch_write, out_at, sizeof(real));
 }
 
@@ -65,38 +68,46 @@ INLINE void sum_spans(batch b, const per_row max, span_sums *sums, stored_form f
                  sums);
 }
 
-// Rows are reduced LANES at a time. This gives those past the last a value.
-INLINE void pad_spans(const batch *b, vreal *spans) {
-    for (int64_t span = b->rows; !b->in_panels && span % LANES; span++) spans[span] = spans[0];
+// Long rows come so few to a batch that they are quicker to reduce one by one. The bits are the same.
+enum { FEW_ROWS = LANES / 4 };
+
+// Reduces each span's lanes to its rows' sums or maxima. Lanes past the last row get the first row's.
+INLINE void reduce_lanes(const batch *b, vreal *spans, bool sums, per_row result) {
+    if (b->in_panels) {
+        for (int64_t span = 0; span < b->spans.rows; span++) v_store(result + span * LANES, spans[span]);
+    } else if (b->rows <= FEW_ROWS) {
+        vreal rows = v_splat(sums ? v_sum(spans[0]) : v_largest(spans[0]));
+        for (int row = 1; row < b->rows; row++)
+            rows = v_select(v_lane_numbers() == row,
+                            v_splat(sums ? v_sum(spans[row]) : v_largest(spans[row])), rows);
+        v_store(result, rows);
+    } else {
+        for (int64_t span = b->rows; span % LANES; span++) spans[span] = spans[0];
+        for (int64_t row = 0; row < b->rows; row += LANES)
+            v_store(result + row, sums ? v_sum_each(spans + row) : v_largest_each(spans + row));
+    }
 }
 
-// Returns whether every max is finite.
-INLINE bool find_maxima(batch b, per_row max, fp_dtype dtype) {
+INLINE void find_maxima(batch b, per_row max, fp_dtype dtype) {
     vreal by_lane[BATCH_ROWS];
-    vint infinite = {0};
     for (int64_t span = 0; span < b.spans.rows; span++)
         by_lane[span] =
             lane_maxima(address_at(b.spans.x, dtype, span * b.spans.x_stride), b.spans.width, dtype);
-    pad_spans(&b, by_lane);
-    for (int64_t row = 0; row < b.rows; row += LANES) {
-        vreal maxima = b.in_panels ? by_lane[row / LANES] : v_largest_each(by_lane + row);
-        v_store(max + row, maxima);
-        infinite |= v_abs(maxima) > REAL_MAX;
-    }
-    return !v_any(infinite);
+    reduce_lanes(&b, by_lane, false, max);
+    // A max of zero becomes -0, whichever zero came first. Then x - max is +0 for both.
+    for (int64_t row = 0; row < b.rows; row += LANES) v_store(max + row, -(0 - v_load(max + row)));
 }
 
 void reduce_batch(const batch *b, stored_form form, per_row max, per_row rest) {
     span_sums sums;
-    bool plain = WITH_CONSTANT_DTYPE(b->spans.dtype, find_maxima, *b, max) && !b->spans.inverse.first;
+    per_row ones;
+    WITH_CONSTANT_DTYPE(b->spans.dtype, find_maxima, *b, max);
+    bool plain = !b->spans.inverse.first && are_finite(max, b->rows);
     WITH_CONSTANT_FORM(form, plain, b->spans.dtype, sum_spans, *b, max, &sums);
-    pad_spans(b, sums.ones);
-    pad_spans(b, sums.small);
-    for (int64_t row = 0; row < b->rows; row += LANES) {
-        vreal ones = b->in_panels ? sums.ones[row / LANES] : v_sum_each(sums.ones + row);
-        vreal small = b->in_panels ? sums.small[row / LANES] : v_sum_each(sums.small + row);
-        v_store(rest + row, (ones - 1) + small);
-    }
+    reduce_lanes(b, sums.ones, true, ones);
+    reduce_lanes(b, sums.small, true, rest);
+    for (int64_t row = 0; row < b->rows; row += LANES)
+        v_store(rest + row, (v_load(ones + row) - 1) + v_load(rest + row));
 }
 
 // The two ends are read first and written last, so that the vectors between them can be aligned.
@@ -117,4 +128,56 @@ void rescale_batch(const batch *b, const per_row scale, const per_row offset) {
         vreal times = span_values(b, scale, span);
         rescale_span(spans.out + span * spans.out_stride, spans.width, times, span_values(b, offset, span));
     }
+}
+
+typedef struct {
+    const void *x;
+    fp_dtype dtype;
+    vreal max, offset;
+    inverse_temperature inverse;
+    bool plain; // as in exp_pass
+} shifted_span;
+
+INLINE vreal shifted_from(shifted_span s, int64_t i, int64_t count) {
+    vreal x = v_load_some_as(s.x, s.dtype, i, count, 0);
+    return (s.plain ? x - s.max : tempered(minus_max(x, s.max), s.inverse)) + s.offset;
+}
+
+// As rescale_span.
+INLINE void shift_span(real *out, int64_t length, shifted_span s) {
+    int64_t end = length - LANES;
+    vreal first = shifted_from(s, 0, LANES), last = shifted_from(s, end, LANES);
+#pragma GCC unroll 4
+    for (int64_t i = -(uintptr_t)out % VECTOR_BYTES / sizeof(real); i < end; i += LANES)
+        v_store(out + i, shifted_from(s, i, LANES));
+    v_store(out, first);
+    v_store(out + end, last);
+}
+
+// No cache line gets both kinds of store. The span is longer than a line.
+INLINE void stream_span(real *out, int64_t length, shifted_span s) {
+    int64_t start = -(uintptr_t)out % CACHE_LINE / sizeof(real), end = length - (length - start) % LINE;
+    __builtin_prefetch(out + end);
+    for (int64_t i = 0; i < start; i += LANES)
+        v_store_some(out + i, shifted_from(s, i, start - i), start - i);
+    for (int64_t i = start; i < end; i += LANES) v_stream(out + i, shifted_from(s, i, LANES));
+    for (int64_t i = end; i < length; i += LANES)
+        v_store_some(out + i, shifted_from(s, i, length - i), length - i);
+}
+
+INLINE void shift_spans(batch b, const per_row max, const per_row offset, bool plain, fp_dtype dtype) {
+    for (int64_t span = 0; span < b.spans.rows; span++) {
+        real *out = b.spans.out + span * b.spans.out_stride;
+        shifted_span s = {span_at(&b, span), dtype, span_values(&b, max, span), span_values(&b, offset, span),
+                          b.spans.inverse,   plain};
+        b.spans.streams ? stream_span(out, b.spans.width, s) : shift_span(out, b.spans.width, s);
+    }
+}
+
+void shift_batch(const batch *b, const per_row max, const per_row offset) {
+    bool plain = !b->spans.inverse.first && are_finite(max, b->rows);
+    if (plain)
+        WITH_CONSTANT_DTYPE(b->spans.dtype, shift_spans, *b, max, offset, true);
+    else
+        shift_spans(*b, max, offset, false, b->spans.dtype);
 }

@@ -17,7 +17,14 @@ typedef struct {
     vint ones; // terms of 1, from maxima, are counted apart so as not to swamp the small ones
 } exp_pass;
 
-// Adds a vector's terms, but for the `repeated` lanes, which an earlier vector held. Returns its stored form.
+// Reads whole vectors.
+INLINE bool are_finite(const real *values, int64_t count) {
+    vint infinite = {0};
+    for (int64_t i = 0; i < count; i += LANES) infinite |= v_abs(v_load(values + i)) > REAL_MAX;
+    return !v_any(infinite);
+}
+
+// Adds a vector's terms, but for the `repeated` lanes, which an earlier vector held. Returns them all.
 INLINE vreal add_terms(exp_pass *pass, vreal x, vint repeated) {
     vreal shifted = pass->plain ? x - pass->max : tempered(minus_max(x, pass->max), pass->inverse), power;
     // An integer comparison may use any vector unit. SSE2 has none for 64 bits.
@@ -25,7 +32,7 @@ INLINE vreal add_terms(exp_pass *pass, vreal x, vint repeated) {
     pass->ones -= is_max & ~repeated;
     vreal mantissa = v_quick_exp(v_exp_clamp(shifted), &power);
     pass->recent = v_fma(mantissa, v_drop(is_max | repeated, power), pass->recent);
-    return pass->form == STORE_EXP ? mantissa * power : shifted;
+    return mantissa * power;
 }
 
 INLINE void flush_recent(exp_pass *pass) {
@@ -48,5 +55,4 @@ INLINE void prefetch_line(uintptr_t start, int64_t offset, int64_t value_bytes) 
 #define WITH_CONSTANT_FORM(form, plain, dtype, function, ...)                                                \
     (UNLIKELY(!(plain))        ? function(__VA_ARGS__, form, false, dtype)                                   \
      : (form) == STORE_NOTHING ? WITH_CONSTANT_DTYPE(dtype, function, __VA_ARGS__, STORE_NOTHING, true)      \
-     : (form) == STORE_SHIFTED ? WITH_CONSTANT_DTYPE(dtype, function, __VA_ARGS__, STORE_SHIFTED, true)      \
                                : WITH_CONSTANT_DTYPE(dtype, function, __VA_ARGS__, STORE_EXP, true))

@@ -68,7 +68,9 @@ batch open_batch(const row_block *block, int64_t first, real *panels) {
         b.prefetch_write = (uintptr_t)(rounded ? rounded : out ? out : panels);
     } else {
         b.spans = (row_block){x, out, rows, width, x_stride, block->out_stride, dtype, .rounded = rounded};
-        b.prefetch_write = rounded ? (uintptr_t)rounded : (uintptr_t)out + WRITE_AHEAD_BYTES;
+        b.spans.streams = block->streams;
+        b.prefetch_write =
+            rounded || !out || block->streams ? (uintptr_t)rounded : (uintptr_t)out + WRITE_AHEAD_BYTES;
     }
     b.spans.inverse = block->inverse;
     return b;

@@ -13,15 +13,15 @@ typedef struct {
     int64_t outer, width, inner;
     fp_dtype dtype; // of x
     inverse_temperature inverse;
+    bool streams;                  // see streaming.h
+    int64_t fold;                  // lines of a slab that count as one: see tiles.simd.c
     int64_t pieces;                // of each row
     int64_t strip, strips;         // a slab's rows are cut into `strips` groups of `strip`
     int64_t per_task;              // short rows, or thin slabs
     real *maxima, *rests, *scales; // (pieces, inner) for one slab; the merge turns the rests into offsets
 } plan;
 
-INLINE stored_form form_for(fp_softmax_kind kind) {
-    return kind == FP_SOFTMAX ? STORE_EXP : kind == FP_LOG_SOFTMAX ? STORE_SHIFTED : STORE_NOTHING;
-}
+INLINE stored_form form_for(fp_softmax_kind kind) { return kind == FP_SOFTMAX ? STORE_EXP : STORE_NOTHING; }
 
 INLINE real *stored_at(const plan *p, int64_t start) {
     return p->kind == FP_LOGSUMEXP || p->rounded ? NULL : p->out + start;
@@ -31,7 +31,7 @@ INLINE void *rounded_at(const plan *p, int64_t start) {
     return p->rounded ? address_at(p->rounded, p->dtype, start) : NULL;
 }
 
-// What each row's stored values are rescaled by: a factor for softmax, otherwise the log of its inverse.
+// For softmax, the factor of a row's stored values. Otherwise the log of its inverse.
 INLINE vreal normalizer(fp_softmax_kind kind, vreal max, vreal rest) {
     rest = rest_or_nan(max, rest);
     return kind == FP_SOFTMAX ? 1 / (1 + rest) : v_log1p_in_range(rest);
@@ -56,6 +56,17 @@ INLINE bool prepare_rescaling(const plan *p, int64_t first_row, int64_t rows, co
         v_store(rest + i, p->kind == FP_SOFTMAX ? v_splat(0) : -norm);
     }
     return true;
+}
+
+// The last pass of a softmax or log-softmax.
+INLINE void finish_batch(const plan *p, const batch *b, const real *max, const real *scale,
+                         const real *offset) {
+    p->kind == FP_SOFTMAX ? rescale_batch(b, scale, offset) : shift_batch(b, max, offset);
+}
+
+INLINE void finish_strip(const plan *p, const strip *s, const real *max, const real *scale,
+                         const real *offset) {
+    p->kind == FP_SOFTMAX ? rescale_strip(s, scale) : shift_strip(s, max, offset);
 }
 
 // Rows that are long, or lie side by side in wide slabs.

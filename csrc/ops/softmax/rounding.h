@@ -8,8 +8,8 @@
 #define round_scaled FP_VARIANT(fp_round_scaled)
 void round_scaled(void *to, fp_dtype dtype, const real *from, int64_t length, real scale);
 
-// to = (the stored form of x, computed again) * scale + offset. `to` has the type and layout of x, and may be
-// x. A strip of stride 1 is a piece of one contiguous row.
+// With s = (x - max) / temperature: to = exp(s) * scale if the form is STORE_EXP, and otherwise s + offset.
+// `to` has the type and layout of x, and may be x. A strip of stride 1 is a piece of one contiguous row.
 #define round_strip FP_VARIANT(fp_round_strip)
 void round_strip(void *to, const strip *s, stored_form form, const per_column max, const per_column scale,
                  const per_column offset);

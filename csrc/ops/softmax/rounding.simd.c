@@ -51,7 +51,7 @@ typedef struct {
 
 INLINE vreal result_of(vreal x, row_constants row, stored_form form, bool plain) {
     vreal shifted = plain ? x - row.max : tempered(minus_max(x, row.max), row.inverse), power;
-    if (form == STORE_SHIFTED) return shifted + row.offset;
+    if (form == STORE_NOTHING) return shifted + row.offset;
     vreal mantissa = v_quick_exp(v_exp_clamp(shifted), &power);
     return mantissa * power * row.scale;
 }
@@ -96,8 +96,8 @@ void round_strip(void *to, const strip *whole, stored_form form, const per_colum
         row_constants row = {v_splat(max[0]), v_splat(scale[0]), v_splat(offset[0]), s.inverse};
         if (!isfinite(max[0]) || s.inverse.first)
             round_piece(to, s.x, s.height, row, form, false, s.dtype);
-        else if (form == STORE_SHIFTED)
-            WITH_CONSTANT_DTYPE(s.dtype, round_piece, to, s.x, s.height, row, STORE_SHIFTED, true);
+        else if (form == STORE_NOTHING)
+            WITH_CONSTANT_DTYPE(s.dtype, round_piece, to, s.x, s.height, row, STORE_NOTHING, true);
         else
             WITH_CONSTANT_DTYPE(s.dtype, round_piece, to, s.x, s.height, row, STORE_EXP, true);
         return;

@@ -20,6 +20,10 @@ typedef real per_column[STRIP_COLUMNS];
 #define reduce_strip FP_VARIANT(fp_measure_strip)
 void reduce_strip(const strip *s, stored_form form, per_column max, per_column rest);
 
-// out = out * scale + offset
+// out = out * scale
 #define rescale_strip FP_VARIANT(fp_rescale_strip)
-void rescale_strip(const strip *s, const per_column scale, const per_column offset);
+void rescale_strip(const strip *s, const per_column scale);
+
+// out = (x - max) / temperature + offset
+#define shift_strip FP_VARIANT(fp_shift_strip)
+void shift_strip(const strip *s, const per_column max, const per_column offset);

@@ -23,9 +23,7 @@ INLINE bool find_maxima(strip s, per_column max, fp_dtype dtype) {
         if (i < s.columns)
             v_store(max + i, band_maxima(s, j * s.stride + i, height, s.columns - i, v_load(max + i)));
     }
-    vint infinite = {0};
-    for (int64_t i = 0; i < s.columns; i += LANES) infinite |= v_abs(v_load(max + i)) > REAL_MAX;
-    return !v_any(infinite);
+    return are_finite(max, s.columns);
 }
 
 typedef struct {
@@ -37,9 +35,8 @@ INLINE void sum_band(strip s, int64_t at, int64_t height, int64_t lanes, exp_pas
     pass.small_terms = sums->small_terms, pass.ones = sums->ones;
     for (int64_t j = 0; j < height; j++, at += s.stride) {
         vreal stored = add_terms(&pass, v_load_some_as(s.x, pass.dtype, at, lanes, 0), (vint){0});
-        if (pass.form == STORE_NOTHING) continue;
-        prefetch_line((uintptr_t)s.out, at + BAND * s.stride, sizeof(real));
-        v_store_some(s.out + at, stored, lanes);
+        if (s.out) prefetch_line((uintptr_t)s.out, at + BAND * s.stride, sizeof(real));
+        if (pass.form != STORE_NOTHING) v_store_some(s.out + at, stored, lanes);
     }
     flush_recent(&pass);
     *sums = (column_sums){pass.small_terms, pass.ones};
@@ -68,24 +65,44 @@ void reduce_strip(const strip *s, stored_form form, per_column max, per_column r
         v_store(rest + v * LANES, (counts_as_reals(sums[v].ones) - 1) + sums[v].small_terms.value);
 }
 
-INLINE void rescale_band(real *out, int64_t height, int64_t stride, int64_t lanes, vreal times, vreal plus) {
+// The last pass multiplies by a factor, or shifts and adds an offset. A plain shift is as in exp_pass.
+typedef enum { RESCALE, PLAIN_SHIFT, SHIFT } last_pass;
+
+INLINE void finish_band(strip s, int64_t at, int64_t height, int64_t lanes, last_pass pass, vreal max,
+                        vreal by) {
     // All are read before any is written: a load waits long for a store that it only partly overlaps.
     vreal values[BAND];
     UNROLL
-    for (int j = 0; j < BAND; j++) values[j] = j < height ? v_load_some(out + j * stride, lanes, 0) : plus;
+    for (int j = 0; j < BAND; j++) {
+        vreal x = j < height ? v_load_some_as(s.x, s.dtype, at + j * s.stride, lanes, 0) : by;
+        values[j] = pass == RESCALE ? x * by
+                                    : (pass == SHIFT ? tempered(minus_max(x, max), s.inverse) : x - max) + by;
+    }
     UNROLL
     for (int j = 0; j < BAND; j++)
-        if (j < height) v_store_some(out + j * stride, v_fma(values[j], times, plus), lanes);
+        if (j < height) v_store_some(s.out + at + j * s.stride, values[j], lanes);
 }
 
-void rescale_strip(const strip *whole, const per_column scale, const per_column offset) {
-    strip s = *whole;
+INLINE void finish_bands(strip s, last_pass pass, const per_column max, const per_column by, fp_dtype dtype) {
+    s.dtype = dtype;
     for (int64_t j = 0; j < s.height; j += BAND) {
-        real *out = s.out + j * s.stride;
         int64_t height = min_i64(BAND, s.height - j), i = 0;
         for (; i + LANES <= s.columns; i += LANES)
-            rescale_band(out + i, height, s.stride, LANES, v_load(scale + i), v_load(offset + i));
+            finish_band(s, j * s.stride + i, height, LANES, pass, v_load(max + i), v_load(by + i));
         if (i < s.columns)
-            rescale_band(out + i, height, s.stride, s.columns - i, v_load(scale + i), v_load(offset + i));
+            finish_band(s, j * s.stride + i, height, s.columns - i, pass, v_load(max + i), v_load(by + i));
     }
+}
+
+void rescale_strip(const strip *s, const per_column scale) {
+    strip stored = *s;
+    stored.x = s->out;
+    finish_bands(stored, RESCALE, scale, scale, REAL_DTYPE);
+}
+
+void shift_strip(const strip *s, const per_column max, const per_column offset) {
+    if (s->inverse.first || is_half(s->dtype) || !are_finite(max, s->columns))
+        finish_bands(*s, SHIFT, max, offset, s->dtype);
+    else
+        finish_bands(*s, PLAIN_SHIFT, max, offset, REAL_DTYPE);
 }

@@ -3,11 +3,15 @@
 // the pieces. With M the largest of the pieces' maxima m, as in the online softmax of Milakov and Gimelshein:
 //
 //     1 + rest of the row = sum over its pieces of (1 + rest) exp(m - M)
+//
+// A slab of few columns would leave lanes empty, so it is *folded*: LANES of its lines count as one. Each
+// piece of the folded slab then holds LANES interleaved pieces of every row.
 #include <stdlib.h>
 
 #include "ops/softmax/kahan.h"
 #include "ops/softmax/plan.h"
 #include "ops/softmax/rounding.h"
+#include "ops/softmax/streaming.h"
 #include "runtime/pool.h"
 
 // Threads take whole slabs if each gets enough of them to even out, or if one is too small to share.
@@ -42,10 +46,14 @@ static fp_status visit_tiles(const void *context, int64_t task, void *scratch) {
                       p->inverse};
         pass->visit(p, tile, rounded_at(p, start), line * p->inner + column);
     }
+    if (p->streams) finish_streaming();
     return FP_OK;
 }
 
-static fp_status for_all_tiles(const plan *p, tile_visitor *visit) {
+static fp_status for_all_tiles(plan whole, tile_visitor *visit) {
+    plan *p = &whole;
+    p->strip = round_up(ceil_div(p->inner, ceil_div(p->inner, STRIP_COLUMNS)), LANES);
+    p->strips = ceil_div(p->inner, p->strip);
     int64_t n_tiles = p->outer * p->pieces * p->strips;
     int64_t per_task = rows_per_task(n_tiles, (p->inner == 1 ? 1 : p->strip) * ceil_div(p->width, p->pieces));
     return fp_parallel_for(ceil_div(n_tiles, per_task), 0, visit_tiles,
@@ -53,9 +61,9 @@ static fp_status for_all_tiles(const plan *p, tile_visitor *visit) {
 }
 
 // A strip of stride 1 is a piece of one contiguous row.
-static batch as_batch(strip tile, void *rounded) {
+static batch as_batch(const plan *p, strip tile, void *rounded) {
     return open_batch(&(row_block){tile.x, tile.out, 1, tile.height, tile.height, tile.height, tile.dtype,
-                                   rounded, tile.inverse},
+                                   rounded, tile.inverse, p->streams},
                       0, NULL);
 }
 
@@ -64,10 +72,10 @@ static void finish_tile(const plan *p, strip tile, void *rounded, const per_colu
     if (rounded) {
         round_strip(rounded, &tile, form_for(p->kind), max, scale, offset);
     } else if (p->inner == 1) {
-        batch piece = as_batch(tile, NULL);
-        rescale_batch(&piece, scale, offset);
+        batch piece = as_batch(p, tile, NULL);
+        finish_batch(p, &piece, max, scale, offset);
     } else {
-        rescale_strip(&tile, scale, offset);
+        finish_strip(p, &tile, max, scale, offset);
     }
 }
 
@@ -75,12 +83,12 @@ static void reduce_tile(const plan *p, strip tile, void *rounded, int64_t at) {
     per_column max, rest, scale;
     stored_form form = rounded ? STORE_NOTHING : form_for(p->kind);
     if (p->inner == 1) {
-        batch piece = as_batch(tile, rounded);
+        batch piece = as_batch(p, tile, rounded);
         reduce_batch(&piece, form, max, rest);
     } else {
         reduce_strip(&tile, form, max, rest);
     }
-    if (p->pieces > 1) {
+    if (p->maxima) {
         memcpy(p->maxima + at, max, (size_t)tile.columns * sizeof(real));
         memcpy(p->rests + at, rest, (size_t)tile.columns * sizeof(real));
     } else if (prepare_rescaling(p, at, tile.columns, max, rest, scale)) {
@@ -88,10 +96,13 @@ static void reduce_tile(const plan *p, strip tile, void *rounded, int64_t at) {
     }
 }
 
+// The lines that a fold leaves over are pieces of one value each.
+INLINE int64_t merged_pieces(const plan *p) { return p->pieces * p->fold + p->width % p->fold; }
+
 // Merges the pieces of up to LANES rows.
 static void merge_pieces(const plan *p, int64_t column) {
     int64_t count = min_i64(LANES, p->inner - column);
-    int64_t end = p->pieces * p->inner;
+    int64_t end = merged_pieces(p) * p->inner;
     vreal max = v_splat(-INFINITY);
     for (int64_t i = column; i < end; i += p->inner) max = v_max(v_load_first(p->maxima + i, count, 0), max);
 
@@ -129,6 +140,19 @@ static void rescale_tile(const plan *p, strip tile, void *rounded, int64_t at) {
     finish_tile(p, tile, rounded, max, scale, offset);
 }
 
+static fp_status for_slab_tiles(const plan *slab, tile_visitor *visit) {
+    plan part = *slab;
+    part.width /= slab->fold, part.inner *= slab->fold;
+    TRY(for_all_tiles(part, visit));
+    if (slab->width % slab->fold == 0) return FP_OK;
+    int64_t start = part.width * part.inner, at = part.pieces * part.inner;
+    part.x = address_at(part.x, part.dtype, start);
+    part.out = stored_at(slab, start), part.rounded = rounded_at(slab, start);
+    part.maxima += at, part.rests += at, part.scales += at;
+    part.width = part.pieces = 1, part.inner = slab->width % slab->fold * slab->inner;
+    return for_all_tiles(part, visit);
+}
+
 // All three steps for one slab. Called from a task, the slab stays in that thread's cache.
 static fp_status softmax_slab(const void *context, int64_t outer, void *scratch) {
     plan slab = *(const plan *)context;
@@ -138,19 +162,17 @@ static fp_status softmax_slab(const void *context, int64_t outer, void *scratch)
     if (slab.out) slab.out += outer * (slab.kind == FP_LOGSUMEXP ? 1 : slab.width) * slab.inner;
     slab.outer = 1;
     slab.maxima = scratch;
-    slab.rests = slab.maxima + slab.pieces * slab.inner;
-    slab.scales = slab.rests + slab.pieces * slab.inner;
-    TRY(for_all_tiles(&slab, reduce_tile));
+    slab.rests = slab.maxima + merged_pieces(&slab) * slab.inner;
+    slab.scales = slab.rests + merged_pieces(&slab) * slab.inner;
+    TRY(for_slab_tiles(&slab, reduce_tile));
     for (int64_t column = 0; column < slab.inner; column += LANES) merge_pieces(&slab, column);
-    return slab.kind == FP_LOGSUMEXP ? FP_OK : for_all_tiles(&slab, rescale_tile);
+    return slab.kind == FP_LOGSUMEXP ? FP_OK : for_slab_tiles(&slab, rescale_tile);
 }
 
 fp_status softmax_in_tiles(plan *p) {
-    p->strip = round_up(ceil_div(p->inner, ceil_div(p->inner, STRIP_COLUMNS)), LANES);
-    p->strips = ceil_div(p->inner, p->strip);
-    if (p->pieces == 1) return for_all_tiles(p, reduce_tile);
+    if (merged_pieces(p) == 1) return for_all_tiles(*p, reduce_tile);
     // Either a thread takes whole slabs, or all threads share each one. The sums are the same.
-    size_t bytes = 3 * (size_t)(p->pieces * p->inner) * sizeof(real);
+    size_t bytes = 3 * (size_t)(merged_pieces(p) * p->inner) * sizeof(real);
     bool many = p->outer >= SLABS_PER_THREAD * fp_get_num_threads() || p->outer % fp_get_num_threads() == 0;
     if (many || (p->outer > 1 && p->width * p->inner <= SMALL_SLAB))
         return fp_parallel_for(p->outer, bytes, softmax_slab, p);

@@ -38,6 +38,7 @@ void test_softmax(void) {
         compare_softmax(2, 5, width);
     }
     compare_softmax(3, 3000, 1);
+    compare_softmax(2, 601, 3);
 }
 
 static void compare_cross_entropy(int64_t rows, int64_t classes) {
