@@ -1,5 +1,6 @@
 #include "boosting/shards.h"
 #include "families.h"
+#include <string.h>
 
 enum { ROWS = 700, PADDED = 768, COLUMNS = 3, CATEGORIES = 200, LEAVES = 4, ROUNDS = 6 };
 
