@@ -13,7 +13,7 @@ PYTEST = pytest --numprocesses=auto --maxprocesses=4 $(ARGS)
 EMULATED_TESTS = tests/kernels tests/neighbors tests/stored/test_samples.py
 inside = PATH="$(CURDIR)/.venv/$(1)/bin:$$PATH"
 
-.PHONY: demo test bench performance lint format clean wheel test-install test-oldest test-free-threaded
+.PHONY: demo test docs bench performance compare lint format clean wheel test-install test-oldest test-free-threaded
 .PHONY: test-c test-tiers test-windows test-avx512 test-neon sanitize sanitize-pool always
 .SECONDARY:
 
@@ -23,12 +23,22 @@ demo: .venv/demo/installed
 test: .venv/test/installed
 	.venv/test/bin/$(PYTEST)
 
+docs: .venv/docs/ready
+	$(call inside,docs) mkdocs build
+
+# glibc keeps freed memory, on huge pages, as tcmalloc and jemalloc do. Else the peers' time goes to page faults.
+MALLOC = mmap_max=0 trim_threshold=17179869184 arena_max=1 hugetlb=1
+bench performance compare: export GLIBC_TUNABLES = $(subst $() ,:,$(MALLOC:%=glibc.malloc.%))
+
 bench: .venv/bench/installed
 	.venv/bench/bin/pytest $(or $(ARGS),bench)
 
 performance: .venv/peers/installed
-	.venv/peers/bin/pytest bench --benchmark-max-time=0.2 --benchmark-json=build/performance.json
+	.venv/peers/bin/pytest bench --benchmark-only --benchmark-max-time=0.2 --benchmark-json=build/performance.json
 	.venv/peers/bin/python bench/report.py build/performance.json
+
+compare: .venv/bench/installed
+	$(call inside,bench) python tools/compare_commits.py $(or $(OLD),HEAD~) $(or $(NEW),HEAD) $(ARGS)
 
 lint: .venv/lint/ready
 	.venv/lint/bin/ruff format --check

@@ -23,8 +23,20 @@ SETTLE_SECONDS = 0.3
 _finished = []
 
 
+def pytest_addoption(parser):
+    parser.addoption("--without-peers", action="store_true", help="time only fastprob")
+
+
+def pytest_collection_modifyitems(config, items):
+    def library_of(item):
+        return item.callspec.params.get("library", "fastprob") if hasattr(item, "callspec") else "fastprob"
+
+    if config.getoption("--without-peers"):
+        items[:] = [item for item in items if library_of(item).startswith("fastprob")]
+
+
 @pytest.fixture
-def race(benchmark):
+def race(benchmark, pytestconfig):
     """Time `call` as this library's entry in `job`, and return its result.
 
     Keywords count the work of one call: `elements`, `bytes`, `queries`, `rows`. `rounds` fixes the number of
@@ -36,7 +48,8 @@ def race(benchmark):
         benchmark.extra_info.update(counts)
         if benchmark.disabled:
             return benchmark(call)
-        time.sleep(SETTLE_SECONDS)
+        if not pytestconfig.getoption("--without-peers"):
+            time.sleep(SETTLE_SECONDS)
         if not rounds:
             call()  # compiles, and starts threads
         result = benchmark.pedantic(call, rounds=rounds) if rounds else benchmark(call)
