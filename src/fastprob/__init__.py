@@ -29,7 +29,7 @@ from fastprob._kernels import (
 from fastprob._runtime import get_num_threads, set_num_threads, show_config
 from fastprob._storage import aliases as _aliases
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "AutoClassifier",
