@@ -48,9 +48,10 @@ nav:
       - guide-table.md
       - guide-router.md
       - guide-language-model.md
+      - audit.md
   - Manual:
       - Kernels: [kernels.md, head.md, pytorch.md]
       - Search: [neighbors.md, approximate.md, index-file.md]
-      - Models: [classifiers.md, tables.md, boosting.md, trees.md, knn.md, logistic.md, mlp.md, lists.md]
+      - Models: [classifiers.md, auto.md, tables.md, boosting.md, trees.md, knn.md, logistic.md, mlp.md, lists.md]
       - Judging and running: [judging.md, scaling-out.md, runtime.md, architecture.md]
   - performance.md
