@@ -98,6 +98,23 @@ def summary_table(families: dict[str, list[Result]]) -> str:
     return table(["Family", "Jobs", "Lowest", "Median", "Highest"], rows)
 
 
+def loss_table(run: dict, prefix: str) -> str:
+    """The test loss and the time of each library, in the jobs whose names start with `prefix`."""
+    jobs: dict[str, dict[str, tuple[float, float]]] = defaultdict(dict)
+    for entry in run["benchmarks"]:
+        if entry["group"].startswith(prefix):
+            result = entry["extra_info"]["loss"], entry["stats"]["median"]
+            jobs[entry["group"].partition(": ")[2]][entry["params"]["library"]] = result
+    names = list(next(iter(jobs.values())))
+
+    def cell(loss: float, seconds: float, lowest: float) -> str:
+        bold = "**" * (loss == lowest)
+        return f"{bold}{loss:.3f}{bold} in {figure(seconds)} s"
+
+    rows = [[job, *(cell(*one[name], min(one.values())[0]) for name in names)] for job, one in jobs.items()]
+    return table(["Table", *names], rows)
+
+
 def own_table(jobs: dict[str, dict[str, float]]) -> str:
     """Each variant of fastprob, such as a tuned fit, beside the job's first."""
     rows = []
@@ -118,7 +135,7 @@ def machine(run: dict) -> str:
 
 
 def draw(families: dict[str, list[Result]], path: Path) -> None:
-    chart = Figure(figsize=(7.5, 3.6), layout="constrained")
+    chart = Figure(figsize=(7.5, 0.8 + 0.3 * len(families)), layout="constrained")
     axes = chart.subplots()
     for row, results in enumerate(families.values()):
         ratios = [one.ratio for one in results]
@@ -149,7 +166,7 @@ def main(saved_run: str) -> None:
     families = against_peers(jobs)
     lost = [one for results in families.values() for one in results if one.ratio < 1]
     draw(families, ROOT / "docs/ratios.png")
-    fill(ROOT / "README.md", ratios=summary_table(families))
+    fill(ROOT / "README.md", losses=loss_table(run, "auto defaults"), ratios=summary_table(families))
     fill(
         ROOT / "docs/performance.md",
         machine=machine(run),

@@ -9,6 +9,10 @@ from child import run_child
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+# The reader's own file, which the README opens.
+CUSTOMERS = "plan,months,churned\n" + "".join(
+    f"{'ABC'[row % 3]},{row % 17 or ''},{row % 17 < 6}\n" for row in range(60)
+)
 
 
 def code_of(page):
@@ -22,6 +26,7 @@ def test_examples_run(page, tmp_path, monkeypatch):
         if optional in " ".join(re.findall(r"^(?:import|from) .*", code, re.MULTILINE)):
             pytest.importorskip(optional)
     monkeypatch.chdir(tmp_path)
+    Path("customers.csv").write_text(CUSTOMERS)
     run_child(code, MPLBACKEND="agg")
 
 

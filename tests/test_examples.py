@@ -19,7 +19,9 @@ def run(monkeypatch, capsys):
 
 def test_demo(run):
     names, output = run("demo.py")
-    assert all(scores.accuracy > 0.75 for name, scores in names["report"].items() if name != "constant")
+    assert all(scores.accuracy > 0.75 for scores in names["report"].values())
+    assert names["auto"].report_["blend"].accuracy > 0.9
+    assert names["audit"].best == "repaired"
     assert "SIMD tier" in output
     assert re.search(r"Top three: (\d \(\S+%\),? ?){3}", output)
 
