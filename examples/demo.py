@@ -63,4 +63,6 @@ tokens = fp.sample(logits, temperature=0.8, top_p=0.9, rng=rng)
 start = perf_counter()
 loss, gradient = fp.cross_entropy_grad(logits, tokens)
 milliseconds = (perf_counter() - start) * 1000
-print(f"Sampled tokens cost {loss:.2f} nats. That and its {gradient.dtype} gradient took {milliseconds:.0f} ms.")
+print(
+    f"Sampled tokens cost {loss:.2f} nats. That and its {gradient.dtype} gradient took {milliseconds:.0f} ms."
+)

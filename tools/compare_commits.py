@@ -31,7 +31,9 @@ def built(revision: str) -> Path:
     if not folder.exists():
         with tempfile.TemporaryDirectory() as work:
             install = [sys.executable, "-m", "pip", "install", "--quiet", "--no-build-isolation", "--no-deps"]
-            subprocess.run([*install, "--target", work, f"git+{ROOT.resolve().as_uri()}@{commit}"], check=True)
+            subprocess.run(
+                [*install, "--target", work, f"git+{ROOT.resolve().as_uri()}@{commit}"], check=True
+            )
             shutil.copytree(work, folder)
     return folder
 
@@ -40,7 +42,12 @@ def add_times(times: Times, build: Path, selection: list[str]) -> None:
     """Add each job's median time. A job that fails, as one newer than the build does, adds none."""
     with tempfile.TemporaryDirectory() as work:
         saved = Path(work, "run.json")
-        options = ["--without-peers", "--benchmark-only", "--benchmark-max-time=0.2", f"--benchmark-json={saved}"]
+        options = [
+            "--without-peers",
+            "--benchmark-only",
+            "--benchmark-max-time=0.2",
+            f"--benchmark-json={saved}",
+        ]
         command = [sys.executable, "-m", "pytest", "--continue-on-collection-errors", *options, *selection]
         run = subprocess.run(
             command, cwd=ROOT, env=os.environ | {"PYTHONPATH": str(build)}, stdout=subprocess.PIPE, text=True
@@ -61,7 +68,9 @@ def faults(old: Times, new: Times) -> list[str]:
         if job not in new:
             found.append(f"no longer runs: {job}")
         elif is_slower(before, new[job]):
-            found.append(f"{statistics.median(new[job]) / statistics.median(before):.2f} times as slow: {job}")
+            found.append(
+                f"{statistics.median(new[job]) / statistics.median(before):.2f} times as slow: {job}"
+            )
     return found
 
 

@@ -28,7 +28,11 @@ def api_pages() -> Iterator[Page]:
         return f"# {title}\n\n" + "\n".join(f"::: {path}" for path in paths)
 
     exported = [package[str(name)] for name in package.exports]
-    yield "Functions", "api/functions.md", listing("Functions", [one.path for one in exported if one.is_function])
+    yield (
+        "Functions",
+        "api/functions.md",
+        listing("Functions", [one.path for one in exported if one.is_function]),
+    )
     for one in exported:
         if one.is_class:
             yield one.name, f"api/{one.name}.md", f"::: {one.path}\n    options:\n      heading_level: 1"
