@@ -17,6 +17,7 @@ PROBABILISTIC = {
     "logistic": lambda: fp.LogisticRegression(),
     "lasso": lambda: fp.LogisticRegression(0.01, l1_ratio=1.0),
     "mlp": lambda: fp.MLPClassifier((12,), max_epochs=4),
+    "auto": lambda: fp.AutoClassifier(cv=2),
 }
 MODELS = {
     **PROBABILISTIC,
@@ -24,6 +25,8 @@ MODELS = {
     "conformal": lambda: fp.ConformalClassifier(fp.LogisticRegression(0.01), coverage=0.5),
     "calibrated": lambda: fp.CalibratedClassifier(fp.LogisticRegression(0.01), method="temperature", cv=2),
 }
+# For the tests that would spend long on AutoClassifier, only to test its members again.
+SINGLE_MODELS = [name for name in MODELS if name != "auto"]
 
 # A few epochs are enough to test with, but not to converge.
 UNCONVERGED = "ignore::sklearn.exceptions.ConvergenceWarning"
@@ -68,7 +71,7 @@ def calls(n):
         "top_k": lambda: fp.top_k(logits, 5),
         "cross_entropy": lambda: fp.cross_entropy_grad(logits, target),
         "binary_cross_entropy": lambda: fp.binary_cross_entropy_grad(logits, logits > 0),
-        **{name: partial(_fit_and_answer, name, X, y) for name in ("index", *MODELS)},
+        **{name: partial(_fit_and_answer, name, X, y) for name in ("index", *SINGLE_MODELS)},
     }
 
 

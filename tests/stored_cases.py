@@ -61,6 +61,7 @@ CASES = {
     "mlp-sparse": lambda: fp.MLPClassifier((4, 3), max_epochs=2, classes=ALL_WORDS).fit(
         sparse.csr_array(X), WORDS
     ),
+    "auto-of-a-table": lambda: MODELS["auto"]().fit(_table(X), WORDS),
     "pipeline": lambda: make_pipeline(FunctionTransformer(fp.softmax), fp.ConstantClassifier()).fit(X, y),
     "unfitted": lambda: fp.ConformalClassifier(fp.KNNClassifier(3), coverage=0.8),
     "distribution": lambda: fp.Distribution([[0.25, 0.75], [1, 0]], ["rain", "shine"]),

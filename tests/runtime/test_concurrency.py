@@ -9,7 +9,7 @@ from threading import Barrier
 import joblib
 import numpy as np
 import pytest
-from catalog import MODELS, UNCONVERGED, answers, assert_close, assert_identical, blobs, calls, fitted
+from catalog import SINGLE_MODELS, MODELS, UNCONVERGED, answers, assert_close, assert_identical, blobs, calls, fitted
 from child import posix_only, run_child
 from sklearn.model_selection import GridSearchCV
 
@@ -27,7 +27,7 @@ def test_the_number_of_threads_changes_no_bit(name):
     assert_identical(CALLS[name](), expected)
 
 
-@pytest.mark.parametrize("name", ["index", *MODELS])
+@pytest.mark.parametrize("name", ["index", *SINGLE_MODELS])
 def test_many_threads_predict_on_one_model(name):
     fp.set_num_threads(3)
     model = fitted(name, *blobs(1500, 20))
@@ -60,7 +60,7 @@ READERS = [
 ]
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", SINGLE_MODELS)
 def test_a_call_reads_one_state_wherever_a_fit_lands(name):
     X, y = blobs(120)
     model, other = fitted(name, X, y), fitted(name, X[:70, :-1], np.arange(70) % 2 + 100)

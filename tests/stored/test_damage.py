@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
-from catalog import MODELS, answers, blobs, fitted
+from catalog import SINGLE_MODELS, MODELS, answers, blobs, fitted
 
 from fastprob._storage.stored import Stored
 
@@ -79,7 +79,7 @@ class Damaged:
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("name", ["index", *MODELS])
+@pytest.mark.parametrize("name", ["index", *SINGLE_MODELS])
 def test_a_damaged_state_is_refused_or_harmless(name):
     X, y = blobs(90)
     model, refusals = fitted(name, X, y), []

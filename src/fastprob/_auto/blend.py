@@ -17,8 +17,9 @@ from fastprob._estimator.tuning import smooth
 from fastprob._kernels import log_softmax, softmax
 from fastprob._validation.checks import Doubles, Indices
 
-# These were chosen on the tables that docs/auto.md lists. The first three are in nats over all observations.
-_PULL_TO_EQUAL = 3.0  # Times the squared distance of the weights from equal ones.
+# These were chosen on the tables that docs/auto.md lists. The first four are in nats over all observations.
+_PULL_TO_EQUAL = 6.0  # Times the sum of the weights' squared distances from their mean.
+_PULL_TO_ONE = 8.0  # Times the squared distance of their sum from 1. Few rows without a miss prove little.
 # The gain over the constant that the blend needs. Flexible members find chance patterns that hold across
 # folds, and a real pattern nearly always has a linear part. So it needs far more if a linear model sees none.
 _LEAST_GAIN, _LEAST_NONLINEAR_GAIN = 3.0, 12.0
@@ -68,14 +69,15 @@ class Blender:
         if not names:
             return Blend({}, self.loss({}))
         of_truth = np.array([self._mean(self.evidence[name][self._truth]) for name in names])
-        pull, equal = _PULL_TO_EQUAL / self._n, 1 / len(names)
 
         def objective(weights: Doubles) -> tuple[float, Doubles]:
             scores = self.log_proba(dict(zip(names, weights, strict=True)))
             loss, probs = -self._mean(scores[self._truth]), softmax(scores, out=scores)
             expected = [self._mean(np.einsum("ik,ik->i", probs, self.evidence[name])) for name in names]
-            offsets = weights - equal
-            return loss + pull * (offsets**2).sum(), expected - of_truth + 2 * pull * offsets
+            offsets, excess = weights - weights.mean(), weights.sum() - 1
+            penalty = _PULL_TO_EQUAL * (offsets**2).sum() + _PULL_TO_ONE * excess**2
+            slopes = 2 * (_PULL_TO_EQUAL * offsets + _PULL_TO_ONE * excess)
+            return loss + penalty / self._n, expected - of_truth + slopes / self._n
 
         found = minimize(
             objective,

@@ -13,7 +13,7 @@ from fastprob._auto.clock import Clock
 from fastprob._auto.features import DenseFeatures, Features, stored_features
 from fastprob._auto.fitting import N_STEPS, Fit
 from fastprob._auto.folds import affordable_rows, make_folds
-from fastprob._auto.members import Member
+from fastprob._auto.members import Member, stored_member
 from fastprob._estimator.base import ProbabilisticClassifier
 from fastprob._estimator.progress import progress
 from fastprob._estimator.training import TrainingSet, without_absent_classes
@@ -32,7 +32,7 @@ _BLOCK_CELLS = 2**23  # Of features and scores, in one block of a prediction.
 class AutoClassifier(ProbabilisticClassifier):
     """Blend the library's models by out-of-fold likelihood. X may be a table with text, dates and gaps.
 
-    It tries logistic regression, boosted trees, a network and soft-kNN on the same folds,
+    It tries logistic regression, boosted trees, a network, kernel ridge and soft-kNN on the same folds,
     and keeps those that lower the held-out loss. X may also be an array, with NaN for gaps, or sparse.
 
     Parameters
@@ -133,7 +133,7 @@ class AutoClassifier(ProbabilisticClassifier):
         constant._fit(data)
         self._log_prior = constant._log_proba(np.empty((1, 0)))[0]
 
-        folds = make_folds(data, splits, rng)
+        folds = make_folds(data, splits, clock.most_held_out_scores(), rng)
         self._features: Features | None = None
         self._members: dict[str, Member] = {}
         if folds.judged and data.n_classes > 1:
@@ -188,11 +188,11 @@ class AutoClassifier(ProbabilisticClassifier):
         self._log_prior = stored_array(
             self._log_prior, "the frequencies", np.float64, (n_present,), finite=True
         )
-        self._members = {name: Member(**entry) for name, entry in stored["members"].items()}
-        self._features = stored_features(stored["features"], columns) if self._members else None
+        self._features, self._members = None, {}
+        if stored["members"]:
+            self._features = stored_features(stored["features"], columns)
+            for name, entry in stored["members"].items():
+                self._members[name] = stored_member(entry, len(columns), self._features.width, n_present)
         require(list(self.weights_) == list(self._members or ["constant"]), "the weights name other members.")
         for number in (*self.weights_.values(), self._smoothing):
             check_number(number, "a weight", low=0)
-        if features := self._features:
-            for member in self._members.values():
-                member.check(len(columns) if member.reads_table else features.width, n_present)

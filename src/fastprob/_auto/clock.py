@@ -12,6 +12,9 @@ from fastprob._estimator.progress import supervised
 # as encoding the rows or an epoch of a network, to about a tenth of the limit on one core.
 _ROWS_A_SECOND, _CELLS_A_SECOND = 20_000, 2_000_000
 _SHORTEST_LIMIT = 0.5
+_SPARSE_COLUMNS_A_SECOND = 500
+BLENDING_SECONDS = 1e-6  # For each held-out row and class, with the report. Measured on one core.
+_BLENDING_SHARE = 0.2
 
 
 class OutOfTimeError(Exception):
@@ -20,16 +23,26 @@ class OutOfTimeError(Exception):
 
 class Clock:
     def __init__(self, limit: float | None, start: float) -> None:
-        self._limit = math.inf if limit is None else limit
-        self._end = start + self._limit
+        self._limit = math.inf if limit is None else max(limit, _SHORTEST_LIMIT)
+        self._end = start + (limit or math.inf)
         self.cut_short = False  # Whether the last turn was told to stop.
+        self.last_turn = 0.0  # In seconds.
 
     def most_rows(self, cells_a_row: float) -> float:
-        return max(self._limit, _SHORTEST_LIMIT) * min(_ROWS_A_SECOND, _CELLS_A_SECOND / cells_a_row)
+        return self._limit * min(_ROWS_A_SECOND, _CELLS_A_SECOND / cells_a_row)
+
+    def most_sparse_columns(self) -> float:
+        return self._limit * _SPARSE_COLUMNS_A_SECOND
+
+    def most_held_out_scores(self) -> float:
+        return self._limit * _BLENDING_SHARE / BLENDING_SECONDS
 
     def reserve(self, seconds: float) -> None:
         """Keep some time back, or with a negative number give it back."""
         self._end -= seconds
+
+    def left(self) -> float:
+        return self._end - monotonic()
 
     @contextmanager
     def turn(self, share: float, can_stop: bool, on_step: Callable[[], Any]) -> Iterator[None]:
@@ -48,3 +61,4 @@ class Clock:
 
         with supervised(after_step):
             yield
+        self.last_turn = monotonic() - now

@@ -16,6 +16,7 @@ from fastprob._validation.checks import Doubles, Floats, Indices
 _MAX_ONE_HOT = 64
 _SAMPLED_ROWS, _SAMPLED_CELLS = 16_384, 2**21
 _BLOCK_CELLS = 2**17
+_MOST_SCORED_COLUMNS = 10_000_000  # Sparse columns times classes. A logistic fit holds some 30 copies of these.
 # The settings below were chosen on the tables that docs/auto.md lists.
 _KNEE = 2.25  # In median absolute deviations. A number is compressed from about here on.
 _WIDEST_RANGE = 12  # In the units of the output. It keeps a column that is nearly constant from blowing up.
@@ -115,19 +116,22 @@ class DenseFeatures(NamedTuple):
 
 
 class SparseFeatures(NamedTuple):
-    """Each stored entry becomes ``asinh(x / knee)``, so zeros stay zeros."""
+    """The commonest columns with two entries or more. An entry becomes ``asinh(x / knee)``, so 0 stays 0."""
 
+    columns: Indices
     knees: Doubles
 
     @classmethod
-    def learn(cls, data: TrainingSet) -> tuple["SparseFeatures", Any]:
+    def learn(cls, data: TrainingSet, most_columns: float) -> tuple["SparseFeatures", Any]:
         X = data.X
         nonzero = X.data != 0
         columns, logs = X.indices[nonzero], np.log(abs(X.data[nonzero]), dtype=np.float64)
         overall = logs.mean() if len(logs) else 0.0
         sums, counts = (np.bincount(columns, weights, X.shape[1]) for weights in (logs - overall, None))
-        offsets, most = sums / counts.clip(1), np.log(_SPARSE_SPREAD)
-        features = cls(np.exp(overall + offsets - offsets.clip(-most, most)).clip(np.finfo(float).tiny))
+        n_kept = int(min(np.count_nonzero(counts > 1), most_columns, _MOST_SCORED_COLUMNS / data.n_classes))
+        kept = np.sort(np.argsort(-counts, kind="stable")[:n_kept])
+        offsets, most = sums[kept] / counts[kept], np.log(_SPARSE_SPREAD)
+        features = cls(kept, np.exp(overall + offsets - offsets.clip(-most, most)).clip(np.finfo(float).tiny))
         return features, features.apply(X)
 
     @property
@@ -135,12 +139,12 @@ class SparseFeatures(NamedTuple):
         return len(self.knees)
 
     def apply(self, X: Any) -> Any:
-        X = sparse.csr_array(X)
+        X = sparse.csr_array(X)[:, self.columns]
         values = _compress(X.data, np.zeros(1), self.knees[X.indices])
         return sparse.csr_array((values, X.indices, X.indptr), X.shape)
 
     def fields(self) -> Fields:
-        return {"knees": self.knees}
+        return self._asdict()
 
 
 Features = DenseFeatures | SparseFeatures
@@ -148,7 +152,8 @@ Features = DenseFeatures | SparseFeatures
 
 def stored_features(stored: Fields, columns: tuple[Column, ...]) -> Features:
     if "knees" in stored:
-        return SparseFeatures(stored_array(stored["knees"], "the knees", np.float64, (len(columns),), low=0))
+        kept = stored_array(stored["columns"], "the columns", np.int64, (None,), low=0, high=len(columns) - 1)
+        return SparseFeatures(kept, stored_array(stored["knees"], "the knees", np.float64, kept.shape, low=0))
     numbers = Numbers(**stored["numbers"])
     for positions in numbers.columns, numbers.gaps:
         stored_array(positions, "a list of columns", np.int64, (None,), low=0, high=len(columns) - 1)

@@ -16,7 +16,7 @@ Splits = list[tuple[Indices, Indices]]  # The training and the held-out rows of 
 _FOLDS = 5
 # Members are judged on as few folds as hold this many rows, which settle a handful of weights.
 _ENOUGH_HELD_OUT = 3000
-# The most in one fold, in rows and in rows times classes.
+# The most rows in one fold, and the most rows times classes that judge the members.
 _MOST_HELD_OUT, _MOST_HELD_OUT_SCORES = 50_000, 1_000_000
 # Rows over all the folds that a member is fitted on. Beyond this, a further fold gains too little.
 _MOST_AVERAGED_ROWS = 400_000
@@ -47,10 +47,11 @@ def affordable_rows(
     return sample, splits and cv_splits(splits, replace(sample, kept=chosen))
 
 
-def make_folds(data: TrainingSet, splits: Splits | None, rng: np.random.Generator) -> Folds:
+def make_folds(data: TrainingSet, splits: Splits | None, most_scores: float, rng: np.random.Generator) -> Folds:
     """Take the user's splits, or else split by the rule for repeated rows. Each class of `data` has rows."""
     repeats = repeats_in(data)
     n_observations = repeats.effective_size() * evenness(data, repeats)
+    most_judged = max(min(most_scores, _MOST_HELD_OUT_SCORES) / data.n_classes, 1)
     spare: Splits = []
     if splits is not None:
         judged = splits
@@ -64,6 +65,9 @@ def make_folds(data: TrainingSet, splits: Splits | None, rng: np.random.Generato
             for i in np.unique(folds[folds >= 0])[:n_used]
         ]
         n_judged = math.ceil(_ENOUGH_HELD_OUT * n_folds / min(n_observations, data.n_rows))
+        n_judged = min(n_judged, math.ceil(most_judged * n_folds / data.n_rows))
         judged, spare = splits[:n_judged], splits[n_judged:]
+    if (share := most_judged / max(sum(len(rows) for _, rows in judged), 1)) < 1:
+        judged = [(training, np.sort(rng.choice(rows, math.ceil(share * len(rows)), replace=False))) for training, rows in judged]
     share = len(np.unique(np.concatenate([[], *(held_out for _, held_out in judged)]))) / data.n_rows
     return Folds(data, judged, spare, n_observations * share)

@@ -5,6 +5,8 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from fastprob._auto.folds import Splits
+from fastprob._auto.kernel import KernelRidge, fit_kernel_ridge
+from fastprob._estimator.progress import progress
 from fastprob._estimator.training import TrainingSet
 from fastprob._kernels import log_softmax
 from fastprob._models.boosting.classifier import BoostedTreesClassifier
@@ -12,12 +14,14 @@ from fastprob._models.knn import SoftKNNClassifier
 from fastprob._models.knn.metric.learner import MetricLearner
 from fastprob._models.linear import LogisticRegression
 from fastprob._models.mlp.ensemble import fit_on_splits
-from fastprob._storage.stored import require
+from fastprob._storage.stored import Fields, require
 from fastprob._tables import Schema
 from fastprob._validation.checks import Doubles, Indices
 
+_QUERIES_A_STEP = 1024
 
-class Member(NamedTuple):
+
+class Average(NamedTuple):
     """Fitted models of one kind. Their classes are numbered, and their log-probabilities averaged."""
 
     reads_table: bool  # Whether they take the table's matrix as it is, or else its scaled features.
@@ -36,7 +40,7 @@ class Member(NamedTuple):
         )
         return log_softmax(scores, out=scores)
 
-    def check(self, width: int, n_classes: int) -> None:
+    def checked(self, width: int, n_classes: int) -> "Average":
         """Check a loaded member, whose models will read their features unchecked."""
         if self.metric is not None:
             require(self.metric.n_features_in_ == width, "a metric does not fit the features.")
@@ -44,6 +48,15 @@ class Member(NamedTuple):
         shapes = {(len(model._columns()), len(model.classes_)) for model in self.models}
         require(shapes == {(width, n_classes)}, "a member does not fit the features.")
         require(len(self.shares) == len(self.models) and min(self.shares) > 0, "a member's shares are wrong.")
+        return self
+
+
+Member = Average | KernelRidge
+
+
+def stored_member(stored: Fields, n_columns: int, width: int, n_classes: int) -> Member:
+    member = KernelRidge(**stored) if "dual" in stored else Average(**stored)
+    return member.checked(n_columns if member.reads_table else width, n_classes)
 
 
 class Shape(NamedTuple):
@@ -56,7 +69,7 @@ class Shape(NamedTuple):
 
 class Trial(NamedTuple):
     member: Member
-    held_out: list[Doubles]  # The log-probabilities of each split's held-out rows.
+    held_out: list[Doubles]  # The log-probabilities of the splits' held-out rows, in order, in pieces.
 
 
 class Candidate:
@@ -64,7 +77,9 @@ class Candidate:
 
     name: ClassVar[str]
     reads_table: ClassVar[bool] = False
-    can_stop: ClassVar[bool] = False  # Whether it has a usable model after every step.
+    # Whether the member averages a model for each split, which is usable after every step. If not, the member
+    # is one fit on all the rows.
+    averages_folds: ClassVar[bool] = False
 
     def __init__(self, schema: Schema | None, rng: np.random.Generator) -> None:
         self.schema, self.rng = schema, rng
@@ -76,11 +91,10 @@ class Candidate:
     def try_out(self, data: TrainingSet, splits: Splits) -> Trial:
         raise NotImplementedError
 
-    def complete(self, member: Member, data: TrainingSet, spare: Splits) -> Member:
-        """Let a member that the blend keeps learn from the rows that it has not seen."""
-        if not spare:
-            return member
+    def extend(self, member: Member, data: TrainingSet, spare: Splits) -> Member:
+        """Add a model for each further split."""
         more = self.try_out(data, spare).member
+        assert isinstance(member, Average) and isinstance(more, Average)
         return member._replace(models=member.models + more.models, shares=member.shares + more.shares)
 
 
@@ -106,14 +120,11 @@ class Logistic(Candidate):
             part.fit(data.X, data.encoded, _weights_of(data, training))._log_proba(data.X[rows])
             for training, rows in splits
         ]
-        return Trial(Member(False, [model.set_params(cv=None)], [1.0]), held_out)
-
-    def complete(self, member: Member, data: TrainingSet, spare: Splits) -> Member:
-        return member
+        return Trial(Average(False, [model.set_params(cv=None)], [1.0]), held_out)
 
 
 class Boosted(Candidate):
-    name, reads_table, can_stop = "boosted trees", True, True
+    name, reads_table, averages_folds = "boosted trees", True, True
     _FEWEST_ROWS, _MOST_CLASSES, _MOST_ROUNDS = 40, 64, 5000
     _MOST_TREE_COLUMNS = 20_000  # Columns times classes: a round searches that many histograms.
 
@@ -140,16 +151,42 @@ class Boosted(Candidate):
         held_out = [
             model._member_log_proba(data.X[rows], i, len(splits)) for i, (_, rows) in enumerate(splits)
         ]
-        return Trial(Member(True, [model.set_params(cv=None)], [float(len(splits))]), held_out)
+        return Trial(Average(True, [model.set_params(cv=None)], [float(len(splits))]), held_out)
 
 
 class Network(Candidate):
-    name, can_stop = "network", True
+    name, averages_folds = "network", True
+    _UNITS = 128
+    _MOST_DENSE_INPUTS, MOST_SPARSE_INPUTS = 4000, 10_000
+
+    def objection(self, shape: Shape) -> str | None:
+        if shape.width > (self.MOST_SPARSE_INPUTS if shape.is_sparse else self._MOST_DENSE_INPUTS):
+            return f"each fold would train {shape.width * self._UNITS:,} weights"
+        return super().objection(shape)
 
     def try_out(self, data: TrainingSet, splits: Splits) -> Trial:
-        hidden = (128, 128) if isinstance(data.X, np.ndarray) else (128,)
+        hidden = [self._UNITS] * (2 if isinstance(data.X, np.ndarray) else 1)
         models, held_out = fit_on_splits(data, splits, hidden, self.rng)
-        return Trial(Member(False, models, [1.0] * len(models)), held_out)
+        return Trial(Average(False, models, [1.0] * len(models)), held_out)
+
+
+class Kernel(Candidate):
+    name = "kernel ridge"
+    _MOST_ROWS, _MOST_CLASSES = 2000, 64
+
+    def objection(self, shape: Shape) -> str | None:
+        if shape.is_sparse:
+            return "X is sparse"
+        if shape.n_rows > self._MOST_ROWS:
+            return f"it takes at most {self._MOST_ROWS:,} rows"
+        if shape.n_classes > self._MOST_CLASSES:
+            return f"it takes at most {self._MOST_CLASSES} classes"
+        return super().objection(shape)
+
+    def try_out(self, data: TrainingSet, splits: Splits) -> Trial:
+        with progress(False, self.name) as advance:
+            member, held_out = fit_kernel_ridge(data, splits, advance)
+        return Trial(member, [held_out])
 
 
 class Neighbors(Candidate):
@@ -171,17 +208,16 @@ class Neighbors(Candidate):
         maps, held_out = metric._fit(data).maps, []
         # The map's own scale is the bandwidth.
         model = SoftKNNClassifier(1.0, smoothing=self._SMOOTHING_ROWS / data.n_rows, classes=data.classes)
-        for (training, rows), own_map in zip(splits, maps, strict=True):
-            mapped = metric._apply(data.X, own_map, np.float32)
-            held_out.append(
-                model.fit(mapped, data.encoded, _weights_of(data, training))._log_proba(mapped[rows])
-            )
+        with progress(False, self.name) as advance:
+            for (training, rows), own_map in zip(splits, maps, strict=True):
+                mapped = metric._apply(data.X, own_map, np.float32)
+                model.fit(mapped, data.encoded, _weights_of(data, training))
+                for start in range(0, len(rows), _QUERIES_A_STEP):
+                    advance()
+                    held_out.append(model._log_proba(mapped[rows[start : start + _QUERIES_A_STEP]]))
         model.fit(metric.transform(data.X), data.encoded, data.weights)
-        return Trial(Member(False, [model], [1.0], metric.set_params(cv=None)), held_out)
-
-    def complete(self, member: Member, data: TrainingSet, spare: Splits) -> Member:
-        return member
+        return Trial(Average(False, [model], [1.0], metric.set_params(cv=None)), held_out)
 
 
 # In the order of their turns: under a time limit, the first ones matter most.
-CANDIDATES: tuple[type[Candidate], ...] = (Logistic, Boosted, Network, Neighbors)
+CANDIDATES: tuple[type[Candidate], ...] = (Logistic, Boosted, Network, Kernel, Neighbors)
