@@ -101,7 +101,7 @@ def test_a_pickle_keeps_the_answers_and_the_report(model):
 )
 def test_a_damaged_state_is_refused(model, path, value):
     state = copy.deepcopy(model.__getstate__())
-    reduce(getitem, path[:-1], state)[path[-1]] = value
+    reduce(getitem, path[:-1], state["fields"])[path[-1]] = value
     with pytest.raises(ValueError, match="is damaged"):
         fp.AutoClassifier().__setstate__(state)
 
@@ -220,7 +220,10 @@ def test_the_users_splits():
     X, y = blobs(200)
     model = fp.AutoClassifier(cv=TimeSeriesSplit(3)).fit(X, y)
     assert model.report_.n_rows == 150
-    assert loss(model, *blobs(2000, seed=1)) < loss(fp.LogisticRegression().fit(X, y), *blobs(2000, seed=1)) + 0.04
+    assert (
+        loss(model, *blobs(2000, seed=1))
+        < loss(fp.LogisticRegression().fit(X, y), *blobs(2000, seed=1)) + 0.04
+    )
 
 
 def test_one_progress_bar(capsys):

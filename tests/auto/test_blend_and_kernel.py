@@ -35,7 +35,9 @@ def test_kernel_ridge_solves_its_equations(monkeypatch, tier, n_classes):
     monkeypatch.setattr(kernel, "_RIDGES", (0.1,))
     (X, y), queries = blobs(75, 4, n_classes, np.float32), blobs(9, 4, n_classes, np.float32, seed=1)[0]
     weights, rows = np.linspace(0.1, 1.9, 75), np.arange(75)
-    model, held_out = kernel.fit_kernel_ridge(training_set(X, y, weights), [(rows[20:], rows[:20])], lambda: 0)
+    model, held_out = kernel.fit_kernel_ridge(
+        training_set(X, y, weights), [(rows[20:], rows[:20])], lambda: 0
+    )
 
     def scores(queries, X, y, weights):
         own, other = ((1 + r) * np.exp(-r) for r in (cdist(Z, X) / model.bandwidth for Z in (X, queries)))
@@ -44,5 +46,8 @@ def test_kernel_ridge_solves_its_equations(monkeypatch, tier, n_classes):
 
     expected = scores(queries, X, y, weights)
     temperature = np.diff(model.log_proba(queries) - model.log_prior)[0, 0] / np.diff(expected)[0, 0]
-    for got, wanted in (model.log_proba(queries), expected), (held_out, scores(X[:20], X[20:], y[20:], weights[20:])):
+    for got, wanted in (
+        (model.log_proba(queries), expected),
+        (held_out, scores(X[:20], X[20:], y[20:], weights[20:])),
+    ):
         assert_allclose(got, log_softmax(model.log_prior + temperature * wanted, axis=1), atol=5e-3)

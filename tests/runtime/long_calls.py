@@ -91,6 +91,7 @@ CASES = {
     "tree fit": lambda: interrupt_fit(fp.TreeClassifier(), 1_000_000, 20, 10),
     "boosted fit": lambda: interrupt_fit(fp.BoostedTreesClassifier(), 300_000, 20, 10),
     "logistic fit": lambda: interrupt_fit(fp.LogisticRegression(), 100_000, 200, 100),
+    "auto fit": lambda: interrupt_fit(fp.AutoClassifier(), 100_000, 50, 10),
     "mlp fit": lambda: interrupt_fit(fp.MLPClassifier((300, 300), max_epochs=10), 150_000, 100, 10),
 }
 

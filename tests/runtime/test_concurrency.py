@@ -9,7 +9,17 @@ from threading import Barrier
 import joblib
 import numpy as np
 import pytest
-from catalog import SINGLE_MODELS, MODELS, UNCONVERGED, answers, assert_close, assert_identical, blobs, calls, fitted
+from catalog import (
+    MODELS,
+    SINGLE_MODELS,
+    UNCONVERGED,
+    answers,
+    assert_close,
+    assert_identical,
+    blobs,
+    calls,
+    fitted,
+)
 from child import posix_only, run_child
 from sklearn.model_selection import GridSearchCV
 
@@ -60,7 +70,7 @@ READERS = [
 ]
 
 
-@pytest.mark.parametrize("name", SINGLE_MODELS)
+@pytest.mark.parametrize("name", MODELS)
 def test_a_call_reads_one_state_wherever_a_fit_lands(name):
     X, y = blobs(120)
     model, other = fitted(name, X, y), fitted(name, X[:70, :-1], np.arange(70) % 2 + 100)

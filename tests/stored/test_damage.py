@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
-from catalog import SINGLE_MODELS, MODELS, answers, blobs, fitted
+from catalog import SINGLE_MODELS, answers, blobs, fitted
 
 from fastprob._storage.stored import Stored
 

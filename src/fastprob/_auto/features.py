@@ -16,7 +16,9 @@ from fastprob._validation.checks import Doubles, Floats, Indices
 _MAX_ONE_HOT = 64
 _SAMPLED_ROWS, _SAMPLED_CELLS = 16_384, 2**21
 _BLOCK_CELLS = 2**17
-_MOST_SCORED_COLUMNS = 10_000_000  # Sparse columns times classes. A logistic fit holds some 30 copies of these.
+_MOST_SCORED_COLUMNS = (
+    10_000_000  # Sparse columns times classes. A logistic fit holds some 30 copies of these.
+)
 # The settings below were chosen on the tables that docs/auto.md lists.
 _KNEE = 2.25  # In median absolute deviations. A number is compressed from about here on.
 _WIDEST_RANGE = 12  # In the units of the output. It keeps a column that is nearly constant from blowing up.
@@ -128,7 +130,7 @@ class SparseFeatures(NamedTuple):
         columns, logs = X.indices[nonzero], np.log(abs(X.data[nonzero]), dtype=np.float64)
         overall = logs.mean() if len(logs) else 0.0
         sums, counts = (np.bincount(columns, weights, X.shape[1]) for weights in (logs - overall, None))
-        n_kept = int(min(np.count_nonzero(counts > 1), most_columns, _MOST_SCORED_COLUMNS / data.n_classes))
+        n_kept = int(min(float((counts > 1).sum()), most_columns, _MOST_SCORED_COLUMNS / data.n_classes))
         kept = np.sort(np.argsort(-counts, kind="stable")[:n_kept])
         offsets, most = sums[kept] / counts[kept], np.log(_SPARSE_SPREAD)
         features = cls(kept, np.exp(overall + offsets - offsets.clip(-most, most)).clip(np.finfo(float).tiny))

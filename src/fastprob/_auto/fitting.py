@@ -125,7 +125,12 @@ class Fit:
         return self._turn(candidate, 1, False, extend, "its further folds ") or member
 
     def _turn(
-        self, candidate: Candidate, share: float, can_stop: bool, work: Callable[[TrainingSet], T], subject: str = ""
+        self,
+        candidate: Candidate,
+        share: float,
+        can_stop: bool,
+        work: Callable[[TrainingSet], T],
+        subject: str = "",
     ) -> T | None:
         """Run `work` on the candidate's rows for a share of the time left, and note what goes wrong."""
         name, data = candidate.name, self.folds.data

@@ -47,7 +47,9 @@ def affordable_rows(
     return sample, splits and cv_splits(splits, replace(sample, kept=chosen))
 
 
-def make_folds(data: TrainingSet, splits: Splits | None, most_scores: float, rng: np.random.Generator) -> Folds:
+def make_folds(
+    data: TrainingSet, splits: Splits | None, most_scores: float, rng: np.random.Generator
+) -> Folds:
     """Take the user's splits, or else split by the rule for repeated rows. Each class of `data` has rows."""
     repeats = repeats_in(data)
     n_observations = repeats.effective_size() * evenness(data, repeats)
@@ -68,6 +70,9 @@ def make_folds(data: TrainingSet, splits: Splits | None, most_scores: float, rng
         n_judged = min(n_judged, math.ceil(most_judged * n_folds / data.n_rows))
         judged, spare = splits[:n_judged], splits[n_judged:]
     if (share := most_judged / max(sum(len(rows) for _, rows in judged), 1)) < 1:
-        judged = [(training, np.sort(rng.choice(rows, math.ceil(share * len(rows)), replace=False))) for training, rows in judged]
+        judged = [
+            (training, np.sort(rng.choice(rows, math.ceil(share * len(rows)), replace=False)))
+            for training, rows in judged
+        ]
     share = len(np.unique(np.concatenate([[], *(held_out for _, held_out in judged)]))) / data.n_rows
     return Folds(data, judged, spare, n_observations * share)

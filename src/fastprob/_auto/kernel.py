@@ -55,7 +55,7 @@ class KernelRidge(NamedTuple):
     def reads_table(self) -> bool:
         return False
 
-    def log_proba(self, X: Floats) -> Doubles:
+    def log_proba(self, X: Any) -> Doubles:
         size = 16 * _BLOCK_CELLS // len(self.rows) + 1
         scores = np.tile(self.log_prior, (len(X), 1))
         for start in range(0, len(X), size):
@@ -99,7 +99,10 @@ class _Regression:
     def held_out(self, splits: Splits, ridges: tuple[float, ...]) -> Doubles:
         """Return the scores of the held-out rows, end to end: (rows, ridges, classes)."""
         scores = [
-            gemm(self._kernel[rows].take(training, axis=1), self.dual(training, ridges).reshape(len(training), -1))
+            gemm(
+                self._kernel[rows].take(training, axis=1),
+                self.dual(training, ridges).reshape(len(training), -1),
+            )
             for training, rows in splits
         ]
         return np.concatenate(scores, dtype=np.float64).reshape(-1, len(ridges), self._n_classes)
@@ -116,13 +119,17 @@ def _calibrate(scores: Doubles, log_prior: Doubles, data: TrainingSet, splits: S
 
     def loss(log_temperature: float) -> float:
         log_probs = log_softmax(log_prior + math.exp(log_temperature) * scores)
-        return -np.average((1 - smoothing) * log_probs[truth] + smoothing * log_probs.mean(axis=1), weights=weights)
+        return -np.average(
+            (1 - smoothing) * log_probs[truth] + smoothing * log_probs.mean(axis=1), weights=weights
+        )
 
     found = minimize_scalar(loss, bounds=(0, math.log(_HOTTEST)), method="bounded", options={"xatol": 0.05})
     return found.fun, math.exp(found.x)
 
 
-def fit_kernel_ridge(data: TrainingSet, splits: Splits, on_step: Callable[[], Any]) -> tuple[KernelRidge, Doubles]:
+def fit_kernel_ridge(
+    data: TrainingSet, splits: Splits, on_step: Callable[[], Any]
+) -> tuple[KernelRidge, Doubles]:
     """Tune on the splits, and fit on all the rows. Also return the held-out rows' log-probabilities."""
     log_prior = np.log(data.class_totals) - math.log(data.class_totals.sum())
     distance = math.sqrt(2 * data.X.var(axis=0, dtype=np.float64).sum()) or 1.0

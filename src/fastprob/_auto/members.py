@@ -94,7 +94,8 @@ class Candidate:
     def extend(self, member: Member, data: TrainingSet, spare: Splits) -> Member:
         """Add a model for each further split."""
         more = self.try_out(data, spare).member
-        assert isinstance(member, Average) and isinstance(more, Average)
+        assert isinstance(member, Average)
+        assert isinstance(more, Average)
         return member._replace(models=member.models + more.models, shares=member.shares + more.shares)
 
 

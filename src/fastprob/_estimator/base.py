@@ -236,7 +236,7 @@ class ProbabilisticClassifier(Classifier):
         Parameters
         ----------
         X : array or table of shape (n, d)
-            Numeric features. Trees and boosted trees also take tables with text, dates and gaps.
+            Numeric features. Trees, boosted trees and AutoClassifier also take text, dates and gaps.
         y : array of shape (n,)
             Labels: text, integers or Booleans. Models that take soft labels also take a `Distribution`.
         sample_weight : array of shape (n,), optional
