@@ -68,7 +68,7 @@ def test_fit(race, library, method, n_rows, n_classes):
 def test_a_forest(race, library):
     p, y, p_test, y_test = forest_on_letter()
     fit = partial(calibrator(library, "temperature", p).fit, p, y)
-    model = race("calibration: temperature on a forest's letter 4000x26", fit, rounds=3, elements=p.size)
+    model = race("calibration: temperature on a forest's letter 4000x26", fit, elements=p.size)
     assert fp.metrics.average_nll(y_test, model.predict_proba(p_test)) < 0.2
 
 

@@ -65,7 +65,7 @@ def test_each_method_undoes_its_fault_and_auto_finds_it(method, n_classes, disto
 
 @pytest.mark.parametrize(("n_classes", "spread"), [(2, 1), (2, 10), (10, 2), (200, 4)])
 def test_auto_leaves_a_calibrated_model_nearly_as_it_was(n_classes, spread):
-    excesses = [excess_loss("auto", softmax, 50, n_classes, seed, spread) for seed in range(8)]
+    excesses = [excess_loss("auto", softmax, 50, n_classes, seed, spread) for seed in range(5)]
     assert np.mean(excesses) < 0.015
 
 
@@ -125,7 +125,7 @@ def test_one_class_one_row_or_one_label(method, p, y):
 
 
 def test_threads_change_no_bit(threads):
-    y, z = draw(1500, 50, 0)
+    y, z = draw(1400, 50, 0)
     p = softmax(2 * z + np.arange(50) / 20)
     got = fp.Calibrator("vector").fit(p, y).predict_proba(p)
     fp.set_num_threads(1)

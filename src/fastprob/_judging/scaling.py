@@ -117,8 +117,8 @@ class Problem(NamedTuple):
             sums = self.sums(scaling)
             if has_floor:
                 sums[: calibration.SCALING_SUMS] += miss.sums(scaling._replace(shifts=None))
-            (loss, *slopes, aa, ab, bb), by_class = np.split(sums, [calibration.SCALING_SUMS])
-            by_shift, curvatures = by_class.reshape(2, -1)
+            loss, *slopes, aa, ab, bb = sums[: calibration.SCALING_SUMS].tolist()
+            by_shift, curvatures = sums[calibration.SCALING_SUMS :].reshape(2, -1)
             precision[0] = _SCALE_PRECISION + self.sharpening_precision * (theta[0] > 0)
             pull = precision * (theta - centre)
             pair = np.array([[max(aa, 0), ab], [ab, max(bb, 0)]]) + np.diag(precision[:2])
@@ -126,8 +126,8 @@ class Problem(NamedTuple):
             diagonal = curvatures * (1 + 1 / max(self.n_classes - 1, 1)) + precision[2:]
             return Point(
                 loss + (pull * (theta - centre)).sum() / 2,
-                np.r_[slopes, by_shift] + pull,
-                lambda vector: np.r_[np.linalg.solve(pair, vector[:2]), vector[2:] / diagonal],
+                np.concatenate([slopes, by_shift]) + pull,
+                lambda vector: np.concatenate([np.linalg.solve(pair, vector[:2]), vector[2:] / diagonal]),
             )
 
         theta = np.r_[math.log(start.scale), math.log(start.floor) if has_floor else centre[1], shifts]
