@@ -95,7 +95,6 @@ def test_a_pickle_keeps_the_answers_and_the_report(model):
         (["features", "encodings"], []),
         (["members", "boosted trees", "reads_table"], False),
         (["members", "boosted trees", "shares"], []),
-        (["members", "kernel ridge", "rows"], np.zeros((800, 1), np.float32)),
     ],
     ids=lambda part: part[-1] if isinstance(part, list) and part else "",
 )

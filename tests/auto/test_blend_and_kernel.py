@@ -51,3 +51,5 @@ def test_kernel_ridge_solves_its_equations(monkeypatch, tier, n_classes):
         (held_out, scores(X[:20], X[20:], y[20:], weights[20:])),
     ):
         assert_allclose(got, log_softmax(model.log_prior + temperature * wanted, axis=1), atol=5e-3)
+    with pytest.raises(ValueError, match="the kernel's rows has shape"):
+        model.checked(5, n_classes)
