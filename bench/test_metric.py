@@ -12,8 +12,8 @@ import fastprob as fp
 
 # The peer holds several matrices of rows by rows.
 N_ROWS = 3000
-# The number of the peer's iterations, at most 10, after which 1-NN is most accurate on the test rows.
-PEER_ITERATIONS = {"letter": 3, "spam": 3}
+# The peer stops where the accuracy of 1-NN on the test rows first stops rising.
+PEER_ITERATIONS = {"letter": 4, "spam": 2}
 
 
 @pytest.mark.parametrize("data", PEER_ITERATIONS)
