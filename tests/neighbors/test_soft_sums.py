@@ -108,6 +108,18 @@ def test_brute_force_fills_many_classes_in_order(tier, floor):
     assert_allclose(smoothed(log_sums, floor), wanted, rtol=5e-5, atol=5e-5)
 
 
+@pytest.mark.parametrize("spread", [1, 30, 1e3])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_wide_rows_far_from_the_origin_of_a_tile(tier, spread, weighted):
+    """The tile's estimates of the near rows are not trusted, and their approximate distances are."""
+    rng = np.random.default_rng(0)
+    centres = spread * rng.standard_normal((60, 500))
+    X, Q = (np.float32(centres[np.arange(n) % 60] + rng.normal(0, 0.1, (n, 500))) for n in (1200, 64))
+    labels = rng.choice(40, 1200, p=[0.22] * 2 + [0.56 / 38] * 38).astype(np.int32)
+    log_weights, squares = rng.normal(size=1200) if weighted else None, cdist(Q, X, "sqeuclidean")
+    assert_within_the_bound(fp.NeighborIndex(X), squares, Q, 1.0, labels, log_weights, 0, TOLERANCE["f4"])
+
+
 @pytest.mark.parametrize("m", [5, 300])
 def test_float32_with_large_and_like_energies_is_summed_in_float64(tier, strategy, m):
     rng = np.random.default_rng(0)

@@ -2,6 +2,8 @@
 #include "neighbors/bounds/approximate.h"
 #include "neighbors/bounds/estimate.h"
 
+enum { GROUP_BYTES = 26 << 10 };
+
 INLINE void estimate_row(const estimator *e, lane_set lanes, int64_t row, int64_t ahead, estimates *out,
                          int i, fp_metric metric) {
     const fp_search *search = e->batch->search;
@@ -43,10 +45,22 @@ void estimate_pairs(const estimator *e, const survivors *rows, int first, estima
     // With few queries a row takes less time than the memory needs to answer.
     int64_t rows_ahead =
         e->batch->size <= MOST_APPROX_QUERIES ? 1 + 4096 / row_bytes(&e->batch->search->rows) : 1;
-    for (int i = 0; i < out->count; i++) {
-        int64_t row = e->leaf_rows[out->members[i]],
-                ahead = e->leaf_rows[out->members[min_i64(i + rows_ahead, out->count - 1)]];
-        lane_set lanes = rows->lanes[places[i]] >> first & one_vector;
-        WITH_CONSTANT_METRIC(e->batch->search->rows.metric, estimate_row, e, lanes, row, ahead, out, i);
+    // Long queries take turns, a group at a time, so that they stay in the L1 cache while the rows pass.
+    int group = LANES;
+    while (group > MOST_APPROX_QUERIES && group * row_bytes(&e->batch->search->queries) > GROUP_BYTES)
+        group /= 2;
+    for (int lane = 0; lane < LANES; lane += group) {
+        lane_set in_group = ((1u << group) - 1) << lane;
+        uint8_t wanted[FP_SCAN_LEAF];
+        int count = 0;
+        for (int i = 0; i < out->count; i++)
+            wanted[count] = (uint8_t)i, count += (rows->lanes[places[i]] >> first & in_group) != 0;
+        for (int at = 0; at < count; at++) {
+            int i = wanted[at];
+            int64_t row = e->leaf_rows[out->members[i]],
+                    ahead = e->leaf_rows[out->members[wanted[min_i64(at + rows_ahead, count - 1)]]];
+            lane_set lanes = rows->lanes[places[i]] >> first & in_group;
+            WITH_CONSTANT_METRIC(e->batch->search->rows.metric, estimate_row, e, lanes, row, ahead, out, i);
+        }
     }
 }

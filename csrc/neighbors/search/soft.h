@@ -115,7 +115,7 @@ typedef struct {
     vreal *lowest;             // over all classes, for each vector of queries
     estimated_sums *estimated; // (vectors, classes)
     exact_sums exact;          // (slots, classes)
-    int64_t n_vectors, n_exact, rows_seen;
+    int64_t n_vectors, n_exact, n_retried, rows_seen;
     int32_t labels[FP_SCAN_LEAF]; // of the leaf's members; only the first if `is_one_class`
     bool is_one_class, is_fetching, is_abandoned;
     real floor_gap;    // -log min(F, 1 / classes)

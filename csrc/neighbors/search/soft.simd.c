@@ -43,7 +43,8 @@ INLINE void fetch_next_leaf(const soft_scan *s, int64_t slot) {
 
 static void visit(void *state, int64_t leaf, int64_t slot) {
     soft_scan *s = state;
-    if (slot == 0) s->is_abandoned |= needs_float64(&s->scan.batch, s->n_exact, s->rows_seen);
+    if (slot == 0)
+        s->is_abandoned |= needs_float64(&s->scan.batch, s->n_exact + s->n_retried / 3, s->rows_seen);
     if (s->is_abandoned) return;
     if (slot == 0) enter_classes(s, leaf);
     if (s->is_fetching) fetch_next_leaf(s, slot);
@@ -74,7 +75,7 @@ static void start_sums(soft_scan *s) {
     // As in rdist_to_radius. The absolute terms may be scaled by the root of the limit, which is above 1.
     double bandwidth = job->bandwidth + (has_unit_rows(job->search.rows.metric) ? 0x1p-44 : 0);
     s->radius_scale = (real)(bandwidth * job->search.transform.scale * (1 + 0x1p-20) + 0x1p-60);
-    s->is_fetching = true, s->is_abandoned = false, s->n_exact = s->rows_seen = 0;
+    s->is_fetching = true, s->is_abandoned = false, s->n_exact = s->n_retried = s->rows_seen = 0;
     for (int64_t i = 0; i < s->n_vectors; i++) s->lowest[i] = v_splat(INFINITY);
     for (int64_t i = 0; i < job->n_classes * s->n_vectors; i++)
         s->estimated[i] = (estimated_sums){.lowest = v_splat(INFINITY), .reference = v_splat(REAL_MAX)};

@@ -1,4 +1,5 @@
 // Adds the rows of a leaf to their classes' sums: as estimates where soft.h allows, and otherwise exactly.
+#include "neighbors/bounds/approximate.h"
 #include "neighbors/search/soft.h"
 
 // One term may use at most 1 / SPARE_PARTS of its class's unspent error budget (soft.h, kind 3), so that
@@ -6,6 +7,8 @@
 #define SPARE_PARTS 48
 // So many terms are held to one such share, so that none waits for the last. Together they cannot overspend.
 #define TERMS_AT_ONE_SHARE 8
+// From this width on, an approximate distance costs much less than an exact term.
+#define LEAST_RETRIED_COLUMNS 96
 
 // The estimates for one class.
 typedef struct {
@@ -75,8 +78,9 @@ INLINE vreal above_exp(vreal x) {
 }
 
 // Sorts terms into the kinds of soft.h. Those skipped or computed exactly get an energy of infinity, and the
-// trusted and tolerated ones keep theirs. Returns the lowest of these.
-static vreal classify_terms(soft_scan *s, estimated_sums *class, terms some) {
+// trusted and tolerated ones keep theirs. Returns the lowest of these. With `retries`, a term whose
+// approximate distance would be trusted is listed there, and not computed exactly.
+static vreal classify_terms(soft_scan *s, estimated_sums *class, terms some, survivors *retries) {
     int64_t vector = some.slot / LANES;
     vint present = v_first_lanes(min_i64(LANES, s->scan.batch.size - some.slot));
     vreal anchor = anchor_of(s, class, vector), limit = anchor + s->skip_gap,
@@ -85,7 +89,8 @@ static vreal classify_terms(soft_scan *s, estimated_sums *class, terms some) {
     vreal spent = class->spent * v_exp(v_min(anchor - class->anchor, v_splat(0))), least = v_splat(INFINITY);
     vreal share = v_splat(0);
     uint16_t exact_lanes[FP_SCAN_LEAF];
-    uint8_t exact_members[FP_SCAN_LEAF];
+    uint8_t places[FP_SCAN_LEAF];
+    vreal lows[FP_SCAN_LEAF];
     int n_exact = 0;
     for (int i = 0; i < some.count; i++) {
         if (i % TERMS_AT_ONE_SHARE == 0)
@@ -100,23 +105,36 @@ static vreal classify_terms(soft_scan *s, estimated_sums *class, terms some) {
         vint affordable = unsure & (error_bound < (real)0.01) & (low > anchor) & (charge <= share);
         spent += v_keep(affordable, charge);
         unsure &= ~affordable;
-        exact_lanes[n_exact] = (uint16_t)v_mask_bits(unsure), exact_members[n_exact] = some.members[i];
+        exact_lanes[n_exact] = (uint16_t)v_mask_bits(unsure), places[n_exact] = (uint8_t)i,
+        lows[n_exact] = low;
         n_exact += v_any(unsure);
         some.values[i] = v_select(needed & ~unsure, energy, v_splat(INFINITY));
         least = v_min(some.values[i], least);
     }
-    for (int i = 0; i < n_exact; i++)
-        for (unsigned lanes = exact_lanes[i]; lanes; lanes &= lanes - 1) {
+    real approx_error = UNIT_ROUNDOFF * (real)(count_roundings(s->job->search.rows.matrix.n_columns) + 1);
+    for (int i = 0; i < n_exact; i++) {
+        uint8_t member = some.members[places[i]];
+        unsigned lanes = exact_lanes[i],
+                 retried =
+                     retries
+                         ? lanes & v_mask_bits(lows[i] * approx_error <= trusted_error(lows[i], trust_from))
+                         : 0;
+        if (retried) {
+            retries->members[retries->count] = member, retries->lanes[retries->count++] = retried;
+            s->n_retried += __builtin_popcount(retried);
+        }
+        for (lanes &= ~retried; lanes; lanes &= lanes - 1) {
             int64_t slot = some.slot + __builtin_ctz(lanes);
             s->n_exact++;
             add_exact_term(s->job, s->scan.rdist, exact_of(s, slot), query_in(&s->scan.batch, slot),
-                           s->scan.estimator.leaf_rows[exact_members[i]]);
+                           s->scan.estimator.leaf_rows[member]);
         }
+    }
     class->anchor = anchor, class->spent = spent;
     return least;
 }
 
-INLINE void add_to_class(soft_scan *s, int64_t label, terms some) {
+INLINE void add_to_class(soft_scan *s, int64_t label, terms some, survivors *retries) {
     int64_t vector = some.slot / LANES;
     estimated_sums *class = sums_of(s, vector, label);
     vreal largest_error_bound, least = is_l1(s->job->search.rows.metric)
@@ -125,13 +143,12 @@ INLINE void add_to_class(soft_scan *s, int64_t label, terms some) {
     class->lowest = v_min(least, class->lowest);
     s->lowest[vector] = v_min(least, s->lowest[vector]);
     if (v_any(~(largest_error_bound <= (real)(TRUST_SHARE * TOLERANCE))))
-        least = classify_terms(s, class, some);
+        least = classify_terms(s, class, some, retries);
     add_estimated_terms(class, some.values, some.count, least);
 }
 
 // Calls add_to_class for each run of equal labels. A class's rows are consecutive in a leaf.
-void add_estimates(void *state, estimates *some) {
-    soft_scan *s = state;
+static void add_to_classes(soft_scan *s, estimates *some, survivors *retries) {
     if (s->job->first_own < s->job->search.rows.matrix.n_rows) hide_own_rows(s, some);
     for (int from = 0, to; from < some->count; from = to) {
         int32_t label = s->labels[s->is_one_class ? 0 : some->members[from]];
@@ -140,6 +157,21 @@ void add_estimates(void *state, estimates *some) {
             to++;
         add_to_class(s, label,
                      (terms){some->slot, to - from, some->members + from, some->values + from,
-                             some->error_bounds + from});
+                             some->error_bounds + from},
+                     retries);
     }
+}
+
+// A tile's error bound grows with the norms, and an approximate distance's only with the distance.
+void add_estimates(void *state, estimates *some) {
+    soft_scan *s = state;
+    const fp_rows *rows = &s->job->search.rows;
+    bool may_retry = s->scan.estimator.has_approx_rdists && rows->metric == FP_EUCLIDEAN &&
+                     rows->matrix.n_columns >= LEAST_RETRIED_COLUMNS;
+    survivors retries;
+    retries.count = 0;
+    add_to_classes(s, some, may_retry ? &retries : NULL);
+    if (!retries.count) return;
+    estimate_pairs(&s->scan.estimator, &retries, 0, some);
+    add_to_classes(s, some, NULL);
 }
