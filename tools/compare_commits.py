@@ -2,7 +2,7 @@
 
     python tools/compare_commits.py OLD NEW [pytest's arguments]
 
-Both commits are built, and run the working tree's bench/ by turns, so that a drift of the machine falls on both.
+Both commits are built, and run the working tree's bench/ by turns, so that any drift falls on both.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""MkDocs hooks that add the pages which docs/ does not hold: the README, the examples and the API reference."""
+"""MkDocs hooks for the pages that docs/ does not hold: the README, the examples and the API reference."""
 
 import re
 from collections.abc import Iterator
