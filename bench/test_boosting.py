@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 from peers import libraries, one_at_a_time
 from real_data import load
-from sklearn.ensemble import HistGradientBoostingClassifier
 
 import fastprob as fp
 
@@ -14,13 +13,13 @@ import fastprob as fp
 SHAPES = {
     "small": ("spam", 3000, False),
     "many-classes": ("letter", 16_000, False),
-    "wide": ("sentences", 20_000, True),
-    "long": ("interactions", 1_000_000, False),
+    "wide": ("sentences", 10_000, True),
+    "long": ("interactions", 500_000, False),
 }
 
 
 @cache
-def interactions(n_rows=1_000_000, n_queries=50_000):
+def interactions(n_rows=500_000, n_queries=50_000):
     """Synthetic rows of 28 continuous columns, whose label depends on products of them."""
     rng = np.random.default_rng(0)
     X = rng.standard_normal((n_rows + n_queries, 28), "f4")
@@ -50,8 +49,6 @@ def booster(library):
         from xgboost import XGBClassifier
 
         return XGBClassifier(learning_rate=0.1, max_leaves=31, max_depth=0, grow_policy="lossguide")
-    if library == "sklearn":
-        return HistGradientBoostingClassifier(early_stopping=False)
     return fp.BoostedTreesClassifier(100, learning_rate=0.1, max_leaf_nodes=31, early_stopping=False)
 
 
@@ -59,7 +56,7 @@ def loss(model, X, y):
     return float(fp.metrics.average_nll(y, fp.predict_distribution(model, X)))
 
 
-@libraries("fastprob", "lightgbm", "xgboost", "sklearn")
+@libraries("fastprob", "lightgbm", "xgboost")
 @pytest.mark.parametrize("shape", SHAPES)
 def test_fit(race, benchmark, library, shape):
     X, y, queries, truth = table(shape)

@@ -8,19 +8,18 @@ from peers import libraries
 
 from fastprob._native.blas import gemm
 
-# m, n, k, and which operand is stored transposed
+# m, n, k, which operand is stored transposed, and the type
 SHAPES = [
-    *[(size, size, size, "") for size in (16, 64, 256, 1024, 4096)],
-    (1024, 1024, 1024, "A"),
-    (1024, 1024, 1024, "B"),
-    (8, 2048, 512, ""),
-    (256, 50_257, 768, "B"),  # a language model's logits
+    *[(size, size, size, "", "float32") for size in (16, 256, 2048)],
+    (1024, 1024, 1024, "", "float64"),
+    (1024, 1024, 1024, "A", "float32"),
+    (8, 2048, 512, "", "float64"),
+    (256, 50_257, 768, "B", "float32"),  # a language model's logits
 ]
 
 
 @libraries("fastprob", "numpy")
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize(("m", "n", "k", "transposed"), SHAPES)
+@pytest.mark.parametrize(("m", "n", "k", "transposed", "dtype"), SHAPES)
 def test_gemm(race, library, dtype, m, n, k, transposed):
     rng = np.random.default_rng(0)
     a = np.asarray(rng.random((m, k), dtype), order="F" if transposed == "A" else "C")

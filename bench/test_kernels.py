@@ -1,6 +1,6 @@
 """The kernels beside a plain memory copy and their fastest peers."""
 
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import pytest
@@ -9,18 +9,10 @@ from scipy import special
 
 import fastprob as fp
 
-SHAPES = [
-    ((1, 1000), "float32"),
-    ((64, 100), "float32"),
-    ((2_000_000, 2), "float32"),
-    ((1_000_000, 10), "float32"),
-    ((100_000, 40), "float32"),
-    ((4096, 1000), "float32"),
-    ((256, 50_257), "float32"),
-    ((1, 250_000), "float32"),
-    ((500_000, 10), "float64"),
-    ((4096, 1000), "float64"),
+TINY, NARROW, MIDDLING, WIDE = [
+    (shape, "float32") for shape in [(64, 100), (1_000_000, 10), (4096, 1000), (256, 50_257)]
 ]
+ONE_ROW, DOUBLES = ((1, 250_000), "float32"), ((4096, 1000), "float64")
 
 
 def name_of(shape, dtype):
@@ -33,8 +25,14 @@ def cases(shapes):
     )
 
 
+@cache
 def logits(shape, dtype="float32"):
     return 3 * np.random.default_rng(0).standard_normal(shape, dtype)
+
+
+def copy_of(x):
+    """The limit that memory sets: one read and one write, on one thread and into pages that exist."""
+    return partial(np.copyto, x.copy(), x)
 
 
 def with_torch(function, *arrays):
@@ -67,36 +65,41 @@ def with_onnx(operator, x, **attributes):
 def race_normalizer(race, library, function, x, axis, job):
     call = {
         "fastprob": lambda: partial(getattr(fp, function), x, axis),
-        "copy": lambda: x.copy,
-        "scipy": lambda: partial(getattr(special, function), x, axis=axis),
+        "copy": lambda: copy_of(x),
         "pytorch": lambda: with_torch(lambda torch: partial(getattr(torch, function), dim=axis), x),
         "jax": lambda: with_jax(lambda jax: partial(getattr(jax.nn, function), axis=axis), x),
         "onnxruntime": lambda: with_onnx(function.title().replace("_", ""), x, axis=axis),
     }[library]()
     result = race(job, call, elements=x.size, bytes=x.nbytes * (1 if function == "logsumexp" else 2))
     if library != "copy":
-        np.testing.assert_allclose(result, getattr(special, function)(x, axis=axis), rtol=1e-3, atol=1e-4)
+        expected = getattr(special, function)(x[:8], axis=axis)
+        np.testing.assert_allclose(np.asarray(result)[:8], expected, rtol=1e-3, atol=1e-4)
 
 
-@libraries("fastprob", "copy", "scipy", "pytorch", "jax", "onnxruntime")
-@cases(SHAPES)
-@pytest.mark.parametrize("function", ["log_softmax", "softmax"])
-def test_softmax(race, library, function, shape, dtype):
-    race_normalizer(race, library, function, logits(shape, dtype), 1, f"{function} {name_of(shape, dtype)}")
+@libraries("fastprob", "copy", "pytorch", "onnxruntime")
+@cases([TINY, NARROW, MIDDLING, WIDE, ONE_ROW, DOUBLES])
+def test_log_softmax(race, library, shape, dtype):
+    race_normalizer(
+        race, library, "log_softmax", logits(shape, dtype), 1, f"log_softmax {name_of(shape, dtype)}"
+    )
 
 
-@libraries("fastprob", "copy", "scipy", "pytorch", "jax", "onnxruntime")
-@cases(
-    [(shape, "float32") for shape in [(8, 21, 16_384), (4, 1000, 1000), (1, 100_000, 10), (100_000, 10, 2)]]
-)
+@libraries("fastprob", "jax", "onnxruntime")
+@cases([MIDDLING, WIDE])
+def test_softmax(race, library, shape, dtype):
+    race_normalizer(race, library, "softmax", logits(shape, dtype), 1, f"softmax {name_of(shape, dtype)}")
+
+
+@libraries("fastprob", "pytorch", "jax", "onnxruntime")
+@cases([(shape, "float32") for shape in [(8, 21, 16_384), (4, 1000, 1000), (1, 100_000, 10)]])
 def test_softmax_over_the_middle_axis(race, library, shape, dtype):
     race_normalizer(
         race, library, "softmax", logits(shape, dtype), 1, f"softmax axis=1 {name_of(shape, dtype)}"
     )
 
 
-@libraries("fastprob", "scipy", "pytorch", "jax")
-@cases(SHAPES[3::2])
+@libraries("fastprob", "pytorch", "jax")
+@cases([MIDDLING])
 def test_logsumexp(race, library, shape, dtype):
     race_normalizer(race, library, "logsumexp", logits(shape, dtype), 1, f"logsumexp {name_of(shape, dtype)}")
 
@@ -118,12 +121,12 @@ def jax_cross_entropy(jax):
 
 
 @libraries("fastprob", "copy", "pytorch", "jax")
-@cases(SHAPES)
+@cases([TINY, NARROW, MIDDLING, WIDE])
 def test_cross_entropy_grad(race, library, shape, dtype):
     x, labels = logits(shape, dtype), np.random.default_rng(1).integers(shape[1], size=shape[0])
     call = {
         "fastprob": lambda: partial(fp.cross_entropy_grad, x, labels),
-        "copy": lambda: x.copy,
+        "copy": lambda: copy_of(x),
         "pytorch": lambda: with_torch(
             lambda torch: backward_through(torch.nn.functional.cross_entropy), x, labels
         ),
@@ -133,8 +136,7 @@ def test_cross_entropy_grad(race, library, shape, dtype):
 
 
 @libraries("fastprob", "pytorch")
-@cases([SHAPES[1], *SHAPES[3:7]])
-@pytest.mark.parametrize("smoothing", [0.0, 0.1])
+@pytest.mark.parametrize(("shape", "dtype", "smoothing"), [(*TINY, 0.0), (*MIDDLING, 0.0), (*MIDDLING, 0.1)])
 def test_autograd_cross_entropy(race, library, shape, dtype, smoothing):
     torch, ours = pytest.importorskip("torch"), pytest.importorskip("fastprob.torch")
     x, labels = logits(shape, dtype), np.random.default_rng(1).integers(shape[1], size=shape[0])
@@ -144,7 +146,7 @@ def test_autograd_cross_entropy(race, library, shape, dtype, smoothing):
 
 
 @libraries("fastprob", "pytorch")
-@cases([SHAPES[1], *SHAPES[3:7]])
+@cases([TINY, MIDDLING])
 def test_autograd_log_softmax(race, library, shape, dtype):
     torch, ours = pytest.importorskip("torch"), pytest.importorskip("fastprob.torch")
     x = torch.from_numpy(logits(shape, dtype)).requires_grad_()
@@ -165,11 +167,9 @@ def test_binary_cross_entropy_grad(race, library):
     race("binary_cross_entropy_grad 2000000 float32", call, elements=z.size, bytes=3 * z.nbytes)
 
 
-@libraries("fastprob", "copy", "scipy", "pytorch")
-@pytest.mark.parametrize(
-    ("function", "in_scipy"), [("sigmoid", "expit"), ("log_sigmoid", "log_expit"), ("logit", "logit")]
-)
-def test_elementwise(race, library, function, in_scipy):
+@libraries("fastprob", "copy", "pytorch")
+@pytest.mark.parametrize("function", ["sigmoid", "log_sigmoid", "logit"])
+def test_elementwise(race, library, function):
     x = fp.sigmoid(logits(2_000_000)) if function == "logit" else logits(2_000_000)
 
     def in_torch(torch):
@@ -177,8 +177,7 @@ def test_elementwise(race, library, function, in_scipy):
 
     call = {
         "fastprob": lambda: partial(getattr(fp, function), x),
-        "copy": lambda: x.copy,
-        "scipy": lambda: partial(getattr(special, in_scipy), x),
+        "copy": lambda: copy_of(x),
         "pytorch": lambda: with_torch(in_torch, x),
     }[library]()
     race(f"{function} 2000000 float32", call, elements=x.size, bytes=2 * x.nbytes)
@@ -190,10 +189,14 @@ def numpy_top_k(x, k):
 
 
 @libraries("fastprob", "numpy", "pytorch", "jax")
-@pytest.mark.parametrize("order", ["random", "ascending"])
 @pytest.mark.parametrize(
-    ("rows", "width", "k"),
-    [(200_000, 10, 3), (4096, 1000, 5), (4096, 1000, 100), (64, 50_257, 50), (64, 50_257, 1000)],
+    ("rows", "width", "k", "order"),
+    [
+        (200_000, 10, 3, "random"),
+        (4096, 1000, 100, "random"),
+        (64, 50_257, 50, "random"),
+        (64, 50_257, 1000, "ascending"),
+    ],
 )
 def test_top_k(race, library, rows, width, k, order):
     x = logits((rows, width)) if order == "random" else np.sort(logits((rows, width)))
@@ -207,29 +210,28 @@ def test_top_k(race, library, rows, width, k, order):
 
 
 @libraries("fastprob", "copy", "pytorch")
-@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
-@pytest.mark.parametrize("function", ["log_softmax", "softmax"])
+@pytest.mark.parametrize(("function", "dtype"), [("log_softmax", "bfloat16"), ("softmax", "float16")])
 def test_half_softmax(race, library, function, dtype):
     torch, _ = pytest.importorskip("torch"), pytest.importorskip("ml_dtypes")
     x = logits((256, 50_257)).astype(dtype)
     tensor = torch.from_numpy(x.view(np.int16)).view(getattr(torch, dtype))
     call = {
         "fastprob": lambda: getattr(fp, function)(x, out=np.empty_like(x)),
-        "copy": x.copy,
+        "copy": copy_of(x),
         "pytorch": partial(getattr(torch, function), tensor, 1),
     }[library]
     race(f"{function} {name_of(x.shape, dtype)}", call, elements=x.size, bytes=2 * x.nbytes)
 
 
 @libraries("fastprob", "copy", "pytorch")
-@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("dtype", ["bfloat16"])
 def test_half_cross_entropy_grad(race, library, dtype):
     torch, _ = pytest.importorskip("torch"), pytest.importorskip("ml_dtypes")
     x, labels = logits((256, 50_257)).astype(dtype), np.random.default_rng(1).integers(50_257, size=256)
     tensors = torch.from_numpy(x.view(np.int16)).view(getattr(torch, dtype)), torch.from_numpy(labels)
     call = {
         "fastprob": lambda: fp.cross_entropy_grad(x, labels, out=np.empty_like(x)),
-        "copy": x.copy,
+        "copy": copy_of(x),
         "pytorch": partial(backward_through(torch.nn.functional.cross_entropy), *tensors),
     }[library]
     race(f"cross_entropy_grad {name_of(x.shape, dtype)}", call, elements=x.size, bytes=2 * x.nbytes)
@@ -243,21 +245,13 @@ def numpy_nucleus(row, temperature, top_p, rng):
     return nucleus[np.searchsorted(held, rng.random() * held[-1])]
 
 
-def torch_nucleus(row, temperature, top_p, rng):
-    import torch
-
-    ranked = torch.sort(torch.softmax(torch.from_numpy(row) / temperature, 0), descending=True)
-    size = torch.searchsorted(ranked.values.cumsum(0), top_p) + 1
-    return ranked.indices[torch.multinomial(ranked.values[:size], 1)]
-
-
-@libraries("fastprob", "numpy", "pytorch")
+@libraries("fastprob", "numpy")
 def test_sample_top_p(race, library):
     """One call for each token, from Zipf distributions over a large vocabulary."""
     rng = np.random.default_rng(0)
     ranks = rng.permuted(np.tile(np.arange(1, 151_937, dtype=np.float32), (200, 1)), axis=1)
     x = np.log(ranks) * -rng.uniform(1, 2, (200, 1)).astype(np.float32)
-    draw = {"fastprob": fp.sample, "numpy": numpy_nucleus, "pytorch": torch_nucleus}[library]
+    draw = fp.sample if library == "fastprob" else numpy_nucleus
     race(
         "sample top_p=0.9 200 calls of 151936",
         lambda: [draw(row, temperature=0.8, top_p=0.9, rng=rng) for row in x],

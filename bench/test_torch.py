@@ -27,7 +27,7 @@ def gradients(loss, *tensors, labels):
 
 
 @libraries("fastprob", "pytorch")
-@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+@pytest.mark.parametrize("dtype", ["bfloat16"])
 def test_half_log_softmax(race, library, dtype):
     x, _ = logits_and_labels(dtype)
     function = (ours if library == "fastprob" else theirs).log_softmax

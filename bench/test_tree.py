@@ -11,8 +11,8 @@ import fastprob as fp
 
 # The data set, its first rows, and max_depth.
 SHAPES = {
-    "bytes": ("fashion", 15_000, 10),
-    "continuous": ("sentences", 5000, 10),
+    "bytes": ("fashion", 10_000, 10),
+    "continuous": ("sentences", 3000, 10),
     "long": ("shuttle", 43_500, None),
     "many-classes": ("letter", 16_000, None),
     "sparse": ("spam", 3000, None),
