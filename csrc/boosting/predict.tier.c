@@ -7,6 +7,7 @@
 enum {
     MOST_WALKING_ROWS = 12, // more would take longer than a whole tile
     TREES_AT_ONCE = 4,      // whose values are added between a load and a store of the score
+    WALKED_AT_ONCE = 8,     // trees, whose nodes fit the registers
     TILE_VECTORS = TILE_ROWS / VECTOR_BYTES,
     HELD_VECTORS = TILE_VECTORS < 8 ? TILE_VECTORS : 8, // of leaves, in registers
 };
@@ -15,16 +16,40 @@ static const double *leaf_values(const fp_forest *forest, int64_t tree) {
     return forest->values + forest->starts[tree] + tree;
 }
 
-static void walk_row(const fp_forest *forest, const uint8_t *bins, double *scores) {
-    for (int64_t k = 0; k < forest->n_scores; k++) {
-        double score = forest->intercepts[k];
-        for (int64_t tree = k; tree < forest->n_trees; tree += forest->n_scores) {
-            const fp_split *splits = forest->splits + forest->starts[tree];
-            int node = forest->starts[tree + 1] > forest->starts[tree] ? 0 : ~0;
-            while (node >= 0)
-                node = splits[node].children[goes_right(&splits[node], bins[splits[node].column])];
-            score += leaf_values(forest, tree)[~node];
+// Adds a constant count of one score's trees, from `tree` on. They step down together, so that their loads
+// overlap, and a tree that has reached its leaf repeats its first split in vain.
+INLINE double walk_trees(const fp_forest *forest, int64_t tree, int count, const uint8_t *bins,
+                         double score) {
+    static const fp_split none = {.children = {~0, ~0}};
+    const fp_split *roots[WALKED_AT_ONCE];
+    int nodes[WALKED_AT_ONCE] = {0};
+    UNROLL
+    for (int i = 0; i < count; i++) {
+        const int64_t *start = forest->starts + tree + i * forest->n_scores;
+        roots[i] = start[1] > start[0] ? forest->splits + start[0] : &none;
+    }
+    for (int all = 0; all >= 0;) {
+        all = -1;
+        UNROLL
+        for (int i = 0; i < count; i++) {
+            int is_leaf = nodes[i] >> 31;
+            const fp_split *split = roots[i] + (nodes[i] & ~is_leaf);
+            int child = split->children[goes_right(split, bins[split->column])];
+            all &= nodes[i] = (nodes[i] & is_leaf) | (child & ~is_leaf);
         }
+    }
+    UNROLL
+    for (int i = 0; i < count; i++) score += leaf_values(forest, tree + i * forest->n_scores)[~nodes[i]];
+    return score;
+}
+
+static void walk_row(const fp_forest *forest, const uint8_t *bins, double *scores) {
+    for (int64_t k = 0, K = forest->n_scores; k < K; k++) {
+        double score = forest->intercepts[k];
+        int64_t tree = k;
+        for (; tree + (WALKED_AT_ONCE - 1) * K < forest->n_trees; tree += WALKED_AT_ONCE * K)
+            score = walk_trees(forest, tree, WALKED_AT_ONCE, bins, score);
+        for (; tree < forest->n_trees; tree += K) score = walk_trees(forest, tree, 1, bins, score);
         scores[k] = score;
     }
 }

@@ -10,7 +10,6 @@ from fastprob._estimator.base import ProbabilisticClassifier
 from fastprob._estimator.progress import progress
 from fastprob._estimator.training import TrainingSet
 from fastprob._estimator.tuning import tuning_curve
-from fastprob._kernels import log_softmax
 from fastprob._models.boosting.forest import shapley_values, stored_forest
 from fastprob._models.boosting.importances import feature_importances
 from fastprob._models.boosting.local_rows import LocalRows
@@ -18,6 +17,7 @@ from fastprob._models.boosting.plan import Plan
 from fastprob._models.boosting.settings import MAX_ROWS, default_settings, monotonic_signs
 from fastprob._models.boosting.training import Rows, boost
 from fastprob._native import boosting as native
+from fastprob._native import kernels
 from fastprob._storage.stored import Fields, fields, stored_array
 from fastprob._validation.checks import (
     Doubles,
@@ -148,7 +148,7 @@ class BoostedTreesClassifier(ProbabilisticClassifier):
         if len(self.classes_) == 2:
             log_odds, scores = scores, np.zeros((len(scores), 2))
             scores[:, 1:] = log_odds
-        log_softmax(scores, out=scores)
+        kernels.normalize(kernels.LOG_SOFTMAX, scores, scores, 1, 2)
         return scores
 
     def _given_settings(self) -> dict[str, Any]:
