@@ -127,10 +127,12 @@ def test_soft_knn(race, library, data):
     race_soft_knn(race, library, data, *rows_of(data), BANDWIDTHS[data])
 
 
+@pytest.mark.parametrize(("n_rows", "n_columns", "bandwidth"), [(30_000, 40, 3.0), (3000, 512, 5.0)])
 @libraries("fastprob", "pytorch", "pytorch-attention")
-def test_soft_knn_where_every_row_counts(race, library):
-    X, Q = gaussian(30_000, 40, N_QUERIES)
-    race_soft_knn(race, library, "gaussian", X, np.arange(len(X)) % 10, Q, 3.0)
+def test_soft_knn_where_every_row_counts(race, library, n_rows, n_columns, bandwidth):
+    """On the wide rows, the promised accuracy takes float64, and the peers stay in float32."""
+    X, Q = gaussian(n_rows, n_columns, N_QUERIES)
+    race_soft_knn(race, library, "gaussian", X, np.arange(len(X)) % 10, Q, bandwidth)
 
 
 @pytest.mark.parametrize(
