@@ -1,6 +1,6 @@
 """Draw docs/recall.png, recall against time on the data of test_recall.py: `python bench/plot_recall.py`."""
 
-import time
+import timeit
 from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
@@ -8,10 +8,11 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
-from test_recall import SHAPE, K, build, one_by_one, recall_of, rows_queries_and_sample
+from test_recall import K, approximate_search, one_by_one, queries, recall_of, shape
 
 import fastprob as fp
 
+DATA = "sentences"
 PROBES = [4, 8, 16, 32, 64, 128, 256]
 KNOBS = {"fastprob": [0.8, 0.9, 0.95, 0.98, 0.99], "rabitqlib": PROBES, "faiss": PROBES}
 NAMES = {"fastprob": "fastprob, with the recall asked for", "rabitqlib": "RaBitQ", "faiss": "FAISS FastScan"}
@@ -20,19 +21,17 @@ SINGLE_QUERIES = 200
 
 
 def milliseconds_each(search: Callable[[np.ndarray], np.ndarray], Q: np.ndarray) -> float:
-    start = time.perf_counter()
-    search(Q)
-    return 1e3 * (time.perf_counter() - start) / len(Q)
+    return 1e3 * min(timeit.repeat(partial(search, Q), number=1, repeat=2)) / len(Q)
 
 
 def main() -> None:
-    Q, figure = rows_queries_and_sample()[1], Figure((9, 3.8), layout="constrained")
+    Q, figure = queries(DATA), Figure((9, 3.8), layout="constrained")
     panels = figure.subplots(1, 2, sharey=True)
     for library in filter(find_spec, KNOBS):
-        built, points = build(library, 0.99), []
+        built, points = approximate_search(library, DATA), []
         for knob in KNOBS[library]:
             search = partial(built, knob=knob)
-            recall = min(recall_of(search(Q)), TICKS[-1])
+            recall = min(recall_of(DATA, search(Q)), TICKS[-1])
             single = milliseconds_each(partial(one_by_one, search), Q[:SINGLE_QUERIES])
             points.append((recall, single, milliseconds_each(search, Q)))
             print(library, knob, *np.round(points[-1], 4), flush=True)
@@ -56,7 +55,7 @@ def main() -> None:
         panel.grid(alpha=0.3)
     panels[0].set(ylabel=f"Recall found, k = {K}", ylim=(0.35, 0.0008))
     panels[1].legend(loc="lower right")
-    figure.suptitle(f"{SHAPE} rows, {fp.get_num_threads()} threads")
+    figure.suptitle(f"{shape(DATA).capitalize()}, {fp.get_num_threads()} threads")
     figure.savefig(Path(__file__).parent.parent / "docs" / "recall.png", dpi=100)
 
 

@@ -35,9 +35,9 @@ SEARCHES = [
 
 
 def build_with(library, X, k, metric):
-    """Build the library's index, and return its search."""
+    """Build the library's index, and return its search. Each library borrows X."""
     if library == "fastprob":
-        return partial(fp.NeighborIndex(X, metric=metric).search, k=k)
+        return partial(fp.NeighborIndex(X, metric=metric, copy=False).search, k=k)
     if library == "pykdtree":
         from pykdtree.kdtree import KDTree
 
@@ -64,7 +64,7 @@ def rows_and_queries(data, n, d, m):
 @libraries("fastprob", "faiss", "sklearnex", "pykdtree")
 def test_build_and_search(race, library, case):
     data, n, d, m, k, metric = case
-    if (library == "pykdtree" and d > 16) or (library == "faiss" and n * m > 1e10):
+    if (library == "pykdtree" and d > 16) or (library == "faiss" and d <= 16 and n > 20_000):
         pytest.skip("not a job that this library is meant for")
     X, Q = rows_and_queries(data, n, d, m)
     job = f"{metric} kNN with build: {data} {n}x{d}, {m} queries, k={k}"
@@ -107,6 +107,22 @@ def test_bytes_held_by_the_index(n, d, record_property):
     index.search(Q, 8)
     for m in 1, 300, 3000:  # Calls of different sizes must not each keep a layout.
         index.soft_search(X[:m], 8, bandwidth=0.2)
+    held = tracemalloc.get_traced_memory()[0] / X.nbytes
+    tracemalloc.stop()
+    record_property("bytes_per_byte_of_X", held)
+    assert held <= 2.5
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@pytest.mark.parametrize(
+    ("dtype", "d"), [("float32", 32), ("float16", 32), ("float16", 64), ("int8", 176), ("int8", 384)]
+)
+def test_bytes_held_with_an_inverted_file(dtype, d, metric, record_property):
+    X = load("sentences").X[:, :d]
+    X = (X * (127 / np.abs(X).max())).astype(dtype)
+    tracemalloc.start()
+    index = fp.NeighborIndex(X, metric=metric)
+    index.prepare(recall=0.95)
     held = tracemalloc.get_traced_memory()[0] / X.nbytes
     tracemalloc.stop()
     record_property("bytes_per_byte_of_X", held)
