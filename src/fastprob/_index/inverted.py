@@ -48,7 +48,7 @@ EXACT = Effort(np.empty(0, np.float32), np.empty(0, np.float32), 0.0)
 
 
 class Pairs(NamedTuple):
-    """What a search sees of some rows for each query. Each is (queries, rows), in the units of scores."""
+    """What a search sees of some rows for each query. All but the first are (queries, rows)."""
 
     nearest: np.ndarray  # The query's least list score.
     gaps: np.ndarray  # The score of the row's list over the query's baseline, less 1.
@@ -71,7 +71,7 @@ class InvertedFile:
         (n, d), plain = rows.values.shape, plain_transform(rows)
         if not _SCALES[0] <= plain.scale <= _SCALES[1]:
             return None
-        projection = yield from fitting_projection(rows, plain, planner.widest_codes(d, rows.values.itemsize))
+        projection = yield from fitting_projection(rows, plain, planner.widest_codes(rows))
         count = planner.count_lists(n)
         sample = transformed_sample(rows, plain, _POINTS_PER_CENTROID * count)
         yield
@@ -129,7 +129,8 @@ class InvertedFile:
             scores = (
                 rdists * self.projection.scale**2 if lines is None else rdists * lines[:, :1] + lines[:, 1:]
             )
-            return Pairs._make([*terms.transpose(2, 0, 1).copy(), scores.astype(np.float32)])
+            gaps, estimates, errors = terms[:, :, 1:].transpose(2, 0, 1).copy()
+            return Pairs(terms[:, 0, 0].copy(), gaps, estimates, errors, scores.astype(np.float32))
 
     def _prepare(
         self, queries: Rows, k: int, allowed: np.ndarray | None

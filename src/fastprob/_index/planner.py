@@ -22,6 +22,8 @@ MAX_ROWS = 1 << 30  # C counts a block's rows in 32 bits.
 SMALL_SIZE = 1 << 15  # Values. Copying these costs about as much as searching one more block.
 _ROOM_BESIDE_ROWS = 1.5  # Times their bytes.
 _ROW_OVERHEAD = 40  # Bytes a row: a quantized vector's terms, its places in the leaves, its label and number.
+_RECORD_OVERHEAD = 20  # The terms of a quantized vector or a code, and its place.
+_MEASURED_QUERIES, _QUERY_OVERHEAD = 500, 2200  # The sample for a recall of 0.99, and the bytes of a query's pairs.
 
 
 class Costs(NamedTuple):
@@ -231,9 +233,17 @@ def guess_rank(n: int, m: int, k: int, costs: Costs = COSTS) -> int | None:
     return math.ceil(k / SAMPLE_STEP + 3 * math.sqrt(k / SAMPLE_STEP)) + 1
 
 
-def widest_codes(d: int, itemsize: int) -> int:
+def widest_codes(rows: Rows) -> int:
     """Return the most columns of 4-bit codes that keep an index within 2.5 times the size of its rows."""
-    return d - 136 if itemsize == 1 else NEVER
+    if forced.strategy:
+        return NEVER
+    (n, d), size = rows.values.shape, rows.values.nbytes
+    n_lists, lengths = count_lists(n), 0 if rows.lengths is None else rows.lengths.nbytes
+    scan = lengths + n * (-(-d // 16) * 16 + _RECORD_OVERHEAD + 1)
+    measurements = _MEASURED_QUERIES * (_QUERY_OVERHEAD + d * max(4, rows.values.itemsize))
+    places = n + 8 * n_lists  # A list's last code block is half empty.
+    room = _ROOM_BESIDE_ROWS * size - scan - (size + scan) / SAMPLE_STEP - measurements
+    return int((room - places * _RECORD_OVERHEAD) / (places / 2 + 4 * (d + n_lists)))
 
 
 def count_lists(n: int) -> int:
@@ -241,9 +251,10 @@ def count_lists(n: int) -> int:
     return 32 * max(1, round(1.5 * math.sqrt(n) / 32))
 
 
-def may_invert(n: int, d: int, itemsize: int, costs: Costs = COSTS) -> bool:
+def may_invert(rows: Rows, costs: Costs = COSTS) -> bool:
     """Whether an inverted file is worth a trial. In few dimensions the kd-tree is faster, and exact."""
-    return n >= costs.inverted_rows and d > FEW_DIMENSIONS and widest_codes(d, itemsize) >= 32
+    n, d = rows.values.shape
+    return n >= costs.inverted_rows and d > FEW_DIMENSIONS and widest_codes(rows) >= 32
 
 
 def uninverted_cycles(n: int, row_bytes: int, m: int, costs: Costs = COSTS) -> float:

@@ -64,8 +64,8 @@ def fitting_projection(rows: Rows, plain: Transform, widest: int) -> Steps[Proje
     """Keep the leading principal axes, turned at random so that one quantization step suits all columns."""
     assert plain.centre is not None
     d, strip = len(plain.centre), native.CODE_STRIP
-    most = min(widest, 3 * d // 4, _MOST_AXES) // strip * strip
     axes, must_cut = None, padded_width(d) > widest
+    most = max(min(widest, 3 * d // 4, _MOST_AXES) // strip, int(must_cut)) * strip
     if most:
         sample = transformed_sample(rows, plain, _AXES_SAMPLE + _VARIANCE_SAMPLE)
         judges, fitted = np.split(

@@ -40,18 +40,17 @@ class Setting(NamedTuple):
 
 
 class Sample(NamedTuple):
-    """Queries, and their true neighbours. `own` is the position of a query that is a row, or else -1."""
+    """Queries to measure on."""
 
     values: np.ndarray
-    own: np.ndarray
-    rdists: np.ndarray
-    ids: np.ndarray
+    own: np.ndarray  # The position of a query that is a row, or else -1.
+    limits: np.ndarray  # The reduced distance of the true neighbour at each trial depth.
 
     @classmethod
     def finding(
         cls, rows: Rows, queries: np.ndarray | None, size: int, search: ExactSearch, at_once: int
-    ) -> Steps[Self]:
-        """Take `size` rows as queries, or else the given ones, with rows added if they are too few."""
+    ) -> Steps[tuple[Self, Found]]:
+        """Take `size` rows, or else the given queries topped up with rows. Also return their neighbours."""
         n, d = rows.values.shape
         given = np.empty((0, d), np.float32) if queries is None else queries
         # Evenly spaced, and so apart from the rows that Rows.sample gave the axes and the centroids.
@@ -64,7 +63,8 @@ class Sample(NamedTuple):
             some = slice(start, start + at_once)
             rdists[some], ids[some] = search(values[some], DEEPEST + 1)
             yield
-        return cls(values, own, *_without_own(found, own))
+        found = _without_own(found, own)
+        return cls(values, own, found[0].take(np.subtract(_TRIAL_DEPTHS, 1), axis=1)), found
 
 
 def _without_own(found: Found, own: np.ndarray) -> Found:
@@ -81,8 +81,7 @@ def _empty(m: int, k: int) -> Found:
 def _setting(file: InvertedFile, sample: Sample, effort: Effort) -> Setting:
     """Count a few queries' work. Thresholds start at their final values, so threads change no count."""
     queries, work = file.rows.as_queries(sample.values[:_TRIAL_QUERIES]), np.zeros((2, 2), np.int64)
-    for k, counts in zip(_TRIAL_DEPTHS, work, strict=True):
-        limits = sample.rdists[:_TRIAL_QUERIES, k - 1].copy()
+    for k, limits, counts in zip(_TRIAL_DEPTHS, sample.limits[:_TRIAL_QUERIES].T.copy(), work, strict=True):
         # Room for more rows than lie within the limit, lest a query's own row lower its threshold.
         file.fill(queries, _empty(len(limits), k + 1), _at_depth(effort, k), None, limits, counts)
     return Setting(effort, tuple((work.ravel() / len(queries.values)).tolist()))
@@ -115,14 +114,16 @@ class Prober:
             file.fill(rows.as_queries(values), found := _empty(len(values), k))
             return found
 
-        sample = yield from Sample.finding(rows, None, _TRIAL_QUERIES, search, at_once)
+        sample, _ = yield from Sample.finding(rows, None, _TRIAL_QUERIES, search, at_once)
         return cls(file, _setting(file, sample, EXACT))
 
     def measuring(
         self, queries: np.ndarray | None, recall: float, search: ExactSearch, at_once: int
     ) -> Steps["Prober"]:
-        sample = yield from Sample.finding(self.file.rows, queries, sample_size(recall), search, at_once)
-        return Prober(self.file, self.exact, sample, _pairs(self.file, sample), given=queries)
+        rows = self.file.rows
+        sample, found = yield from Sample.finding(rows, queries, sample_size(recall), search, at_once)
+        pairs = self.file.inspect(rows.as_queries(sample.values), *found)
+        return Prober(self.file, self.exact, sample, pairs, given=queries)
 
     def is_measured_for(self, recall: float) -> bool:
         """Given queries are never replaced by rows, however many more the recall could use."""
@@ -154,10 +155,10 @@ class Prober:
     def sample_recall(self, setting: Setting) -> float:
         """Search for the sample, and return the share of its ten nearest that is found. A tie is as good."""
         assert self.sample is not None
-        values, own, rdists, _ = self.sample
+        values, own, limits = self.sample
         found = _empty(len(own), USUAL_K + 1)
         self.file.fill(self.file.rows.as_queries(values), found, _at_depth(setting.effort, USUAL_K))
-        return float(np.mean(_without_own(found, own)[0] <= rdists[:, USUAL_K - 1 : USUAL_K]))
+        return float(np.mean(_without_own(found, own)[0] <= limits[:, :1]))
 
     def fields(self) -> Fields:
         settings = [
@@ -189,16 +190,12 @@ class Prober:
         values = stored_array(arrays["values"], "values", (np.float32, np.float64), shape, finite=True)
         require(len(values), "the sample is empty.")
 
-        def table(name: str, dtype: type) -> np.ndarray:
-            return stored_array(arrays[name], name, dtype, (len(values), DEEPEST))
+        def table(name: str, dtype: type, *columns: int) -> np.ndarray:
+            return stored_array(arrays[name], name, dtype, (len(values), *columns))
 
-        own = stored_array(arrays["own"], "own", np.int64, (len(values),))
-        sample = Sample(values, own, table("rdists", np.float64), table("ids", np.int64))
-        return cls(file, exact, sample, Pairs(*(table(name, np.float32) for name in Pairs._fields)), settings)
-
-
-def _pairs(file: InvertedFile, sample: Sample) -> Pairs:
-    return file.inspect(file.rows.as_queries(sample.values), sample.rdists, sample.ids)
+        sample = Sample(values, table("own", np.int64), table("limits", np.float64, len(_TRIAL_DEPTHS)))
+        by_neighbor = (table(name, np.float32, DEEPEST) for name in Pairs._fields[1:])
+        return cls(file, exact, sample, Pairs(table("nearest", np.float32), *by_neighbor), settings)
 
 
 def _stored_setting(stored: Fields) -> Setting:

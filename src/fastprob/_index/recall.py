@@ -49,7 +49,7 @@ def effort_for(pairs: Pairs, recall: float) -> Effort:
         gaps, margins = np.array([_least_effort(pairs, k, recall) for k in DEPTHS]).T
         if not np.isfinite([gaps, margins]).all():
             return EXACT
-        farthest = float(np.quantile(pairs.nearest[:, 0], _FAMILIAR_SHARE, method="higher"))
+        farthest = float(np.quantile(pairs.nearest, _FAMILIAR_SHARE, method="higher"))
     every_k = np.arange(1, DEEPEST + 1)
     gaps, margins = (np.interp(every_k, DEPTHS, each).astype(np.float32) for each in (gaps, margins))
     return Effort(gaps, margins, farthest)
@@ -57,7 +57,7 @@ def effort_for(pairs: Pairs, recall: float) -> Effort:
 
 def _least_effort(pairs: Pairs, k: int, recall: float) -> tuple[float, float]:
     """One neighbour a query is too small a sample, so for k = 1 each of the first ten stands for it."""
-    _, gaps, estimates, errors, scores = (each[:, : max(k, USUAL_K)] for each in pairs)
+    gaps, estimates, errors, scores = (each[:, : max(k, USUAL_K)] for each in pairs[1:])
     threshold = scores if k == 1 else scores[:, -1:]
     # A NaN rules nothing out.
     margins = np.nan_to_num((estimates - threshold) / errors, nan=0, posinf=np.inf, neginf=0)

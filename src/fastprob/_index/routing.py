@@ -36,7 +36,7 @@ class Measured(NamedTuple):
 def probe(cache: SearchCache, queries: Rows, out: Found, request: Request, search: CacheSearch) -> bool:
     """Search the inverted file, if that is the fastest way. Return whether it was."""
     (m, k), forced = out[0].shape, planner.forced.strategy
-    if forced not in (None, "inverted file") or not _may_invert(cache.rows):
+    if forced not in (None, "inverted file") or not (cache.prober or _may_invert(cache.rows)):
         return False
     (n, d), allowed = cache.rows.values.shape, request.allowed
     unfiltered_k = k if allowed is None else k * n / max(np.count_nonzero(allowed), 1)
@@ -79,9 +79,8 @@ def measured(cache: SearchCache, recall: float) -> Measured:
 
 
 def _may_invert(rows: Rows) -> bool:
-    n, d = rows.values.shape
-    is_forced = planner.forced.strategy == "inverted file" and n > DEEPEST + 1
-    return rows.metric != MANHATTAN and (is_forced or planner.may_invert(n, d, rows.values.itemsize))
+    is_forced = planner.forced.strategy == "inverted file" and len(rows.values) > DEEPEST + 1
+    return rows.metric != MANHATTAN and (is_forced or planner.may_invert(rows))
 
 
 def _is_worth_inverting(cache: SearchCache) -> bool:
