@@ -107,6 +107,6 @@ def k_means(points: Points, count: int) -> Steps[np.ndarray]:
             yield
         sizes = np.bincount(labels)
         members = np.split(points.values[np.argsort(labels, kind="stable")], sizes.cumsum()[:-1])
-        centroids = np.array([some.mean(axis=0) for some in members if len(some)])
+        centroids = np.array([some.sum(axis=0) / len(some) for some in members if len(some)])
         yield
     return centroids

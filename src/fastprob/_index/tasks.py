@@ -6,6 +6,7 @@ _QUERY_BLOCK = 32  # A multiple of every tier's query block, so that batches lea
 # A larger batch shares the centring of rows among more queries, but takes more cache. Quantized vectors spare
 # most of that centring.
 _WIDEST_BATCH, _WIDEST_QUANTIZED_BATCH = 256, 128
+_UNCACHED_SIZE = 1 << 24  # Values, each a byte once it is quantized.
 _LEAST_TREE_BATCH = 8
 _QUERY_TILE, _WIDEST_BRUTE_FORCE_BATCH = 4, 32  # Of soft sums.
 _TASKS = 8  # Enough to even out the threads' loads.
@@ -25,7 +26,10 @@ def nearest_tasks(n: int, d: int, m: int, k: int, is_quantized: bool) -> tuple[i
     """Return the size of a batch and the number of parts: more than 1 only if the queries are too few."""
     threads = runtime.get_num_threads()
     widest = _WIDEST_QUANTIZED_BATCH if is_quantized else _WIDEST_BATCH
-    batch = min(widest, _batch_size(m, 2 * threads), max(1, _MOST_RESULTS // (k * threads)))
+    # Each batch reads all rows, so a few queries on rows that no cache holds go in one.
+    is_one_pass = is_quantized and m <= widest and n * d >= _UNCACHED_SIZE and k <= _QUERY_BLOCK
+    batch = m if is_one_pass else _batch_size(m, 2 * threads)
+    batch = min(widest, batch, max(1, _MOST_RESULTS // (k * threads)))
     if -(-m // batch) >= 2 * threads:
         return batch, 1
     most_parts = min(2 * n * d * batch // _WORK_FOR_A_THREAD, n // (_LEAST_ROWS_PER_NEIGHBOR * k))
