@@ -7,6 +7,7 @@
 
 // Enough rows at a time to keep the FMA units busy.
 enum { GROUP = LANES < 8 ? 8 : LANES, GROUP_VECTORS = GROUP / LANES, CHECKPOINT_WORK = 1 << 22 };
+enum { STEP_LINES = GROUP * VECTOR_BYTES / CACHE_LINE, CACHED_BYTES = 8 << 20 };
 
 typedef struct {
     batch batch;
@@ -15,6 +16,7 @@ typedef struct {
     neighbor *entries;
     real *thresholds, *widened;
     float *narrow_row; // on its way to float64
+    bool is_streamed;  // all rows are read, and they are too many for the cache
 } scan;
 
 typedef struct {
@@ -121,7 +123,10 @@ INLINE void scan_group(scan *s, row_group *group, fp_metric metric) {
     int64_t group_bytes = GROUP * row_bytes(&search->rows), share = ceil_div(group_bytes, CACHE_LINE * size);
     uintptr_t ahead =
         (uintptr_t)row_at(&search->rows, group->members.first) + (uintptr_t)max_i64(group_bytes, 2048);
-    if (size == 1 || search->allowed) share = 0;
+    // A single query has nothing to do during a burst of prefetches, so it spreads them over its columns.
+    bool spreads = size == 1 && s->is_streamed && search->rows.matrix.dtype == REAL_DTYPE;
+    if (spreads) share -= d / LANES * STEP_LINES;
+    if (search->allowed || (size == 1 && !s->is_streamed)) share = 0;
     for (int64_t i = 0; i < group->next.count; i++) prefetch_row(&search->rows, group->next.listed[i]);
     for (int64_t slot = 0; slot < size; slot++) {
         const real *q = (const real *)search->queries.matrix.values + (s->batch.first + slot) * d;
@@ -130,6 +135,8 @@ INLINE void scan_group(scan *s, row_group *group, fp_metric metric) {
             __builtin_prefetch((const void *)ahead, 0, 2);
         int64_t j = 0;
         for (; j + LANES <= d; j += LANES) {
+            for (int line = 0; spreads && line < STEP_LINES; line++, ahead += CACHE_LINE)
+                __builtin_prefetch((const void *)ahead, 0, 2);
             UNROLL
             for (int i = 0; i < GROUP; i++)
                 sums[i] = add_approx_terms(sums[i], v_load(q + j), v_load(group->rows[i] + j), metric);
@@ -157,6 +164,7 @@ static fp_status scan_batch(const void *context, int64_t task, void *scratch) {
     const fp_nearest_job *job = context;
     const fp_search *search = &job->search;
     scan s = {batch_of(search, task), .rdist = choose_rdist(search)};
+    s.is_streamed = !search->allowed && search->rows.matrix.n_rows * row_bytes(&search->rows) > CACHED_BYTES;
     const batch *b = &s.batch;
     allocate_scratch(&s, &(arena){.block = scratch}, job);
     for (int64_t slot = 0; slot < b->size; slot++) {

@@ -23,7 +23,10 @@ SMALL_SIZE = 1 << 15  # Values. Copying these costs about as much as searching o
 _ROOM_BESIDE_ROWS = 1.5  # Times their bytes.
 _ROW_OVERHEAD = 40  # Bytes a row: a quantized vector's terms, its places in the leaves, its label and number.
 _RECORD_OVERHEAD = 20  # The terms of a quantized vector or a code, and its place.
-_MEASURED_QUERIES, _QUERY_OVERHEAD = 500, 2200  # The sample for a recall of 0.99, and the bytes of a query's pairs.
+_MEASURED_QUERIES, _QUERY_OVERHEAD = (
+    500,
+    2200,
+)  # The sample for a recall of 0.99, and the bytes of a query's pairs.
 
 
 class Costs(NamedTuple):

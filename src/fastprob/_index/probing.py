@@ -16,7 +16,7 @@ from fastprob._index.recall import (
     sample_size,
 )
 from fastprob._index.row_types import widened
-from fastprob._index.steps import Steps
+from fastprob._index.steps import Steps, finished
 from fastprob._index.structs import Rows
 from fastprob._storage.stored import Fields, require, stored_array
 
@@ -78,12 +78,16 @@ def _empty(m: int, k: int) -> Found:
     return np.empty((m, k)), np.empty((m, k), np.int64)
 
 
-def _setting(file: InvertedFile, sample: Sample, effort: Effort) -> Setting:
+def _counting(file: InvertedFile, sample: Sample, effort: Effort, at_once: int) -> Steps[Setting]:
     """Count a few queries' work. Thresholds start at their final values, so threads change no count."""
     queries, work = file.rows.as_queries(sample.values[:_TRIAL_QUERIES]), np.zeros((2, 2), np.int64)
     for k, limits, counts in zip(_TRIAL_DEPTHS, sample.limits[:_TRIAL_QUERIES].T.copy(), work, strict=True):
-        # Room for more rows than lie within the limit, lest a query's own row lower its threshold.
-        file.fill(queries, _empty(len(limits), k + 1), _at_depth(effort, k), None, limits, counts)
+        for start in range(0, len(limits), at_once):
+            some = slice(start, start + at_once)
+            # Room for more rows than lie within the limit, lest a query's own row lower its threshold.
+            found = _empty(len(limits[some]), k + 1)
+            file.fill(queries.take(some), found, _at_depth(effort, k), None, limits[some], counts)
+            yield
     return Setting(effort, tuple((work.ravel() / len(queries.values)).tolist()))
 
 
@@ -115,7 +119,7 @@ class Prober:
             return found
 
         sample, _ = yield from Sample.finding(rows, None, _TRIAL_QUERIES, search, at_once)
-        return cls(file, _setting(file, sample, EXACT))
+        return cls(file, (yield from _counting(file, sample, EXACT, at_once)))
 
     def measuring(
         self, queries: np.ndarray | None, recall: float, search: ExactSearch, at_once: int
@@ -141,7 +145,8 @@ class Prober:
             return self.exact
         if (setting := self.settings.get(recall)) is None:
             effort = effort_for(self.pairs, recall)
-            setting = self.exact if effort is EXACT else _setting(self.file, self.sample, effort)
+            counting = _counting(self.file, self.sample, effort, _TRIAL_QUERIES)
+            setting = self.exact if effort is EXACT else finished(counting)
             if len(self.settings) >= _MOST_SETTINGS:
                 self.settings.clear()
             self.settings[recall] = setting
