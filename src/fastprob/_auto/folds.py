@@ -15,7 +15,7 @@ Splits = list[tuple[Indices, Indices]]  # The training and the held-out rows of 
 
 _FOLDS = 5
 # Members are judged on as few folds as hold this many rows, which settle a handful of weights.
-_ENOUGH_HELD_OUT = 3000
+_ENOUGH_HELD_OUT = 10_000
 # The most rows in one fold, and the most rows times classes that judge the members.
 _MOST_HELD_OUT, _MOST_HELD_OUT_SCORES = 50_000, 1_000_000
 # Rows over all the folds that a member is fitted on. Beyond this, a further fold gains too little.

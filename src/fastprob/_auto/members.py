@@ -10,6 +10,7 @@ from fastprob._estimator.progress import progress
 from fastprob._estimator.training import TrainingSet
 from fastprob._kernels import log_softmax
 from fastprob._models.boosting.classifier import BoostedTreesClassifier
+from fastprob._models.boosting.local_rows import LocalRows
 from fastprob._models.knn import SoftKNNClassifier
 from fastprob._models.knn.metric.learner import MetricLearner
 from fastprob._models.linear import LogisticRegression
@@ -127,6 +128,7 @@ class Logistic(Candidate):
 class Boosted(Candidate):
     name, reads_table, averages_folds = "boosted trees", True, True
     _FEWEST_ROWS, _MOST_CLASSES, _MOST_ROUNDS = 40, 64, 5000
+    _LEAF_ROWS, _MOST_SAMPLED_ROWS = 5, 5000  # Chosen on the tables that docs/auto.md lists.
     _MOST_TREE_COLUMNS = 20_000  # Columns times classes: a round searches that many histograms.
 
     def objection(self, shape: Shape) -> str | None:
@@ -143,12 +145,13 @@ class Boosted(Candidate):
 
     def try_out(self, data: TrainingSet, splits: Splits) -> Trial:
         model = BoostedTreesClassifier(
-            self._MOST_ROUNDS, cv=splits, random_state=int(self.rng.integers(2**63))
+            self._MOST_ROUNDS, min_samples_leaf=self._LEAF_ROWS, cv=splits, random_state=int(self.rng.integers(2**63))
         )
         model.classes_, model.n_features_in_ = data.classes, data.X.shape[1]
         if self.schema:
             model._schema_, model.n_features_in_ = self.schema, len(self.schema.sources)
-        model._fit(data)
+        # Among many rows, a sample for each tree only blurs the splits at rare values.
+        model._fit_rows(LocalRows(data), **{"row_share": 1.0} if data.n_rows > self._MOST_SAMPLED_ROWS else {})
         held_out = [
             model._member_log_proba(data.X[rows], i, len(splits)) for i, (_, rows) in enumerate(splits)
         ]

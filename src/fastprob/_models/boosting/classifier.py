@@ -169,8 +169,8 @@ class BoostedTreesClassifier(ProbabilisticClassifier):
     def _fit(self, data: TrainingSet) -> None:
         self._fit_rows(LocalRows(data))
 
-    def _fit_rows(self, rows: Rows) -> None:
-        given, columns, summary = self._given_settings(), self._columns(), rows.summary
+    def _fit_rows(self, rows: Rows, **settings_to_fix: Any) -> None:
+        given, columns, summary = self._given_settings() | settings_to_fix, self._columns(), rows.summary
         n_rows, n_classes = summary.n_rows, len(summary.class_totals)
         stops_early, rng = (
             check_flag(self.early_stopping, "early_stopping"),

@@ -16,6 +16,8 @@ from fastprob._validation.checks import Doubles, Indices
 # These were chosen on the tables that docs/auto.md lists.
 _LEAST_GAIN = 1e-3  # As a share of the held-out loss.
 _PATIENCE, _LEAST_PATIENCE = 0.3, 3  # A share of the epochs up to the last gain, and a number of epochs.
+# At the usual rate a small table is overfitted within a few epochs. It takes this share of the rate.
+_SMALL_TABLE_ROWS, _SMALL_TABLE_RATE = 10_000, 0.3
 _CHECKS_TO_DOUBLE = 8  # The held-out loss is measured about this often while the epochs double.
 
 
@@ -31,9 +33,12 @@ def fit_on_splits(
     """
     width = data.X.shape[1]
     scaling = Scaling(np.zeros(width), np.ones(width), math.inf)
+    is_small = isinstance(data.X, np.ndarray) and data.n_rows < _SMALL_TABLE_ROWS
     models, trainers = [MLPClassifier(tuple(hidden)) for _ in splits], []
     for model, (rows, _) in zip(models, splits, strict=True):
         model._choose_settings(data.X, len(rows), len(rows), list(hidden))
+        if is_small:
+            model.learning_rate_ *= _SMALL_TABLE_RATE
         network = initial_network(hidden, scaling, data.class_totals, rng)
         trainers.append(
             Trainer(
