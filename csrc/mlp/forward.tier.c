@@ -7,8 +7,8 @@
 // task has TASK_WORK multiply-adds, to repay handing it to a thread.
 enum { BLOCK_ROWS = 48, TASK_WORK = 1 << 19 };
 
-// In float64, since a column's offset may dwarf its spread.
-static void standardize(const fp_inputs *inputs, int64_t row, int64_t n, float *restrict out) {
+// In float64, since a column's offset may dwarf its spread. Returns whether all z are finite.
+static bool standardize(const fp_inputs *inputs, int64_t row, int64_t n, float *restrict out) {
     const double *centers = inputs->centers, *factors = inputs->factors;
     if (inputs->X.dtype == FP_FLOAT32) {
         const float *values = (const float *)inputs->X.values + row * n;
@@ -18,13 +18,16 @@ static void standardize(const fp_inputs *inputs, int64_t row, int64_t n, float *
         for (int64_t j = 0; j < n; j++) out[j] = (float)((values[j] - centers[j]) * factors[j]);
     }
     float knee = (float)inputs->knee;
+    vreal zeros = v_splat(0); // 0 times NaN or infinity is NaN
     for (int64_t j = 0; j < n; j += LANES) {
-        vreal z = clamped(v_load(out + j));
+        vreal unclamped = v_load_some(out + j, n - j, 0), z = clamped(unclamped);
+        zeros += unclamped * 0;
         v_store(out + j, z);
         if (UNLIKELY(v_any(v_max(z, -z) > knee)))
             for (int64_t lane = j; lane < j + LANES; lane++) out[lane] = compressed(out[lane], knee);
     }
     out[n] = 1;
+    return !v_any(zeros != 0);
 }
 
 static void apply_to_csr_row(const layer *first, const fp_inputs *inputs, int64_t row, float *out) {
@@ -43,14 +46,15 @@ static void relu(float *row, int64_t n) {
     row[n] = 1;
 }
 
-void run_forward(const layer *layers, int64_t n_layers, const fp_inputs *inputs, const int64_t *rows,
+bool run_forward(const layer *layers, int64_t n_layers, const fp_inputs *inputs, const int64_t *rows,
                  int64_t first, int64_t n_rows) {
+    bool finite = true;
     set_float_mode(STANDARD_MODE); // while X is read: a column's values may all be subnormal
     for (int64_t i = 0; i < n_rows; i++) {
         if (inputs->X.indptr)
             apply_to_csr_row(layers, inputs, rows[i], layers->out + (first + i) * layers->out_stride);
         else
-            standardize(inputs, rows[i], layers->n_in, layers->in + (first + i) * layers->in_stride);
+            finite &= standardize(inputs, rows[i], layers->n_in, layers->in + (first + i) * layers->in_stride);
     }
     flush_subnormals();
     for (const layer *at = layers; at < layers + n_layers; at++) {
@@ -62,6 +66,7 @@ void run_forward(const layer *layers, int64_t n_layers, const fp_inputs *inputs,
         for (int64_t i = 0; at + 1 < layers + n_layers && i < n_rows; i++)
             relu(out + i * at->out_stride, at->n_out);
     }
+    return finite;
 }
 
 typedef struct {
@@ -79,7 +84,7 @@ static fp_status predict_rows(const void *context, int64_t task, void *scratch) 
     for (int64_t start = task * plan->task_rows; start < end; start += BLOCK_ROWS) {
         int64_t rows[BLOCK_ROWS], n_rows = min_i64(BLOCK_ROWS, end - start);
         for (int64_t i = 0; i < n_rows; i++) rows[i] = stored_row(&job->inputs.X, start + i);
-        run_forward(layers, job->network.n_layers, &job->inputs, rows, 0, n_rows);
+        if (!run_forward(layers, job->network.n_layers, &job->inputs, rows, 0, n_rows)) *job->finite = false;
         for (int64_t i = 0; i < n_rows; i++)
             for (int64_t k = 0; k < last->n_out; k++)
                 job->logits[(start + i) * last->n_out + k] = last->out[i * last->out_stride + k];

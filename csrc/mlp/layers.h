@@ -54,7 +54,7 @@ INLINE float csr_value(const fp_inputs *inputs, int64_t entry, int64_t feature) 
 }
 
 // Takes the stored `rows` through all layers, in the block's rows from `first`. The last `out` gets logits.
-// It leaves the thread flushing subnormals.
+// It leaves the thread flushing subnormals. Returns whether the dense rows' z were all finite.
 #define run_forward FP_VARIANT(fp_run_forward)
-void run_forward(const layer *layers, int64_t n_layers, const fp_inputs *inputs, const int64_t *rows,
+bool run_forward(const layer *layers, int64_t n_layers, const fp_inputs *inputs, const int64_t *rows,
                  int64_t first, int64_t n_rows);

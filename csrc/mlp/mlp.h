@@ -1,6 +1,8 @@
 // ReLU networks in float32: training with Adam, and prediction.
 #pragma once
 
+#include <stdatomic.h>
+
 #include "data/matrix.h"
 #include "runtime/dispatch.h"
 
@@ -30,6 +32,7 @@ typedef struct {
     fp_network network;
     fp_inputs inputs;
     double *logits;
+    atomic_bool *finite; // cleared if a dense row has a z that is NaN or beyond float32
 } fp_logits_job;
 FP_TIER_KERNEL(fp_network_logits, fp_logits_job)
 

@@ -115,5 +115,5 @@ def test_steps_are_adam(tier, csr):
 
 def test_a_row_gives_the_same_logits_in_any_batch(tier):
     trainer, _, _ = make_trainer(120, [150, 100, 70, 5], density=0.6)
-    together = native.logits(trainer.network, trainer.X)
-    assert_array_equal(together, [native.logits(trainer.network, row[None])[0] for row in trainer.X])
+    together = native.logits(trainer.network, trainer.X)[0]
+    assert_array_equal(together, [native.logits(trainer.network, row[None])[0][0] for row in trainer.X])

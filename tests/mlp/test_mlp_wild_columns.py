@@ -73,3 +73,15 @@ def test_both_layouts_agree_far_from_the_origin(layout):
 def test_a_network_past_the_limit_is_refused_by_name():
     with pytest.raises(ValueError, match="hidden_layer_sizes"):
         fp.MLPClassifier(10**9).fit(X, y)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("value", [np.nan, -np.inf])
+def test_a_query_that_is_not_finite_is_named(tier, dtype, value):
+    queries = np.c_[X, np.ones(len(X))].astype(dtype)  # The network ignores the last column.
+    model = fp.MLPClassifier((4,), max_epochs=1).fit(queries, y)
+    queries[0, 0] = np.finfo(dtype).max
+    assert np.isfinite(model.predict_log_proba(queries)).all()
+    queries[500, 3] = value
+    with pytest.raises(ValueError, match="row 500, column 3"):
+        model.predict_proba(queries)

@@ -145,13 +145,18 @@ class Boosted(Candidate):
 
     def try_out(self, data: TrainingSet, splits: Splits) -> Trial:
         model = BoostedTreesClassifier(
-            self._MOST_ROUNDS, min_samples_leaf=self._LEAF_ROWS, cv=splits, random_state=int(self.rng.integers(2**63))
+            self._MOST_ROUNDS,
+            min_samples_leaf=self._LEAF_ROWS,
+            cv=splits,
+            random_state=int(self.rng.integers(2**63)),
         )
         model.classes_, model.n_features_in_ = data.classes, data.X.shape[1]
         if self.schema:
             model._schema_, model.n_features_in_ = self.schema, len(self.schema.sources)
         # Among many rows, a sample for each tree only blurs the splits at rare values.
-        model._fit_rows(LocalRows(data), **{"row_share": 1.0} if data.n_rows > self._MOST_SAMPLED_ROWS else {})
+        model._fit_rows(
+            LocalRows(data), **{"row_share": 1.0} if data.n_rows > self._MOST_SAMPLED_ROWS else {}
+        )
         held_out = [
             model._member_log_proba(data.X[rows], i, len(splits)) for i, (_, rows) in enumerate(splits)
         ]

@@ -20,7 +20,7 @@ from fastprob._judging.outcomes import accuracy
 from fastprob._native.runtime import is_plain_matrix
 from fastprob._storage.stored import Fields, Stored, fields
 from fastprob._tables import Column, Schema, is_table, learn_table, read_table
-from fastprob._validation.checks import Doubles, Indices, check_integer
+from fastprob._validation.checks import FLOAT_TYPES, Doubles, Indices, check_integer
 from fastprob._validation.features import (
     as_features,
     check_feature_names,
@@ -161,6 +161,15 @@ class Estimator(Stored, BaseEstimator):
         rows = as_features(X, allow_sparse=self._takes_sparse, allow_nan=self._takes_nan)
         check_width(rows.shape[1], self.n_features_in_, model)
         return rows
+
+    def _is_float_matrix(self, X: Any) -> bool:
+        """Whether the kernels can read these queries as they are. Their values are not checked."""
+        state = self.__dict__
+        unnamed = "feature_names_in_" not in state and "_schema_" not in state
+        is_matrix = (
+            type(X) is np.ndarray and X.dtype in FLOAT_TYPES and X.flags.c_contiguous and X.flags.aligned
+        )
+        return unnamed and is_matrix and X.shape[1:] == (state.get("n_features_in_"),)
 
     def __sklearn_is_fitted__(self) -> bool:
         return "n_features_in_" in self.__dict__

@@ -12,6 +12,7 @@ cnp.import_array()
 
 cdef extern from "mlp/mlp.h" nogil:
     enum: FP_MAX_LAYERS
+    ctypedef bint atomic_bool
     ctypedef struct fp_network:
         int64_t n_layers
         const int64_t *sizes
@@ -25,6 +26,7 @@ cdef extern from "mlp/mlp.h" nogil:
         fp_network network
         fp_inputs inputs
         double *logits
+        atomic_bool *finite
     ctypedef struct fp_train_job:
         fp_network network
         fp_inputs inputs
@@ -64,14 +66,16 @@ def padded_width(int64_t width):
 
 
 def logits(network, X, cnp.ndarray rows=None):
+    """Also return false if the rows may hold NaN or infinity."""
+    cdef atomic_bool finite = True
     cdef fp_network view = as_network(network)
     cdef fp_inputs inputs = as_inputs(network, X, rows)
     out = np.empty((inputs.X.n_rows, view.sizes[view.n_layers]))
-    cdef fp_logits_job job = fp_logits_job(view, inputs, <double *>data(out))
+    cdef fp_logits_job job = fp_logits_job(view, inputs, <double *>data(out), &finite)
     with nogil:
         status = fp_network_logits(&job)
     check(status)
-    return out
+    return out, finite
 
 
 cdef tuple run_trainer(trainer, cnp.ndarray rows, cnp.ndarray workspace):

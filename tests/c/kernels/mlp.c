@@ -35,8 +35,9 @@ void test_mlp(void) {
                    .factors = factors,
                    .knee = KNEE},
 
-        .logits = logits};
-    CHECK(fp_network_logits(&job) == FP_OK);
+        .logits = logits,
+        .finite = &(atomic_bool){true}};
+    CHECK(fp_network_logits(&job) == FP_OK && *job.finite);
     for (int row = 0; row < ROWS; row++) {
         for (int i = 0; i < INPUTS; i++)
             x[i] = compress((get(job.inputs.X.values, row * INPUTS + i) - 0.5) * 2);

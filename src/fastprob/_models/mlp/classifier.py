@@ -13,6 +13,7 @@ from fastprob._estimator.progress import progress
 from fastprob._estimator.scaling import standardization
 from fastprob._estimator.training import TrainingSet, without_absent_classes
 from fastprob._estimator.tuning import repeats_in, tuning_curve, with_absent_classes
+from fastprob._kernels import log_softmax, softmax
 from fastprob._models.mlp.network import initial_network, stored_network
 from fastprob._models.mlp.stopping import EarlyStopping, split_rows
 from fastprob._models.mlp.trainer import Trainer
@@ -207,8 +208,19 @@ class MLPClassifier(ProbabilisticClassifier):
                     break
         return np.array(losses)
 
+    def _queries(self, X: Any) -> Any:
+        """Leave a float matrix unchecked: the network checks it in the pass that reads it anyway."""
+        return X if self._is_float_matrix(X) else super()._queries(X)
+
     def _log_proba(self, X: Any) -> Doubles:
-        return with_absent_classes(self._network.predict_log_proba(X), self._class_totals, self._pseudo_count)
+        logits = self._network.logits(X)
+        return with_absent_classes(log_softmax(logits, out=logits), self._class_totals, self._pseudo_count)
+
+    def _proba(self, X: Any) -> Doubles:
+        if self._network.sizes[-1] < len(self.classes_):
+            return super()._proba(X)
+        logits = self._network.logits(X)
+        return softmax(logits, out=logits)
 
     def _fitted_fields(self) -> Fields:
         return self._network.fields()

@@ -13,6 +13,7 @@ from fastprob._native import mlp as native
 from fastprob._storage.stored import Fields, require, stored_array
 from fastprob._utils.memory import aligned_zeros
 from fastprob._validation.checks import Doubles, Indices
+from fastprob._validation.features import as_features
 
 _BLOCK_ENTRIES = 2**20
 MAX_PARAMETERS = 2**32  # Training holds five float32 copies of each: 86 GB.
@@ -37,16 +38,19 @@ class Network(NamedTuple):
 
     def log_proba(self, X: Any, rows: Indices | None = None) -> Doubles:
         """Sparse X must store every entry of the centred columns: see `scaling.with_centred_columns`."""
-        logits = native.logits(self, X, rows)
+        logits, _ = native.logits(self, X, rows)
         return log_softmax(logits, out=logits)
 
-    def predict_log_proba(self, X: Any) -> Doubles:
-        """Return `log_proba` for any rows. Sparse ones get their missing entries a block at a time."""
+    def logits(self, X: Any) -> Doubles:
+        """For any rows. Dense ones are checked here, and sparse ones get their missing entries in blocks."""
         if isinstance(X, np.ndarray) or not (X.shape[0] and self.centers.any()):
-            return self.log_proba(X)
+            logits, finite = native.logits(self, X)
+            if not finite:
+                as_features(X, allow_sparse=False, allow_nan=False)  # It passes values that are merely huge.
+            return logits
         size = math.ceil(_BLOCK_ENTRIES / np.count_nonzero(self.centers))
         blocks = (with_centred_columns(X[i : i + size], self.centers) for i in range(0, X.shape[0], size))
-        return np.concatenate([self.log_proba(block) for block in blocks])
+        return np.concatenate([native.logits(self, block)[0] for block in blocks])
 
     def fields(self) -> Fields:
         return {"layers": self.layers(), "centers": self.centers, "factors": self.factors, "knee": self.knee}

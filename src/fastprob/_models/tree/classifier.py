@@ -19,7 +19,6 @@ from fastprob._native import tree as native
 from fastprob._storage.stored import Fields, fields, stored_array
 from fastprob._tables import Column, sum_by_source
 from fastprob._validation.checks import (
-    FLOAT_TYPES,
     Doubles,
     Indices,
     check_auto_or_number,
@@ -205,16 +204,7 @@ class TreeClassifier(ProbabilisticClassifier):
 
     def _queries(self, X: Any) -> Any:
         """Leave a float matrix unchecked: `_descend` checks it in the pass that reads it anyway."""
-        state = vars(self)
-        is_matrix = (
-            type(X) is np.ndarray and X.dtype in FLOAT_TYPES and X.flags.c_contiguous and X.flags.aligned
-        )
-        unnamed = "feature_names_in_" not in state and "_schema_" not in state
-        return (
-            X
-            if is_matrix and unnamed and X.shape[1:] == (state.get("n_features_in_"),)
-            else super()._queries(X)
-        )
+        return X if self._is_float_matrix(X) else super()._queries(X)
 
     def _descend(self, X: Any, table: Doubles | None = None) -> Any:
         found = native.find_leaves(self._tree, X, None, table)
