@@ -54,7 +54,8 @@ bool run_forward(const layer *layers, int64_t n_layers, const fp_inputs *inputs,
         if (inputs->X.indptr)
             apply_to_csr_row(layers, inputs, rows[i], layers->out + (first + i) * layers->out_stride);
         else
-            finite &= standardize(inputs, rows[i], layers->n_in, layers->in + (first + i) * layers->in_stride);
+            finite &=
+                standardize(inputs, rows[i], layers->n_in, layers->in + (first + i) * layers->in_stride);
     }
     flush_subnormals();
     for (const layer *at = layers; at < layers + n_layers; at++) {
