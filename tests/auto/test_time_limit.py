@@ -23,7 +23,7 @@ def rings(n, seed=0):
     return X, (X**2).sum(axis=1) > 1.4
 
 
-@pytest.mark.parametrize("limit", [0.3, 1.5])
+@pytest.mark.parametrize("limit", [0.5, 1.5])
 def test_members_stop_in_time_with_a_usable_model(now, limit):
     model = fp.AutoClassifier(time_limit=limit).fit(*rings(500))
     assert now() < limit + 0.05
@@ -32,9 +32,15 @@ def test_members_stop_in_time_with_a_usable_model(now, limit):
     assert fp.metrics.average_nll(y, model.predict_proba(X)) < 0.5
 
 
-def test_no_time_at_all_gives_the_constant_and_says_so(now):
+def test_a_limit_that_reading_uses_up_still_gives_a_model(now):
+    assert fp.AutoClassifier(time_limit=1e-9).fit(*rings(500)).score(*rings(500, 1)) > 0.9
+
+
+def test_no_time_for_any_member_gives_the_constant_and_says_so(monkeypatch):
+    monkeypatch.setattr(clock, "monotonic", count().__next__)
+    monkeypatch.setattr(classifier, "monotonic", lambda: 0)
     with pytest.warns(UserWarning, match="Allow more time"):
-        model = fp.AutoClassifier(time_limit=1e-9).fit(*rings(500))
+        model = fp.AutoClassifier(time_limit=1).fit(*rings(500))
     assert model.weights_ == {"constant": 1.0}
     assert model.report_.notes["network"] == "did not finish within time_limit"
 

@@ -11,7 +11,7 @@ from fastprob._estimator.progress import supervised
 # What a second of the limit allows. A step of a fit cannot be cut short, and these keep the longest one, such
 # as encoding the rows or an epoch of a network, to about a tenth of the limit on one core.
 _ROWS_A_SECOND, _CELLS_A_SECOND = 20_000, 2_000_000
-_SHORTEST_LIMIT = 0.5
+_SHORTEST_LIMIT = 0.5  # What the members get even if reading the table took all the time.
 _SPARSE_COLUMNS_A_SECOND = 500
 BLENDING_SECONDS = 1e-6  # For each held-out row and class, with the report. Measured on one core.
 _BLENDING_SHARE = 0.2
@@ -23,8 +23,9 @@ class OutOfTimeError(Exception):
 
 class Clock:
     def __init__(self, limit: float | None, start: float) -> None:
-        self._limit = math.inf if limit is None else max(limit, _SHORTEST_LIMIT)
-        self._end = start + (limit or math.inf)
+        now = monotonic()
+        self._limit = math.inf if limit is None else max(limit - (now - start), _SHORTEST_LIMIT)
+        self._end = now + self._limit
         self.cut_short = False  # Whether the last turn was told to stop.
         self.last_turn = 0.0  # In seconds.
 
