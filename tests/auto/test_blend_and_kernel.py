@@ -45,11 +45,11 @@ def test_kernel_ridge_solves_its_equations(monkeypatch, tier, n_classes):
         return other @ np.linalg.solve(own + np.diag(0.1 / weights), Y)
 
     expected = scores(queries, X, y, weights)
-    temperature = np.diff(model.log_proba(queries) - model.log_prior)[0, 0] / np.diff(expected)[0, 0]
+    temperature = np.diff(model.log_proba(queries) - model.intercepts)[0, 0] / np.diff(expected)[0, 0]
     for got, wanted in (
         (model.log_proba(queries), expected),
         (held_out, scores(X[:20], X[20:], y[20:], weights[20:])),
     ):
-        assert_allclose(got, log_softmax(model.log_prior + temperature * wanted, axis=1), atol=5e-3)
+        assert_allclose(got, log_softmax(model.intercepts + temperature * wanted, axis=1), atol=5e-3)
     with pytest.raises(ValueError, match="the kernel's rows has shape"):
         model.checked(5, n_classes)

@@ -46,20 +46,20 @@ class Clock:
         return self._end - monotonic()
 
     @contextmanager
-    def turn(self, share: float, can_stop: bool, on_step: Callable[[], Any]) -> Iterator[None]:
-        """Give a share of the time that is left. At its end the fit stops if it can, or is abandoned."""
-        now, self.cut_short = monotonic(), False
-        if now >= self._end:
+    def turn(self, stop_at: float, abandon_at: float, on_step: Callable[[], Any]) -> Iterator[None]:
+        """Ask a fit to stop at one share of the time that is left, and abandon it at another."""
+        start, self.cut_short = monotonic(), False
+        if start >= self._end:
             raise OutOfTimeError
-        end = now + share * (self._end - now)
 
         def after_step() -> bool:
             on_step()
-            self.cut_short = monotonic() >= end
-            if self.cut_short and not can_stop:
+            used = (monotonic() - start) / (self._end - start)
+            if used >= abandon_at:
                 raise OutOfTimeError
+            self.cut_short = used >= stop_at
             return self.cut_short
 
         with supervised(after_step):
             yield
-        self.last_turn = monotonic() - now
+        self.last_turn = monotonic() - start

@@ -1,5 +1,6 @@
 """One fit: try each candidate on the judged folds, blend them, and complete those that earn a weight."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -98,7 +99,8 @@ class Fit:
         suitable, members = [candidate for candidate in candidates if candidate.name not in self.notes], {}
         for candidate in suitable:
             share = 1 if candidate is suitable[-1] else 0.5
-            if tried := self._turn(candidate, share, candidate.averages_folds, partial(self._try, candidate)):
+            ends = share * candidate.stops_at, math.inf if candidate.averages_folds else share
+            if tried := self._turn(candidate, ends, partial(self._try, candidate)):
                 members[candidate.name], blender.evidence[candidate.name] = tried
                 self._seconds_a_fold[candidate.name] = self.clock.last_turn / len(self.folds.judged)
             self.advance()
@@ -122,20 +124,19 @@ class Fit:
         if not spare:
             return member
         extend = partial(candidate.extend, member, spare=spare)
-        return self._turn(candidate, 1, False, extend, "its further folds ") or member
+        return self._turn(candidate, (math.inf, 1), extend, "its further folds ") or member
 
     def _turn(
         self,
         candidate: Candidate,
-        share: float,
-        can_stop: bool,
+        ends: tuple[float, float],
         work: Callable[[TrainingSet], T],
         subject: str = "",
     ) -> T | None:
-        """Run `work` on the candidate's rows for a share of the time left, and note what goes wrong."""
+        """Run `work` on the candidate's rows in a `Clock.turn` with these ends, and note what goes wrong."""
         name, data = candidate.name, self.folds.data
         try:
-            with self.clock.turn(share, can_stop, partial(self.advance, 0, member=name)):
+            with self.clock.turn(*ends, partial(self.advance, 0, member=name)):
                 result = work(data if candidate.reads_table else replace(data, X=self._scaled))
         except OutOfTimeError:
             self.notes[name] = subject + _TOO_SLOW

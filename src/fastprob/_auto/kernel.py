@@ -2,7 +2,7 @@
 
 With Y the one-hot labels less the class frequencies q, and W the rows' weights,
 
-    log p(x) = log q + k(x, X) A - log Z,    A = temperature * (k(X, X) + ridge / W)^-1 Y.
+    log p(x) = power * log q + k(x, X) A - log Z,    A = temperature * (k(X, X) + ridge / W)^-1 Y.
 
 k is Matérn's kernel of order 3/2 (Rasmussen and Williams, "Gaussian Processes for Machine Learning", 4.2).
 """
@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.optimize import minimize_scalar
+from scipy.optimize import minimize
 
 from fastprob._auto.folds import Splits
 from fastprob._estimator.training import TrainingSet
@@ -48,7 +48,7 @@ def matern(queries: Floats, rows: Floats, bandwidth: float) -> Floats:
 class KernelRidge(NamedTuple):
     rows: Floats
     dual: Floats  # A: (rows, classes).
-    log_prior: Doubles
+    intercepts: Doubles
     bandwidth: float
 
     @property
@@ -57,7 +57,7 @@ class KernelRidge(NamedTuple):
 
     def log_proba(self, X: Any) -> Doubles:
         size = 16 * _BLOCK_CELLS // len(self.rows) + 1
-        scores = np.tile(self.log_prior, (len(X), 1))
+        scores = np.tile(self.intercepts, (len(X), 1))
         for start in range(0, len(X), size):
             block = slice(start, start + size)
             scores[block] += gemm(matern(X[block], self.rows, self.bandwidth), self.dual)
@@ -68,7 +68,7 @@ class KernelRidge(NamedTuple):
         return KernelRidge(
             rows,
             stored_array(self.dual, "the kernel's weights", np.float32, (len(rows), n_classes), finite=True),
-            stored_array(self.log_prior, "the frequencies", np.float64, (n_classes,), finite=True),
+            stored_array(self.intercepts, "the intercepts", np.float64, (n_classes,), finite=True),
             check_number(self.bandwidth, "the bandwidth", low=0, strict=True),
         )
 
@@ -108,23 +108,33 @@ class _Regression:
         return np.concatenate(scores, dtype=np.float64).reshape(-1, len(ridges), self._n_classes)
 
 
-def _calibrate(scores: Doubles, log_prior: Doubles, data: TrainingSet, splits: Splits) -> tuple[float, float]:
-    """Return the least loss of the held-out scores, and its temperature.
+def _calibrate(
+    scores: Doubles, log_prior: Doubles, data: TrainingSet, splits: Splits
+) -> tuple[float, Doubles]:
+    """Return the least loss of the held-out scores, and its temperature and power of q.
 
-    Half a row's worth of label smoothing keeps the temperature finite where no row is missed.
+    Half a row's worth of label smoothing keeps them finite where no row is missed.
     """
     rows = np.concatenate([held_out for _, held_out in splits])
-    truth, smoothing = (np.arange(len(rows)), data.encoded[rows]), 0.5 / (len(rows) + 1)
-    weights = None if data.weights is None else data.weights[rows] / data.weights[rows].max()
+    smoothing = 0.5 / (len(rows) + 1)
+    targets = np.eye(data.n_classes)[data.encoded[rows]] * (1 - smoothing) + smoothing / data.n_classes
+    shares = (
+        np.ones((len(rows), 1))
+        if data.weights is None
+        else data.weights[rows, None] / data.weights[rows].max()
+    )
+    shares /= shares.sum()
 
-    def loss(log_temperature: float) -> float:
-        log_probs = log_softmax(log_prior + math.exp(log_temperature) * scores)
-        return -np.average(
-            (1 - smoothing) * log_probs[truth] + smoothing * log_probs.mean(axis=1), weights=weights
-        )
+    def objective(point: Doubles) -> tuple[float, list[float]]:
+        temperature = math.exp(point[0])
+        log_probs = log_softmax(temperature * scores + point[1] * log_prior)
+        errors = shares * (np.exp(log_probs) - targets)
+        slopes = [temperature * (errors * scores).sum(), (errors * log_prior).sum()]
+        return -(shares * targets * log_probs).sum(), slopes
 
-    found = minimize_scalar(loss, bounds=(0, math.log(_HOTTEST)), method="bounded", options={"xatol": 0.05})
-    return found.fun, math.exp(found.x)
+    bounds = [(0, math.log(_HOTTEST)), (1, _HOTTEST)]
+    found = minimize(objective, [1.0, 1.0], jac=True, method="L-BFGS-B", bounds=bounds, tol=1e-4)
+    return found.fun, np.array([math.exp(found.x[0]), found.x[1]])
 
 
 def fit_kernel_ridge(
@@ -142,7 +152,7 @@ def fit_kernel_ridge(
     _, regression, ridge, scores = min(tried, key=lambda entry: entry[0])
     if others:
         scores = np.concatenate([scores, regression.held_out(others, (ridge,))[:, 0]])
-    _, temperature = _calibrate(scores, log_prior, data, splits)
+    _, (temperature, power) = _calibrate(scores, log_prior, data, splits)
     dual = regression.dual(np.arange(data.n_rows), (ridge,))[:, 0] * np.float32(temperature)
-    model = KernelRidge(data.X, dual, log_prior, regression.bandwidth)
-    return model, log_softmax(log_prior + temperature * scores)
+    model = KernelRidge(data.X, dual, power * log_prior, regression.bandwidth)
+    return model, log_softmax(model.intercepts + temperature * scores)

@@ -1,5 +1,6 @@
 """The candidates for the blend: which data each suits, and how it is fitted on the shared folds."""
 
+import math
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -81,6 +82,7 @@ class Candidate:
     # Whether the member averages a model for each split, which is usable after every step. If not, the member
     # is one fit on all the rows.
     averages_folds: ClassVar[bool] = False
+    stops_at: ClassVar[float] = math.inf  # The share of its turn after which it is asked to stop learning.
 
     def __init__(self, schema: Schema | None, rng: np.random.Generator) -> None:
         self.schema, self.rng = schema, rng
@@ -126,7 +128,7 @@ class Logistic(Candidate):
 
 
 class Boosted(Candidate):
-    name, reads_table, averages_folds = "boosted trees", True, True
+    name, reads_table, averages_folds, stops_at = "boosted trees", True, True, 1.0
     _FEWEST_ROWS, _MOST_CLASSES, _MOST_ROUNDS = 40, 64, 5000
     _LEAF_ROWS, _MOST_SAMPLED_ROWS = 5, 5000  # Chosen on the tables that docs/auto.md lists.
     _MOST_TREE_COLUMNS = 20_000  # Columns times classes: a round searches that many histograms.
@@ -164,7 +166,7 @@ class Boosted(Candidate):
 
 
 class Network(Candidate):
-    name, averages_folds = "network", True
+    name, averages_folds, stops_at = "network", True, 1.0
     _UNITS = 128
     _MOST_DENSE_INPUTS, MOST_SPARSE_INPUTS = 4000, 10_000
 
@@ -201,7 +203,7 @@ class Kernel(Candidate):
 class Neighbors(Candidate):
     """Soft-kNN under a learned metric. Each fold learns a map, and all the rows vote under their mean."""
 
-    name = "soft kNN"
+    name, stops_at = "soft kNN", 0.4  # The rest is for the held-out rows' votes.
     _SMOOTHING_ROWS = 0.3
     _MOST_ROWS = 200_000
 

@@ -95,7 +95,7 @@ class Maps(NamedTuple):
 
 
 def descend(
-    rows: Rows, splits: list[Split], axes: Floats, rng: np.random.Generator, advance: Callable[..., None]
+    rows: Rows, splits: list[Split], axes: Floats, rng: np.random.Generator, advance: Callable[..., object]
 ) -> Maps:
     """Train a map for each split, from `axes` at their best common scale."""
     descents = [Descent(rows, split, axes, rng) for split in splits]
@@ -113,7 +113,8 @@ def descend(
             best = best._replace(of_splits=[descent.average for descent in descents], n_steps=step)
         best.steps.append(step)
         best.losses.append(loss)
-        advance(min(step, interval), loss=loss)
+        if advance(min(step, interval), loss=loss):
+            break
         if loss < to_beat:
             to_beat, last_gain = loss - _LEAST_GAIN * (1 + loss), step
         elif step >= last_gain + _PATIENCE * interval:
