@@ -48,17 +48,28 @@ INLINE bool beats(search *s, sums right) {
 }
 
 // Tries sending the bins from some cut upward to the right, along with `right`. Returns the best cut, or 0.
-// It never reads bin 0, which a shared bundle lacks.
-static int scan_cuts(search *s, const sums *bins, int top, int stride, int phase, sums right,
+// It never reads bin 0, which a shared bundle lacks. A cut after an empty bin cannot beat the one before, and
+// trying it is quicker than an unpredictable branch. The test is that of `beats`, in the units of the sums.
+INLINE int scan_cuts(search *s, const sums *bins, int top, int stride, int phase, sums right,
                      sums *best_right) {
+    const packing p = s->packing;
+    const sums total = s->node->total;
+    const int64_t least = s->min_leaf, most = s->count - s->min_leaf;
+    const double lam = s->lam / p.hessian_unit, unit = p.gradient_unit * p.gradient_unit / p.hessian_unit;
+    double to_beat = s->to_beat / unit;
+    int64_t gradient = right[0], packed = right[1];
     int best = 0;
     for (int cut = top - phase, added = top + 1; cut > 0; cut -= stride) {
-        int64_t before = right[1];
-        while (added > cut) right += bins[--added];
-        int64_t count = count_of(&s->packing, right);
-        if (count < s->min_leaf || right[1] == before) continue;
-        if (s->count - count < s->min_leaf) break;
-        if (beats(s, right)) best = cut, *best_right = right;
+        if (stride == 1) added = cut + 1;
+        for (; added > cut; added--) gradient += bins[added - 1][0], packed += bins[added - 1][1];
+        int64_t count = count_of(&p, (sums){gradient, packed});
+        if (count < least) continue;
+        if (count > most) break;
+        double a = (double)(total[0] - gradient), left = (double)((total[1] - packed) >> p.count_bits) + lam;
+        double b = (double)gradient, own = (double)(packed >> p.count_bits) + lam;
+        if (UNLIKELY(a * a * own + b * b * left > to_beat * left * own) &&
+            beats_within_bounds(s, (sums){gradient, packed}))
+            best = cut, *best_right = (sums){gradient, packed}, to_beat = s->to_beat / unit;
     }
     // Empty bins below the cut could go either way, so the cut moves to their middle.
     int lowest = best;
@@ -76,7 +87,9 @@ static void search_numbers(search *s, const feature *f, const sums *bins, uint64
     if (n_missing >= s->min_leaf && s->count - n_missing >= s->min_leaf && beats(s, missing))
         first = f->n_bins;
     for (int side = 0; side <= (n_missing > 0); side++) {
-        int cut = scan_cuts(s, bins, top, stride, phase, side ? missing : (sums){0}, &right);
+        sums start = side ? missing : (sums){0};
+        int cut = stride == 1 ? scan_cuts(s, bins, top, 1, 0, start, &right)
+                              : scan_cuts(s, bins, top, stride, phase, start, &right);
         if (cut) first = cut, missing_right = side;
     }
     if (!first) return;
