@@ -126,7 +126,7 @@ class RepeatRule:
 
 def repeat_rule(samples: Sequence[RepeatSample]) -> RepeatRule:
     """Decide the rule from the samples of all shards."""
-    cells = merge_cells([sample.cells for sample in samples])
+    cells = merge_cells([sample.cells for sample in samples]) if len(samples) > 1 else samples[0].cells
     starts = np.flatnonzero(_starts_run(cells.hashes))
     hashes, n_rows = cells.hashes[starts], np.add.reduceat(cells.counts, starts)
     n_labels = np.diff(starts, append=len(cells.hashes))

@@ -13,7 +13,8 @@ from fastprob._native.linear import combine, dots
 from fastprob._validation.checks import Floats
 
 # How far the history may scale down the preconditioner. The diagonal overrates correlated columns the most.
-_LEAST_SCALES = {"full": 1.0, "blocks": 0.1, "diagonal": 1e-4}
+# The inverse of a full Hessian from m rows is too large by about 1 / (1 - order / m).
+_LEAST_SCALES = {"full": 0.4, "blocks": 0.1, "diagonal": 1e-4}
 # A long history pays while it costs less than a pass over the rows: one pair for so many entries of a column.
 _LEAST_PAIRS, _MOST_PAIRS, _ENTRIES_PER_PAIR = 5, 20, 20
 
