@@ -17,6 +17,9 @@ static const double FORCING = 0.15, MARGIN = 0.7;
 static const double SAFE_CHANGE = 0.25; // the curvature changes too little within it for a step to overshoot
 // See `gap_of`. With this share, the estimate is still 5 to 30 times the gap on word counts and wide rows.
 static const double SIZE_SHARE = 0.25;
+// A rare column whose rows are fitted well has next to no curvature, and its step would dwarf all others. So
+// each row's is raised by a share of the mean (Levenberg). It grows after a step that had to be shortened.
+static const double FIRST_DAMPING = 0.01, DAMPING_DECAY = 3;
 static const double ARMIJO = 0.01;
 enum { MAX_HALVINGS = 40, MAX_STEP_SWEEPS = 100, SUM_ROWS = 1024 };
 
@@ -37,6 +40,7 @@ typedef struct {
     coordinate *moving; // by score. With a bias, that is each score's last
     int64_t *ends;      // of each score's coordinates
     bool was_short;     // the last step stayed within SAFE_CHANGE
+    double damping;
     fp_lasso_result result;
 } descent;
 
@@ -152,7 +156,8 @@ static void measure(descent *s, double loss) {
 // moves.
 static void measure_curvatures(descent *s) {
     for (int64_t k = 0; k < s->K; k++) {
-        const real *h = s->curvatures + k * s->stride;
+        real *h = s->curvatures + k * s->stride;
+        axpy(h, (real)(s->damping * s->result.mass), s->job->weights, 0, s->stride);
         double mass = sum_rows(s, h) + REAL_MIN;
         for (coordinate *c = s->moving + s->ends[k]; c < s->moving + s->ends[k + 1]; c++) {
             c->curvature = mass;
@@ -230,7 +235,8 @@ static void hessian_products(const descent *s, const real *b, double products[2]
             vreal x = v_load(b + at + i);
             vreal product = s->K == 1 ? v_load(s->curvatures + i) * x
                                       : v_load(weights + i) * v_load(s->probabilities + at + i) *
-                                            (x - v_load(s->mean_change + i));
+                                                (x - v_load(s->mean_change + i)) +
+                                            v_load(weights + i) * x * (real)(s->damping * s->result.mass);
             with_change = v_fma(product, v_load(s->change + at + i), with_change);
             with_itself = v_fma(product, x, with_itself);
         }
@@ -316,6 +322,7 @@ static double take_step(descent *s, double loss) {
         double new_loss = evaluate(s, s->next), noise = 8 * UNIT_ROUNDOFF * loss;
         s->was_short = share * v_largest(largest) <= SAFE_CHANGE;
         if (!(s->was_short || new_loss - loss + penalties <= ARMIJO * (linear + penalties) + noise)) continue;
+        s->damping = round ? fmin(fmax(s->damping, FIRST_DAMPING) / share, 1) : s->damping / DAMPING_DECAY;
         swap(&s->scores, &s->next);
         for (int64_t k = 0; k < s->K; k++)
             for (const coordinate *c = s->moving + s->ends[k]; c < s->moving + s->ends[k + 1]; c++)
@@ -331,7 +338,7 @@ static fp_status descend(const void *context, int64_t task, void *scratch) {
     const fp_lasso_job *job = s->job;
     flush_subnormals();
     memset(s->scores, 0, (size_t)(s->K * s->stride) * sizeof(real));
-    s->ends[0] = 0;
+    s->ends[0] = 0, s->damping = FIRST_DAMPING;
     for (const int64_t *at = job->working_set; at < job->working_set + job->n_working; at++)
         if (job->parameters[*at] != 0)
             add_to(s, *at % (s->d + 1), job->parameters[*at], s->scores + *at / (s->d + 1) * s->stride);

@@ -135,6 +135,23 @@ def test_cv(name):
     assert_equal_curves(model.fit(spread(X), y, weights), local.fit(X, y, weights), 1e-4)
 
 
+@pytest.mark.parametrize(
+    ("n", "layout", "cv"), [(500, np.asarray, 3), (500, sparse.csr_array, None), (9000, np.asarray, None)]
+)
+def test_auto_lam_and_the_units_are_the_local_ones(n, layout, cv):
+    rng = np.random.default_rng(2)
+    rows = rng.lognormal(0, np.linspace(0.2, 2, 30), (n, 30)) * (
+        rng.random((n, 30)) < np.geomspace(1, 0.01, 30)
+    )
+    labels = np.log1p(rows) @ rng.standard_normal(30) + rng.logistic(size=n) > 0
+    rows, labels = rows[np.argsort(labels)], np.sort(labels)
+    local = fp.LogisticRegression(cv=cv).fit(layout(rows), labels)
+    with dask.config.set(scheduler="synchronous"):
+        model = fp.dask.LogisticRegression(cv=cv).fit(spread(rows, n // 3 + 7).map_blocks(layout), labels)
+    assert_allclose(model.scale_, local.scale_, rtol=1e-9)
+    assert model.lam_ == pytest.approx(local.lam_, rel=0.01)
+
+
 def test_auto_lam_is_the_local_one_even_from_single_rows():
     local = fp.LogisticRegression().fit(X[:24], y[:24])
     with dask.config.set(scheduler="synchronous"):

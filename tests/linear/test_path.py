@@ -8,7 +8,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import KFold
 
 import fastprob as fp
-from fastprob._models.linear import planner, working_set
+from fastprob._models.linear import fitting, planner, working_set
 
 
 def duality_gaps(path, X, y, l1_ratio=1.0):
@@ -78,6 +78,16 @@ def test_the_solver_finishes_what_coordinate_descent_cannot(monkeypatch):
     monkeypatch.setattr(working_set, "_MOST_SWEEPS", 2)
     X, y = make_rows(100, 40, 2, correlation=0.9)
     assert duality_gaps(fp.logistic_path(X, y, [0.05, 0.005], tol=1e-10), X, y).max() < 1e-6
+
+
+def test_rare_words_under_a_faint_penalty_need_no_other_solver(monkeypatch):
+    """Their rows lose all curvature, and an undamped step for them has no bound."""
+    rng = np.random.default_rng(0)
+    X = (rng.random((800, 1500)) < 1 / np.arange(2, 1502)) * rng.random((800, 1500))
+    y = (X @ rng.standard_normal(1500) + rng.logistic(size=800) > 0).astype(int)
+    monkeypatch.delattr(fitting, "Solver")
+    path = fp.logistic_path(as_layout(X, "csr-f8"), y, [3e-6], standardize=False, tol=1e-5)
+    assert duality_gaps(path, X, y) < 0.02
 
 
 def test_a_sentinel_and_no_penalty():

@@ -137,9 +137,8 @@ def columns_pay(stats: DataStatistics, *, many_fits: bool) -> bool:
         return False
     if _forced.get() not in (None, "no span"):
         return _forced.get() == "columns"
-    if is_small(stats):
-        return many_fits
-    return stats.sparse or stats.n_rows <= _COLUMN_ROWS_PER_PARAMETER * stats.n_parameters
+    is_wide = stats.n_rows <= _COLUMN_ROWS_PER_PARAMETER * stats.n_parameters
+    return many_fits or ((stats.sparse or is_wide) and not is_small(stats))
 
 
 def passes_to_shrink(factor: float, rate: float) -> float:

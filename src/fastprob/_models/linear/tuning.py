@@ -13,7 +13,8 @@ from fastprob._models.linear.stopping import Goal
 from fastprob._validation.checks import Doubles, Floats
 
 _FACTOR = 4.0  # Between neighbours on the path.
-_PATH_TOL = 2e-3
+_PATH_TOL = 5e-4  # Tighter fits move the choice by under 1%, unless the held-out loss is flat.
+_COLUMN_TOL = 2e-3  # Coordinate descent ends far inside its tolerance.
 _MOST_STEPS = 12  # In one direction.
 _FLAT = 1e-3  # The path ends when a step gains less than this share of the held-out loss.
 _RISE = 0.03  # A plateau lies at most this share above the least held-out loss.
@@ -83,7 +84,9 @@ def _guess(fitter: Fitter, n_observations: float, typical: Callable[[Doubles], f
     varying = fitter.spread[fitter.spread > 0]
     unit = 1.0 if settings.standardize or not len(varying) else min(max(typical(varying), 1e-100), 1e100)
     ridge = max(len(varying), 1) * unit**2 / (8 * n_observations)
-    lasso = 0.1 * unit / math.sqrt(n_observations * stats.n_scores)
+    # Where parameters outnumber the rows, the lasso's is near the noise of a slope.
+    crowding = min(len(varying) * stats.n_scores / n_observations, 1)
+    lasso = (0.1 + 0.9 * crowding) * unit / math.sqrt(n_observations * stats.n_scores)
     return float(1 / ((1 - settings.l1_ratio) / ridge + settings.l1_ratio / lasso))
 
 
@@ -111,9 +114,10 @@ class _Path:
     def visit(self, position: int, start: int | None) -> None:
         fitter, losses, weights = self._fitter, [], []
         fits: list[Floats] = []
+        goal = Goal(_PATH_TOL, column_tol=_COLUMN_TOL)
         for i, (train, train_stats, test, test_stats) in enumerate(self._splits):
             theta = self.fits[start][i] if start is not None else fits[0] if fits else None
-            fits.append(fitter.minimize(train, train_stats, self.lam(position), theta, Goal(_PATH_TOL)).theta)
+            fits.append(fitter.minimize(train, train_stats, self.lam(position), theta, goal).theta)
             held_out = fitter.transformed(test, test_stats, smoothing=self._smoothing)
             # An outlier's loss has no limit, and would decide alone.
             losses.append((held_out.bulk_loss if len(fitter.outlying) else held_out.loss)(fits[-1]))
