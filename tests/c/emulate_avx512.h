@@ -12,6 +12,10 @@
 #define _mm512_madd_epi16 simde_mm512_madd_epi16
 #undef _mm512_extractf32x8_ps
 #define _mm512_extractf32x8_ps(x, half) ((__m256)simde_mm512_extracti64x4_epi64((simde__m512i)(x), half))
+#undef _mm512_stream_ps
+#define _mm512_stream_ps simde_mm512_storeu_ps
+#undef _mm512_stream_pd
+#define _mm512_stream_pd simde_mm512_storeu_pd
 
 typedef uint16_t emulated_u16 __attribute__((vector_size(32)));
 typedef uint32_t emulated_u32 __attribute__((vector_size(64)));
