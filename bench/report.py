@@ -26,6 +26,7 @@ PACKAGES = [
     "xgboost",
     "catboost",
     "rabitqlib",
+    "python-glmnet",
 ]
 # The first pattern that a job's name matches gives its family.
 FAMILIES = {
@@ -39,10 +40,13 @@ FAMILIES = {
     "Index: one exact query": "index exact",
     "Index: approximate search": "index recall",
     "Exact kNN": ".*kNN",
+    "Learned metric": "learned metric",
+    "Lasso paths": "logistic lasso",
     "Logistic regression": "logistic",
     "Neural network": "mlp",
     "Tree": "tree",
     "Boosted trees": "boosting",
+    "AutoClassifier": "auto defaults",
     "Calibration and metrics": "calibration|metric:",
     "Matrix product": "gemm",
 }
@@ -124,6 +128,15 @@ def own_table(jobs: dict[str, dict[str, float]]) -> str:
     return table(["Job", "Time of", "Over that of", "Ratio"], rows)
 
 
+def copy_table(jobs: dict[str, dict[str, float]]) -> str:
+    rows = [
+        [job, figure(seconds["fastprob"] * 1e3), figure(seconds["copy"] * 1e3)]
+        for job, seconds in jobs.items()
+        if "copy" in seconds
+    ]
+    return table(["Job", "fastprob, ms", "Copy, ms"], rows)
+
+
 def machine(run: dict) -> str:
     info, cpu = run["machine_info"], run["machine_info"]["cpu"]
     versions = {one.name.lower().replace("_", "-"): one.version for one in distributions()}
@@ -172,6 +185,7 @@ def main(saved_run: str) -> None:
         machine=machine(run),
         lost=job_table(lost) if lost else "None in this run.",
         jobs="\n\n".join(f"### {name}\n\n{job_table(results)}" for name, results in families.items()),
+        copies=copy_table(jobs),
         own=own_table(jobs),
     )
 
