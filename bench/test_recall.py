@@ -107,15 +107,17 @@ def test_one_approximate_query(race, library, data):
 
 
 @pytest.mark.parametrize("recall", [0.95, 0.99])
+@pytest.mark.parametrize("data", ["sentences"])
 @libraries("fastprob", "rabitqlib", "faiss")
-def test_a_batch(race, library, recall, data="sentences"):
+def test_a_batch(race, library, recall, data):
     call = partial(tuned(library, data, recall), queries(data))
     job = f"index recall {recall}: {shape(data)}, one call of {QUERIES} queries"
     assert_reaches(recall, data, race(job, call, rounds=5, queries=QUERIES))
 
 
+@pytest.mark.parametrize("data", ["sentences"])
 @libraries("fastprob", "rabitqlib")
-def test_a_batch_with_the_build(race, library, data="sentences"):
+def test_a_batch_with_the_build(race, library, data):
     knob = tuned(library, data, 0.99).keywords["knob"]
     job = f"index recall 0.99 with build: {shape(data)}, {QUERIES} queries"
     found = race(job, lambda: build(library, data, 0.99)(queries(data), knob), rounds=2, queries=QUERIES)
