@@ -23,6 +23,8 @@ typedef uint32_t emulated_u32 __attribute__((vector_size(64)));
 #define _mm512_cvtepu16_epi32(x) __builtin_convertvector((emulated_u16)(x), emulated_u32)
 #undef _mm512_cvtepi32_epi16
 #define _mm512_cvtepi32_epi16(x) __builtin_convertvector((emulated_u32)(x), emulated_u16)
+#undef _mm512_cvtps_pd
+#define _mm512_cvtps_pd(x) __builtin_convertvector(x, simde__m512d)
 #undef _mm512_cvtph_ps
 #define _mm512_cvtph_ps(x)                                                                                   \
     __builtin_shufflevector(_mm256_cvtph_ps(_mm256_castsi256_si128(x)),                                      \

@@ -28,16 +28,16 @@ void test_mlp(void) {
     fill_layer(second, HIDDEN, CLASSES);
     double centers[INPUTS], factors[INPUTS], logits[ROWS * CLASSES], x[INPUTS], hidden[HIDDEN];
     for (int i = 0; i < INPUTS; i++) centers[i] = 0.5, factors[i] = 2;
+    atomic_bool finite = true;
     fp_logits_job job = {
         .network = {.n_layers = 2, .sizes = (int64_t[]){INPUTS, HIDDEN, CLASSES}, .parameters = first},
         .inputs = {.X = {random_reals(ROWS * INPUTS, 1), dtype, ROWS, .n_columns = INPUTS},
                    .centers = centers,
                    .factors = factors,
                    .knee = KNEE},
-
         .logits = logits,
-        .finite = &(atomic_bool){true}};
-    CHECK(fp_network_logits(&job) == FP_OK && *job.finite);
+        .finite = &finite};
+    CHECK(fp_network_logits(&job) == FP_OK && finite);
     for (int row = 0; row < ROWS; row++) {
         for (int i = 0; i < INPUTS; i++)
             x[i] = compress((get(job.inputs.X.values, row * INPUTS + i) - 0.5) * 2);
