@@ -86,12 +86,14 @@ test-c: build/c/native
 	$</test_pool
 	$</test_kernels
 
+# The emulated AVX-512 tier is AVX2 code, which qemu runs slowly.
+WITH_AVX2 = $(if $(shell grep -sqw avx2 /proc/cpuinfo && echo native),,qemu-x86_64 -cpu max)
 test-tiers: build/c/aarch64 build/c/x86-64 build/c/avx512
 	qemu-aarch64 build/c/aarch64/test_pool
 	qemu-aarch64 -cpu max build/c/aarch64/test_kernels neon dotprod
 	qemu-aarch64 -cpu cortex-a53 build/c/aarch64/test_kernels neon
 	qemu-x86_64 -cpu qemu64 build/c/x86-64/test_kernels baseline
-	qemu-x86_64 -cpu max build/c/avx512/test_kernels avx512 avx_vnni avx512_vnni avx512_bf16
+	$(WITH_AVX2) build/c/avx512/test_kernels avx512 avx_vnni avx512_vnni avx512_bf16
 
 # Wine's prefix links to /, so it must not stay in the tree for other tools to walk.
 test-windows: build/c/windows
