@@ -35,6 +35,8 @@ def softmax(x: ArrayLike, axis: Axis = -1, *, out: Floats | None = None, tempera
     ndarray
         Of the shape of `x`; float32 for float32, float16 and bfloat16, and otherwise float64.
     """
+    if (result := kernels.normalize_if_plain(kernels.SOFTMAX, x, axis, out, temperature)) is not None:
+        return result
     return _normalize(kernels.SOFTMAX, as_any_floats(x, "x"), axis, out, _check_temperature(temperature))
 
 
@@ -53,6 +55,8 @@ def log_softmax(
     ndarray
         Of the shape of `x`.
     """
+    if (result := kernels.normalize_if_plain(kernels.LOG_SOFTMAX, x, axis, out, temperature)) is not None:
+        return result
     return _normalize(kernels.LOG_SOFTMAX, as_any_floats(x, "x"), axis, out, _check_temperature(temperature))
 
 

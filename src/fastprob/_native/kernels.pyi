@@ -16,6 +16,9 @@ def overlap_in_part(a: np.ndarray, b: np.ndarray) -> bool: ...
 def normalize(
     kind: int, x: np.ndarray, out: np.ndarray, start: int, stop: int, temperature: float = 1
 ) -> None: ...
+def normalize_if_plain(
+    kind: int, x: object, axis: object, out: object, temperature: object
+) -> np.ndarray | None: ...
 def cross_entropy(
     logits: np.ndarray,
     target: np.ndarray,

@@ -109,6 +109,9 @@ SOFTMAX, LOG_SOFTMAX, LOGSUMEXP = FP_SOFTMAX, FP_LOG_SOFTMAX, FP_LOGSUMEXP
 SIGMOID, LOG_SIGMOID, LOGIT, EXP, LOG, LOG1P = FP_SIGMOID, FP_LOG_SIGMOID, FP_LOGIT, FP_EXP, FP_LOG, FP_LOG1P
 ROW_HAS_NAN = FP_ROW_HAS_NAN
 
+cdef enum:
+    LARGEST_SMALL_CALL = 1 << 20  # elements. Past them the checks take under a hundredth of the time.
+
 
 cdef int64_t size_of_axes(cnp.ndarray array, int start, int stop) noexcept:
     return cnp.PyArray_MultiplyList(cnp.PyArray_DIMS(array) + start, stop - start)
@@ -123,7 +126,7 @@ def overlap_in_part(cnp.ndarray a, cnp.ndarray b):
     return 0 < abs(<char *>data(a) - <char *>data(b)) < cnp.PyArray_NBYTES(a)
 
 
-def normalize(
+cpdef normalize(
     fp_softmax_kind kind, cnp.ndarray x, cnp.ndarray out, int start, int stop, double temperature=1
 ):
     """Work over the axes from start to stop - 1."""
@@ -144,6 +147,25 @@ def normalize(
     with nogil:
         status = fp_softmax(dtype, &job)
     check(status)
+
+
+def normalize_if_plain(fp_softmax_kind kind, x, axis, out, temperature):
+    """Return the result of a small call with the default arguments on a plain float array, and else None.
+
+    In Python, the checks would take about as long as the kernel.
+    """
+    if not (cnp.PyArray_CheckExact(x) and out is None and type(axis) is int and type(temperature) is float):
+        return None
+    cdef int ndim = cnp.PyArray_NDIM(x), number = cnp.PyArray_TYPE(x)
+    if not (ndim and <double>temperature == 1 and (axis == -1 or axis == ndim - 1)):
+        return None
+    if not (number in (cnp.NPY_FLOAT32, cnp.NPY_FLOAT64) and cnp.PyArray_ISCARRAY_RO(x)):
+        return None
+    if not 0 < cnp.PyArray_SIZE(x) <= LARGEST_SMALL_CALL:
+        return None
+    cdef cnp.ndarray result = cnp.PyArray_EMPTY(ndim, cnp.PyArray_DIMS(x), number, 0)
+    normalize(kind, x, result, ndim - 1, ndim)
+    return result
 
 
 def cross_entropy(
