@@ -54,7 +54,7 @@ def main() -> None:
         panel.margins(x=0.15)
         panel.grid(alpha=0.3)
     panels[0].set(ylabel=f"Recall found, k = {K}", ylim=(0.35, 0.0008))
-    panels[1].legend(loc="lower right")
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=len(KNOBS))
     figure.suptitle(f"{shape(DATA).capitalize()}, {fp.get_num_threads()} threads")
     figure.savefig(Path(__file__).parent.parent / "docs" / "recall.png", dpi=100)
 

@@ -68,6 +68,8 @@ def head_in_jax(hidden, matrix, labels, dtype):
 @libraries("fastprob", "pytorch", "jax")
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_linear_cross_entropy(race, benchmark, library, dtype):
+    if (library, dtype) == ("pytorch", "bfloat16") and not torch.ops.mkldnn._is_mkldnn_bf16_supported():
+        pytest.skip("PyTorch's scalar bfloat16 product takes minutes on this CPU")
     # A run without timing only checks that the code works, and a CPU may have to emulate bfloat16 products.
     rows, width = (16, 32) if benchmark.disabled else (1024, 768)
     torch.manual_seed(0)
