@@ -17,6 +17,9 @@ from fastprob._utils.sampling import random_fractions
 # Of the variance. On sentence embeddings, less lets several times as many rows through the exact bound, and
 # more reads more bytes than it saves.
 _KEPT_VARIANCE = 0.88
+# More is kept while it is cheap: while the axes are at most a quarter of the columns, and all codes take no
+# more bytes than this many rows. On Fashion-MNIST that cuts a query's exact distances from 270 to 40.
+_AMPLE_VARIANCE, _CHEAP_ROWS = 0.95, 2000
 _MOST_AXES = 512  # Finding and applying more takes longer than all the rest of a build.
 _AXES_SAMPLE, _VARIANCE_SAMPLE = 7168, 1024  # Rows that fit the axes, and others that judge them.
 _LLOYD_ITERATIONS = 6  # More changed the share of rows scanned by under 3%.
@@ -76,7 +79,10 @@ def fitting_projection(rows: Rows, plain: Transform, widest: int) -> Steps[Proje
         leading = principal_axes(fitted, most, start=leading)
         yield
         kept = np.square(gemm(judges, leading.T), dtype=float).sum(axis=0).cumsum()[strip - 1 :: strip]
-        enough = np.flatnonzero(kept >= _KEPT_VARIANCE * np.square(judges, dtype=float).sum())
+        cheap = min(d / 4, 2 * _CHEAP_ROWS * rows.values[0].nbytes / len(rows.values))
+        has_cheap_next = strip * (np.arange(len(kept)) + 2) <= min(cheap, most)
+        shares = np.where(has_cheap_next, _AMPLE_VARIANCE, _KEPT_VARIANCE)
+        enough = np.flatnonzero(kept >= shares * np.square(judges, dtype=float).sum())
         if len(enough) or must_cut:
             axes = leading[: strip * (enough[0] + 1) if len(enough) else most]
     if axes is None and d > _MOST_AXES:
