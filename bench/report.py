@@ -9,6 +9,7 @@ from importlib.metadata import distributions
 from pathlib import Path
 from typing import NamedTuple
 
+from limits import WORK, share_of_limit
 from matplotlib.figure import Figure
 
 ROOT = Path(__file__).parent.parent
@@ -137,6 +138,19 @@ def copy_table(jobs: dict[str, dict[str, float]]) -> str:
     return table(["Job", "fastprob, ms", "Copy, ms"], rows)
 
 
+def limit_table(jobs: dict[str, dict[str, float]]) -> str:
+    rows = [
+        [
+            work.job,
+            work.what,
+            f"{figure(work.amount / jobs[work.job]['fastprob'] / 1e9)} G{work.unit}/s",
+            f"{share_of_limit(work, jobs):.0%}",
+        ]
+        for work in WORK
+    ]
+    return table(["Job", "Least work", "Rate", "Share"], rows)
+
+
 def machine(run: dict) -> str:
     info, cpu = run["machine_info"], run["machine_info"]["cpu"]
     versions = {one.name.lower().replace("_", "-"): one.version for one in distributions()}
@@ -185,6 +199,7 @@ def main(saved_run: str) -> None:
         machine=machine(run),
         lost=job_table(lost) if lost else "None in this run.",
         jobs="\n\n".join(f"### {name}\n\n{job_table(results)}" for name, results in families.items()),
+        limits=limit_table(jobs),
         copies=copy_table(jobs),
         own=own_table(jobs),
     )
