@@ -83,7 +83,7 @@ INLINE uint32_t compare(const fp_gemm_int8_job *job, const uint8_t *row, int v, 
     vreal sum = v_fma(v_load(b + FP_INT8_U * PANEL_ROWS), v_splat(a->u), v_splat(a->bias));
     sum = v_fma(v_load(b + FP_INT8_V * PANEL_ROWS), v_splat(a->v), sum);
     sum = v_fma(__builtin_convertvector(c, vreal) * a->scale, v_load(b + FP_INT8_SCALE * PANEL_ROWS), sum);
-    return v_mask_bits(sum >= v_load(b + FP_INT8_THRESHOLD * PANEL_ROWS)) << v * LANES;
+    return v_bits_at_least(sum, v_load(b + FP_INT8_THRESHOLD * PANEL_ROWS)) << v * LANES;
 }
 
 // A tile of C, for `vectors` of the panel from its vector `first`. Prefetches the `next` rows, if given.
@@ -213,7 +213,7 @@ INLINE uint32_t multiply_rows(const fp_gemm_int8_job *job, int8_panel panel, con
     vreal sum = v_fma(v_splat(own[FP_INT8_U * PANEL_ROWS]), terms[2], terms[3]);
     sum = v_fma(v_splat(own[FP_INT8_V * PANEL_ROWS]), terms[1], sum);
     sum = v_fma(__builtin_convertvector(c, vreal) * terms[0], v_splat(own[FP_INT8_SCALE * PANEL_ROWS]), sum);
-    return v_mask_bits(sum >= own[FP_INT8_THRESHOLD * PANEL_ROWS]);
+    return v_bits_at_least(sum, v_splat(own[FP_INT8_THRESHOLD * PANEL_ROWS]));
 }
 
 // For a few rows of B, against rows of A without gaps.

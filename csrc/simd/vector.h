@@ -83,6 +83,16 @@ INLINE vint v_first_lanes(int64_t n) { return v_lane_numbers() < (real_int)n; }
 #include "simd/isa_x86.h"
 #endif
 
+// Bit i says whether a >= b in lane i. For AVX-512, GCC would widen the comparison to a vector and narrow it
+// again.
+INLINE unsigned v_bits_at_least(vreal a, vreal b) {
+#if VECTOR_BYTES == 64
+    return BY_TYPE(_mm512_cmp_ps_mask, _mm512_cmp_pd_mask)(a, b, _CMP_GE_OQ);
+#else
+    return v_mask_bits(a >= b);
+#endif
+}
+
 // The first n <= LANES lanes. Neither touches memory beyond them.
 INLINE vreal v_load_first(const real *from, int64_t n, real fill) {
 #ifdef HAS_MASKED_MEMORY

@@ -17,8 +17,13 @@
 #undef _mm512_stream_pd
 #define _mm512_stream_pd simde_mm512_storeu_pd
 
+typedef uint8_t emulated_u8 __attribute__((vector_size(16)));
 typedef uint16_t emulated_u16 __attribute__((vector_size(32)));
 typedef uint32_t emulated_u32 __attribute__((vector_size(64)));
+#undef _mm512_cvtepu8_epi32
+#define _mm512_cvtepu8_epi32(x) ((simde__m512i) __builtin_convertvector((emulated_u8)(x), emulated_u32))
+#undef _mm512_cvtepi32_epi8
+#define _mm512_cvtepi32_epi8(x) ((__m128i) __builtin_convertvector((emulated_u32)(x), emulated_u8))
 #undef _mm512_cvtepu16_epi32
 #define _mm512_cvtepu16_epi32(x) __builtin_convertvector((emulated_u16)(x), emulated_u32)
 #undef _mm512_cvtepi32_epi16

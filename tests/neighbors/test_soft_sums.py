@@ -81,6 +81,18 @@ def test_few_queries_take_approx_rdists(tier, kind, metric, dtype):
 
 
 @pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize(("d", "dtype"), [(256, "f4"), (405, "f4"), (203, "f8")])
+def test_few_long_queries_want_every_row(tier, metric, d, dtype):
+    """Too few for a tile and too many to stream: with AVX-512, their distances are summed in slices."""
+    labels = (np.arange(500) % 4).astype(np.int32)
+    X, Q = hostile("gaussian", 0, 500, 5, d, dtype)
+    index, squares = fp.NeighborIndex(X, metric=metric), squares_of(X, Q, metric)
+    with planner.force(strategy="batched scan"):
+        bandwidth = 0.3 * np.sqrt(np.median(squares))
+        assert_within_the_bound(index, squares, Q, bandwidth, labels, None, 0, TOLERANCE[dtype])
+
+
+@pytest.mark.parametrize("metric", METRICS)
 @pytest.mark.parametrize("kind", KINDS)
 def test_brute_force_on_hostile_data(tier, kind, metric):
     rng = np.random.default_rng(0)

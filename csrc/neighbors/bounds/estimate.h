@@ -76,7 +76,7 @@ typedef struct {
     int64_t slot; // of the first query
     int count;
     uint8_t members[FP_SCAN_LEAF + MOST_TILE_ROWS];
-    vreal values[FP_SCAN_LEAF + MOST_TILE_ROWS], error_bounds[FP_SCAN_LEAF];
+    vreal values[FP_SCAN_LEAF + MOST_TILE_ROWS], error_bounds[FP_SCAN_LEAF + MOST_TILE_ROWS];
 } estimates;
 
 // Fills `out` from approximate distances, for the vector that starts at lane `first` of the query block.

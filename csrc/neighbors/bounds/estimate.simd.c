@@ -111,13 +111,15 @@ INLINE void fetch_chunk(const upcoming *next, int64_t start) {
             __builtin_prefetch(next->rows[i] + start * next->item_size + at, 0, 2);
 }
 
-// Fills the values `at` to `at + n_rows` of out[0 .. vectors), which are the panel's vectors from `first` on.
+// Fills the estimates `at` to `at + n_rows` of out[0 .. vectors), which are the panel's vectors from `first`
+// on.
 INLINE void estimate_tile(const estimator *e, const panel *p, const upcoming *next, estimates *out, int at,
                           int first, int n_rows, int vectors, bool l1) {
     int64_t d = e->batch->search->rows.matrix.n_columns;
+    const uint8_t *members = out->members + at;
     const real *rows[MOST_TILE_ROWS];
     UNROLL
-    for (int i = 0; i < n_rows; i++) rows[i] = e->rows + out->members[at + i] * centred_row_stride(d);
+    for (int i = 0; i < n_rows; i++) rows[i] = e->rows + members[i] * centred_row_stride(d);
     for (int64_t start = 0;; start += ESTIMATE_CHUNK) {
         vreal sums[MOST_TILE_ROWS * NR_VECTORS];
         const real *columns = p->columns + start * NR + first * LANES;
@@ -137,9 +139,10 @@ INLINE void estimate_tile(const estimator *e, const panel *p, const upcoming *ne
         if (start + k == d) {
             UNROLL
             for (int i = 0; i < n_rows * vectors; i++) {
-                vreal squares =
-                    p->square[first + i % vectors] + e->row_terms[out->members[at + i / vectors]].square;
-                sums[i] = v_fma(sums[i], v_splat(l1 && HAS_FMA ? -1 : -2), squares);
+                point_terms row = e->row_terms[members[i / vectors]];
+                int v = first + i % vectors;
+                sums[i] = v_fma(sums[i], v_splat(l1 && HAS_FMA ? -1 : -2), p->square[v] + row.square);
+                out[i % vectors].error_bounds[at + i / vectors] = p->error_bound[v] + row.error_bound;
             }
         }
         UNROLL
@@ -166,6 +169,11 @@ static void centre_rows(estimator *e, const uint8_t *members, int count, int n_n
     }
 }
 
+// Longer rows are centred a tile at a time, while the next tile's are fetched. These, all before the first.
+INLINE bool has_short_rows(const estimator *e) {
+    return e->batch->search->rows.matrix.n_columns <= ESTIMATE_CHUNK;
+}
+
 INLINE void estimate_all(estimator *e, const panel *p, estimates *out, int first, int n_rows, int vectors,
                          bool l1) {
     const fp_rows *rows = &e->batch->search->rows;
@@ -173,7 +181,7 @@ INLINE void estimate_all(estimator *e, const panel *p, estimates *out, int first
     memset(out->members + out->count, out->members[0], MOST_TILE_ROWS);
     for (int at = 0; at < out->count; at += n_rows) {
         next.count = 0;
-        if (e->n_centred < e->leaf_size)
+        if (!has_short_rows(e) && e->n_centred < e->leaf_size)
             centre_rows(e, out->members + at, n_rows, (int)min_i64(n_rows, out->count - at - n_rows), &next);
         estimate_tile(e, p, &next, out, at, first, n_rows, vectors, l1);
     }
@@ -185,8 +193,7 @@ static void list_members(const survivors *rows, lane_set lanes, estimates *out) 
         out->count = rows->count;
         return;
     }
-    out->count = find_wanted(rows, lanes, out->members);
-    for (int i = 0, count = out->count; i < count; i++) out->members[i] = rows->members[out->members[i]];
+    out->count = list_wanted(rows, lanes, out->members, NULL);
 }
 
 // Rough costs, in cycles on the CPU that the planner was tuned on: a part for each column, in sixteenths,
@@ -215,6 +222,7 @@ void estimate_survivors(estimator *e, int64_t slot, const survivors *rows, void 
     const lane_set one_vector = (1u << LANES) - 1;
     const bool l1 = is_l1(e->batch->search->rows.metric);
     estimates out[NR_VECTORS];
+    bool is_centred = !has_short_rows(e) || e->n_centred == e->leaf_size;
     for (int at = 0; at < QUERY_BLOCK; at += NR) {
         for (int v = 0; v < NR_VECTORS; v++) list_members(rows, one_vector << (at + v * LANES), &out[v]);
         if (!out[0].count && !out[1].count) continue;
@@ -228,6 +236,7 @@ void estimate_survivors(estimator *e, int64_t slot, const survivors *rows, void 
             continue;
         }
         const panel *p = panel_of(e, (slot + at) / NR);
+        if (!is_centred) centre_rows(e, rows->members, rows->count, 0, &(upcoming){0}), is_centred = true;
         // A tile of two vectors is a little quicker than two of one, if nearly every row is wanted by both.
         bool together = 8 * (out[0].count + out[1].count) > 14 * rows->count;
         if (together) {
@@ -243,8 +252,6 @@ void estimate_survivors(estimator *e, int64_t slot, const survivors *rows, void 
             if (!out[v].count) continue;
             if (!together && l1) estimate_all(e, p, &out[v], v, MOST_TILE_ROWS, 1, true);
             if (!together && !l1) estimate_all(e, p, &out[v], v, MOST_TILE_ROWS, 1, false);
-            for (int i = 0; i < out[v].count; i++)
-                out[v].error_bounds[i] = p->error_bound[v] + e->row_terms[out[v].members[i]].error_bound;
             use(state, &out[v]);
         }
     }

@@ -17,9 +17,10 @@ typedef struct {
     lane_set lanes[FP_SCAN_LEAF + 16];
 } survivors;
 
-// Lists the places of the rows that any of `lanes` wants, and returns how many there are.
-#define find_wanted PER_TIER(fp_find_wanted)
-int find_wanted(const survivors *rows, lane_set lanes, uint8_t *places);
+// Lists the rows that any of `lanes` wants, and returns how many there are. `sets`, unless it is NULL, gets
+// which of `lanes` want each. Both have room for a leaf, and may be the arrays of `rows`.
+#define list_wanted PER_TIER(fp_list_wanted)
+int list_wanted(const survivors *rows, lane_set lanes, uint8_t *members, lane_set *sets);
 
 typedef struct block_bounds block_bounds;
 

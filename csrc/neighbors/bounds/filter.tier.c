@@ -46,21 +46,40 @@ void prepare_bounds(block_bounds *bounds, const batch *b, int64_t first) {
     }
 }
 
-int find_wanted(const survivors *rows, lane_set lanes, uint8_t *places) {
+#if VECTOR_BYTES == 64
+int list_wanted(const survivors *rows, lane_set lanes, uint8_t *members, lane_set *sets) {
     int count = 0;
-    for (int start = 0; start < rows->count; start += 64) {
-        int size = (int)min_i64(64, rows->count - start);
-        uint64_t wanted = 0;
-        for (int i = 0; i < size; i += LANES) {
-            vuint sets;
-            memcpy(&sets, rows->lanes + start + i, sizeof sets);
-            wanted |= (uint64_t)v_mask_bits((sets & lanes) != 0) << i;
-        }
-        for (wanted &= UINT64_MAX >> (64 - size); wanted; wanted &= wanted - 1)
-            places[count++] = (uint8_t)(start + __builtin_ctzll(wanted));
+    for (int i = 0, end = rows->count; i < end; i += LANES) {
+        __m512i some = _mm512_loadu_si512(rows->lanes + i) & _mm512_set1_epi32((int)lanes),
+                places = _mm512_cvtepu8_epi32(_mm_loadu_si128((const __m128i *)(rows->members + i)));
+        uint16_t wanted = (uint16_t)v_mask_bits(((vuint)some != 0) & v_first_lanes(end - i));
+        _mm_storeu_si128((__m128i *)(members + count),
+                         _mm512_cvtepi32_epi8(_mm512_maskz_compress_epi32(wanted, places)));
+        if (sets) _mm512_storeu_si512(sets + count, _mm512_maskz_compress_epi32(wanted, some));
+        count += __builtin_popcount(wanted);
     }
     return count;
 }
+#else
+int list_wanted(const survivors *rows, lane_set lanes, uint8_t *members, lane_set *sets) {
+    int count = 0;
+    for (int start = 0, end = rows->count; start < end; start += 64) {
+        int size = (int)min_i64(64, end - start);
+        uint64_t wanted = 0;
+        for (int i = 0; i < size; i += LANES) {
+            vuint some;
+            memcpy(&some, rows->lanes + start + i, sizeof some);
+            wanted |= (uint64_t)v_mask_bits((some & lanes) != 0) << i;
+        }
+        for (wanted &= UINT64_MAX >> (64 - size); wanted; wanted &= wanted - 1, count++) {
+            int place = start + __builtin_ctzll(wanted);
+            members[count] = rows->members[place];
+            if (sets) sets[count] = rows->lanes[place] & lanes;
+        }
+    }
+    return count;
+}
+#endif
 
 // Returns the queries within their radius of the leaf's box. Its nearest point is the query, clamped to it.
 INLINE lane_set test_box(const block_bounds *bounds, int64_t leaf, const vreal *image_radius, bool l1) {

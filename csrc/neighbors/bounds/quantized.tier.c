@@ -75,13 +75,8 @@ INLINE void fill_terms(const quantized_block *quantized, int v, vreal image_radi
 }
 
 static void drop_unwanted(survivors *rows) {
-    uint8_t places[FP_SCAN_LEAF];
-    int count = find_wanted(rows, ~(lane_set)0, places), pairs = 0;
-    for (int i = 0; i < count; i++) {
-        rows->members[i] = rows->members[places[i]];
-        rows->lanes[i] = rows->lanes[places[i]];
-        pairs += __builtin_popcount(rows->lanes[i]);
-    }
+    int count = list_wanted(rows, ~(lane_set)0, rows->members, rows->lanes), pairs = 0;
+    for (int i = 0; i < count; i++) pairs += __builtin_popcount(rows->lanes[i]);
     rows->count = count, rows->pairs = pairs;
 }
 

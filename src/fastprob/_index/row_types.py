@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastprob._native.runtime import all_finite
+from fastprob._utils.memory import aligned_empty_like
 from fastprob._validation.checks import (
     FLOAT_TYPES,
     Floats,
@@ -27,7 +28,7 @@ def checked_rows(X: Any, *, copy: bool) -> np.ndarray:
     values = _in_own_type(X, "X")
     check_matrix_shape(values.shape, "X")
     if copy and values.flags.c_contiguous and values.dtype in FLOAT_TYPES:
-        rows = np.empty_like(values, order="C")
+        rows = aligned_empty_like(values)
         finite = all_finite(values, rows)  # One pass checks and copies.
     else:
         rows = np.array(values, order="C") if copy else np.ascontiguousarray(values)
