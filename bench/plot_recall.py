@@ -21,7 +21,7 @@ SINGLE_QUERIES = 200
 
 
 def milliseconds_each(search: Callable[[np.ndarray], np.ndarray], Q: np.ndarray) -> float:
-    return 1e3 * min(timeit.repeat(partial(search, Q), number=1, repeat=2)) / len(Q)
+    return 1e3 * min(timeit.repeat(partial(search, Q), number=1, repeat=9)) / len(Q)
 
 
 def main() -> None:
