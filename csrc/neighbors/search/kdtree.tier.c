@@ -13,6 +13,9 @@ enum {
     CHECKPOINT_VISITS = 1000
 };
 
+// A leaf is two thirds full on average. From this width on, sparing its empty vectors repays the branch.
+enum { LEAST_TRIMMED_COORDS = 12 };
+
 typedef struct {
     const fp_nearest_job *job;
     rdist_function *rdist;
@@ -53,6 +56,15 @@ INLINE void update_threshold(walk *w, bool l1) {
     if (radius <= w->terms.largest_radius) w->threshold = TO_REDUCED(image_radius, l1);
 }
 
+INLINE void measure_leaf(const walk *w, const float *column, int32_t count, vreal *bounds, int vectors,
+                         bool l1) {
+    for (int64_t j = 0; j < w->job->search.transform.n_coords; j++, column += count) {
+        UNROLL
+        for (int v = 0; v < vectors; v++)
+            bounds[v] = add_gap(bounds[v], v_load(column + v * LANES) - w->coords[j], l1);
+    }
+}
+
 INLINE void search_leaf(walk *w, int64_t leaf, bool l1) {
     const fp_search *search = &w->job->search;
     int32_t start = search->leaves.starts[leaf], count = search->leaves.starts[leaf + 1] - start;
@@ -60,11 +72,12 @@ INLINE void search_leaf(walk *w, int64_t leaf, bool l1) {
     __builtin_prefetch(search->leaves.order + start);
     __builtin_prefetch(row_at(&search->rows, start));
     vreal bounds[LEAF_VECTORS] = {0};
-    for (int64_t j = 0; j < search->transform.n_coords; j++, column += count) {
-        UNROLL
-        for (int v = 0; v < LEAF_VECTORS; v++)
-            bounds[v] = add_gap(bounds[v], v_load(column + v * LANES) - w->coords[j], l1);
-    }
+    if (search->transform.n_coords < LEAST_TRIMMED_COORDS || count > FP_TREE_LEAF * 3 / 4)
+        measure_leaf(w, column, count, bounds, LEAF_VECTORS, l1);
+    else if (count > FP_TREE_LEAF / 2)
+        measure_leaf(w, column, count, bounds, LEAF_VECTORS * 3 / 4, l1);
+    else
+        measure_leaf(w, column, count, bounds, LEAF_VECTORS / 2, l1);
     number_members(bounds, LEAF_VECTORS, count);
     for (int member; (member = take_nearest(bounds, LEAF_VECTORS, w->threshold)) >= 0;) {
         int32_t row = search->leaves.order[start + member];
