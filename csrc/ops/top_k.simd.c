@@ -166,10 +166,12 @@ INLINE uint64_t mask_at_least(const void *scores, fp_dtype dtype, int64_t count,
     if (count >= BLOCK) {
         UNROLL
         for (int i = 0; i < BLOCK; i += LANES)
-            bits |= (uint64_t)v_mask_bits(v_load_as(scores, dtype, i) >= threshold) << i;
+            bits |= (uint64_t)v_bits_at_least(v_load_as(scores, dtype, i), v_splat(threshold)) << i;
     } else {
         for (int64_t i = 0; i < count; i += LANES)
-            bits |= (uint64_t)v_mask_bits(v_load_some_as(scores, dtype, i, count - i, NAN) >= threshold) << i;
+            bits |= (uint64_t)v_bits_at_least(v_load_some_as(scores, dtype, i, count - i, NAN),
+                                              v_splat(threshold))
+                    << i;
     }
     return bits;
 }

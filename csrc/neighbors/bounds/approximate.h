@@ -18,6 +18,11 @@ INLINE real approx_norm(const fp_rows *rows, int64_t i) {
     return length.shrink == 1 && norm > 1 / limit && norm < limit ? (real)norm : NAN;
 }
 
+// From the sum of a pair's terms to its approximate distance.
+INLINE real approx_factor(const fp_rows *rows, int64_t row, fp_metric metric) {
+    return has_unit_rows(metric) ? -1 / approx_norm(rows, row) : 1;
+}
+
 INLINE double approx_error(int64_t d) { return 2 * UNIT_ROUNDOFF * (double)(d / LANES + 16) + 0x1p-34; }
 
 // A row whose approximate distance is above this threshold has a reduced distance above `rdist`. No term
@@ -67,7 +72,7 @@ INLINE void approx_rdists(const fp_search *search, const int64_t *queries, int c
         for (int i = 0; i < count; i++)
             rest[i] = add_approx_terms(rest[i], v_load_some(q[i] + j, d - j, 0), values, metric);
     }
-    real factor = has_unit_rows(metric) ? -1 / approx_norm(&search->rows, row) : 1;
+    real factor = approx_factor(&search->rows, row, metric);
     UNROLL
     for (int i = 0; i < count; i++) rdists[i] = v_sum(totals[i] + rest[i]) * factor;
 }

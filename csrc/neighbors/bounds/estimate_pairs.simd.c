@@ -119,7 +119,7 @@ INLINE void finish_slices(const pair_list *list, const real *const *queries, int
     int64_t d = rows->matrix.n_columns;
     for (int i = first; i < end; i++) {
         const real *x = columns_of(list, i);
-        real factor = has_unit_rows(metric) ? -1 / approx_norm(rows, row_in(list, i)) : 1;
+        real factor = approx_factor(rows, row_in(list, i), metric);
         for (lane_set lanes = list->lanes[i]; lanes; lanes &= lanes - 1) {
             int lane = __builtin_ctz(lanes);
             vreal rest = v_splat(0);
@@ -161,7 +161,8 @@ void estimate_pairs(const estimator *e, const survivors *rows, int first, estima
     out->count = list_wanted(rows, one_vector << first, out->members, list.lanes);
     for (int i = 0; i < out->count; i++) {
         out->values[i] = v_splat(INFINITY), out->error_bounds[i] = v_splat(0);
-        list.any_lanes |= list.lanes[i] >>= first;
+        list.lanes[i] >>= first;
+        list.any_lanes |= list.lanes[i];
         pairs += __builtin_popcount(list.lanes[i]);
     }
     // A few queries are bound by memory, which is best read in order.

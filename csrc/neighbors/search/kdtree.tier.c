@@ -13,7 +13,8 @@ enum {
     CHECKPOINT_VISITS = 1000
 };
 
-// A leaf is two thirds full on average. From this width on, sparing its empty vectors repays the branch.
+// Sparing a leaf's empty vectors costs a branch, which few columns would not repay. It paid on Letter's 16
+// columns, on Ice Lake, where leaves are two thirds full. The break-even width is an estimate.
 enum { LEAST_TRIMMED_COORDS = 12 };
 
 typedef struct {
